@@ -1,0 +1,1 @@
+"""Darknet (YOLO) in Python."""

@@ -1,0 +1,54 @@
+"""What the executor needs of a device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+from darknet_cli.graph.op import Op
+from darknet_cli.kernels.memory import Buffer, Pointer, Tensor
+from darknet_cli.planner.layout import Layout
+
+
+class Call(NamedTuple):
+    """An op with memory for each input (None if left out) and then each output."""
+
+    op: Op
+    tensors: tuple[Tensor | None, ...]
+    layer: int
+
+
+class Executable(Protocol):
+    def prepare(self) -> None:
+        """Redo the work that depends on parameters alone: the `setup` calls, then the back end's repacking."""
+
+    def run(self) -> None:
+        """Run the `step` calls. A device may return before it is done."""
+
+    def profile(self) -> list[float]:
+        """Run the `step` calls one by one, and give the seconds that each took."""
+
+
+class Backend(ABC):
+    """Uploads, runs and downloads take effect in the order in which they are asked for."""
+
+    description: str
+
+    @abstractmethod
+    def layout(self, training: bool) -> Layout: ...
+
+    @abstractmethod
+    def allocate(self, size: int) -> Buffer:
+        """So many bytes, zeroed, and aligned for the widest load."""
+
+    @abstractmethod
+    def upload(self, target: Pointer, array: NDArray[Any]) -> None:
+        """Copy a contiguous array. The caller may change it as soon as this returns."""
+
+    @abstractmethod
+    def download(self, source: Pointer, count: int) -> NDArray[Any]:
+        """A copy of so many items."""
+
+    @abstractmethod
+    def build(self, setup: Sequence[Call], step: Sequence[Call]) -> Executable: ...

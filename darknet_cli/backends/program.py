@@ -1,0 +1,100 @@
+"""The executor: one for training and inference, on every device."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import ArrayLike, NDArray
+
+from darknet_cli.backends.base import Call
+from darknet_cli.backends.store import Store
+from darknet_cli.graph.graph import Graph
+from darknet_cli.graph.op import Node
+from darknet_cli.graph.values import Storage, Value
+from darknet_cli.kernels.memory import ITEM_BYTES, Pointer, Tensor
+from darknet_cli.planner.plan import make_plan
+
+
+class Program:
+    """A graph, planned and compiled. To train, `differentiate` the graph first.
+
+    A device overlaps copying with computing if the next inputs are written between `run` and `read`.
+    """
+
+    def __init__(self, graph: Graph, outputs: Sequence[Value], store: Store) -> None:
+        self.inputs = graph.inputs
+        self._store, self._backend = store, store.backend
+        self._outputs = set(outputs)
+        self._plan = plan = make_plan(graph, outputs, self._backend.layout(graph.training))
+        self._arena = self._backend.allocate(plan.arena_bytes)
+        self._roots: dict[Value, Pointer] = {}
+        self._changes_weights = any(
+            node.op.has_effects and value.storage is Storage.PARAMETER for node in plan.step for value in node.operands
+        )
+        self._executable = self._backend.build(self._calls(plan.setup), self._calls(plan.step))
+        self._prepared_for = -1
+
+    def write(self, name: str, data: ArrayLike) -> None:
+        """Set an input, or its leading elements. It keeps its contents until it is written again."""
+        value = self.inputs[name]
+        array = np.ascontiguousarray(data, value.dtype)
+        assert array.size <= value.shape.size
+        self._backend.upload(self._root(value), array)
+
+    def run(self) -> None:
+        self._prepare()
+        self._executable.run()
+        # What a program changes itself (rolling statistics, an update) is nothing that its own setup reads.
+        self._store.version += self._changes_weights
+        self._prepared_for = self._store.version
+
+    def read(self, value: Value) -> NDArray[Any]:
+        """A copy of one of the outputs, as (batch, height, width, channels)."""
+        assert value in self._outputs
+        tensor = self._tensor(value)
+        items = self._backend.download(tensor.data, (value.shape.pixels - 1) * tensor.pixel_stride + tensor.channels)
+        strides = (tensor.image_stride, tensor.row_stride, tensor.pixel_stride, 1)
+        return as_strided(items, value.shape, [stride * items.itemsize for stride in strides])
+
+    def profile(self) -> Counter[int]:
+        """Run once, slowly, and give the seconds spent on each layer."""
+        self._prepare()
+        seconds: Counter[int] = Counter()
+        for node, taken in zip(self._plan.step, self._executable.profile(), strict=True):
+            seconds[node.layer] += taken  # type: ignore[assignment]
+        return seconds
+
+    def _prepare(self) -> None:
+        if self._prepared_for != self._store.version:
+            self._executable.prepare()
+            self._prepared_for = self._store.version
+
+    def _calls(self, nodes: Sequence[Node]) -> list[Call]:
+        return [
+            Call(node.op, tuple(value and self._tensor(value) for value in node.inputs + node.outputs), node.layer)
+            for node in nodes
+        ]
+
+    def _tensor(self, value: Value) -> Tensor:
+        place = self._plan.placements[value]
+        return Tensor.at(self._root(place.root) + place.offset, value.shape, place.pixel_stride)
+
+    def _root(self, value: Value) -> Pointer:
+        if value not in self._roots:
+            self._roots[value] = self._find_memory(value)
+        return self._roots[value]
+
+    def _find_memory(self, value: Value) -> Pointer:
+        if value.storage is Storage.TEMPORARY:
+            return Pointer(self._arena, self._plan.offsets[value], self._plan.placements[value].dtype)
+        if value.storage is Storage.STATE:
+            return self._store.state(value.name, value.shape)
+        if value.parameter:
+            flat = self._store.weights if value.storage is Storage.PARAMETER else self._store.gradients
+            return flat + value.parameter.offset
+        memory = Pointer(self._backend.allocate(value.shape.size * ITEM_BYTES[value.dtype]), 0, value.dtype)
+        if value.data is not None:
+            self._backend.upload(memory, value.data)
+        return memory

@@ -1,0 +1,1 @@
+"""What a network computes, for any device: values, parameters and ops."""

@@ -1,0 +1,61 @@
+"""Pooling and upsampling."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from darknet_cli.graph.op import Deltas, Node, Op
+from darknet_cli.graph.values import Shape, Value
+from darknet_cli.graph.window import Span, Window
+
+if TYPE_CHECKING:
+    from darknet_cli.graph.graph import Graph
+
+PoolKind = Literal["max", "mean", "sum"]
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    """(x) → each window's cells inside the image, combined.
+
+    With `records_choice` a second output tells the tap of the first maximum in row order, for the gradient.
+    """
+
+    window: Window
+    kind: PoolKind
+    records_choice: bool = False
+    precise_outputs = (1,)
+
+    def shapes(self, x: Value) -> list[Shape]:
+        return [self.window.slide(x.shape, x.shape.channels)] * (1 + self.records_choice)
+
+    def gradient(self, graph: Graph, node: Node, delta: Value) -> Deltas:
+        choice = node.outputs[1] if self.kind == "max" else None
+        return [graph.apply(PoolGradient(self.window, self.kind, node.operands[0].shape), delta, choice)]
+
+
+@dataclass(frozen=True)
+class PoolGradient(Op):
+    """(δ, the choice of a max pool) → δ of the pool's input."""
+
+    window: Window
+    kind: PoolKind
+    shape: Shape
+
+    def shapes(self, delta: Value, choice: Value | None) -> list[Shape]:
+        return [self.shape]
+
+
+@dataclass(frozen=True)
+class Upsample(Op):
+    """(x) → each pixel repeated `stride` times down and across."""
+
+    stride: int
+
+    def shapes(self, x: Value) -> list[Shape]:
+        return [x.shape._replace(height=x.shape.height * self.stride, width=x.shape.width * self.stride)]
+
+    def gradient(self, graph: Graph, node: Node, delta: Value) -> Deltas:
+        block = Span(self.stride, self.stride)
+        return [graph.pool(delta, Window(block, block), "sum")]

@@ -1,0 +1,34 @@
+"""The geometry of a sliding window, shared by convolution and pooling."""
+
+from typing import NamedTuple
+
+from darknet_cli.graph.values import Shape
+
+
+class Span(NamedTuple):
+    """One axis. Output i reads the inputs at i·stride − before + tap·dilation."""
+
+    size: int = 1
+    stride: int = 1
+    before: int = 0
+    after: int = 0
+    dilation: int = 1
+
+    @property
+    def reach(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def outputs(self, length: int) -> int:
+        return (length + self.before + self.after - self.reach) // self.stride + 1
+
+
+class Window(NamedTuple):
+    rows: Span = Span()
+    columns: Span = Span()
+
+    @property
+    def taps(self) -> int:
+        return self.rows.size * self.columns.size
+
+    def slide(self, shape: Shape, channels: int) -> Shape:
+        return Shape(shape.batch, self.rows.outputs(shape.height), self.columns.outputs(shape.width), channels)

@@ -1,0 +1,1 @@
+"""Kernel bodies for every device, as plain Python. Nothing here imports Numba; a back end compiles them."""

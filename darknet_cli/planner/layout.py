@@ -1,0 +1,21 @@
+"""What a back end asks of the planner, and where the planner puts a value."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from darknet_cli.graph.values import Value
+
+
+class Layout(NamedTuple):
+    dtype: str = "float32"  # How temporary values are stored, unless they must be precise.
+    pixel_stride: Callable[[int], int] = int  # The room that a pixel of so many channels gets.
+    channel_alignment: int = 1  # A part is computed inside its concatenation only at a multiple of this.
+
+
+class Placement(NamedTuple):
+    """A value lies `offset` items into the memory of `root`, which may be the value itself."""
+
+    root: Value
+    offset: int
+    pixel_stride: int
+    dtype: str
