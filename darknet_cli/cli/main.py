@@ -1,0 +1,106 @@
+"""The `darknet` command: its table of verbs, its global flags, and how it fails."""
+
+import io
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from darknet_cli.cli.syntax import LazyGroup, Root
+from darknet_cli.errors import DarknetError
+
+
+def _family(name: str, summary: str, **verbs_by_module: str) -> LazyGroup:
+    """Verb V of family F is the command `F_V` in its module."""
+    table = {verb: f"{module}.{name}_{verb}" for module, verbs in verbs_by_module.items() for verb in verbs.split()}
+    return LazyGroup(table, name=name, help=summary)
+
+
+FAMILIES = [
+    _family(
+        "detector",
+        "Train, run and score object detectors.",
+        train="train",
+        detector="test demo valid valid2 map recall calc_anchors",
+        check="check",
+    ),
+    _family(
+        "classifier",
+        "Train, run and score image classifiers.",
+        train="train",
+        classifier="predict demo valid valid10 validmulti validfull validcrop label test",
+        check="check",
+    ),
+    _family(
+        "yolo", "`detector` with the VOC classes and no data file.", train="train", presets="test demo valid recall"
+    ),
+    _family(
+        "coco", "`detector` with the COCO classes and no data file.", train="train", presets="test demo valid recall"
+    ),
+    _family("rnn", "Train, sample and score text models.", rnn="train generate valid"),
+    _family("regressor", "Predict numbers from pictures.", train="train test"),
+    _family("segmenter", "Give each pixel a class.", train="train test"),
+    _family("isegmenter", "Give each pixel an instance.", train="train test"),
+]
+TOOLS = [
+    "partial",
+    "average",
+    "denormalize",
+    "normalize",
+    "reset",
+    "rgbgr",
+    "rescale",
+    "statistics",
+    "ops",
+    "visualize",
+]
+COMMANDS: dict[str, str | LazyGroup] = {
+    **{str(family.name): family for family in FAMILIES},
+    "detect": "presets.detect",
+    "classify": "classifier.classify",
+    "nightmare": "nightmare.nightmare",
+    **{tool: f"tools.{tool}" for tool in TOOLS},
+    "speed": "machine.speed",
+    "version": "machine.version",
+}
+
+
+class Darknet(Root):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            raise  # The reader has seen enough. Click leaves quietly.
+        except DarknetError as error:
+            raise click.ClickException(str(error)) from error
+        except OSError as error:
+            raise click.ClickException(str(DarknetError(error.strerror or str(error), error.filename))) from error
+        except MemoryError as error:
+            raise click.ClickException(f"out of memory. {error}") from error
+
+
+darknet = Darknet(
+    COMMANDS,
+    name="darknet",
+    help="Train and run Darknet networks. Flags take one dash or two, and may stand anywhere on the line.",
+    params=[
+        click.Option(["-i", "gpu"], type=int, help="Use this GPU, and fail if it cannot be used."),
+        click.Option(["-nogpu"], is_flag=True, help="Use the CPU."),
+        click.Option(["-threads"], type=click.IntRange(1, 1024), help="CPU threads.  [default: all that we may use]"),
+        click.Option(
+            ["-precision"],
+            type=click.Choice(["fp32", "half"]),
+            help="Arithmetic.  [default: fp32 on the CPU, half on a GPU]",
+        ),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 120},
+)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names in any script survive a redirection, and so do file names that are not valid text.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    darknet.main(argv, prog_name="darknet", windows_expand_args=False)
