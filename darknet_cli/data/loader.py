@@ -1,0 +1,77 @@
+"""Mini-batches, made ahead of the engine by a pool of threads."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, Protocol, Self
+
+from numpy.typing import NDArray
+
+from darknet_cli.data.threads import default_threads, prefetch
+
+# Arrays keyed by the name of the graph input that they feed. The first axis counts samples.
+Batch = dict[str, NDArray[Any]]
+
+
+class Request(NamedTuple):
+    """One mini-batch: the samples numbered `first` to `first + count - 1`."""
+
+    first: int
+    count: int  # type: ignore[assignment]
+    width: int
+    height: int
+    # With `track`, the length of a sequence: time_steps · subdivisions // sequential_subdivisions.
+    frames: int = 1
+
+
+class Sampler(Protocol):
+    """A sample depends on the seed, its number and the request's size alone, never on threads or earlier calls."""
+
+    def __len__(self) -> int:
+        """The number of pictures in the data set."""
+
+    def allocate(self, request: Request) -> Batch: ...
+
+    def fill(self, batch: Batch, row: int, request: Request) -> None:
+        """Make sample `request.first + row`."""
+
+
+class _Share(NamedTuple):
+    batch: Batch
+    request: Request
+    rows: range
+
+
+class Loader:
+    """Yields a batch for each request, in order. It reads `requests` a few batches ahead; close it to stop its threads."""
+
+    def __init__(self, sampler: Sampler, requests: Iterable[Request], threads: int | None = None) -> None:
+        self._sampler = sampler
+        self._threads = threads or default_threads()
+        self._done = prefetch(self._fill, self._shares(requests), self._threads)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        return next(share.batch for share in self._done if share.rows.stop == share.request.count)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._done.close()
+
+    def _shares(self, requests: Iterable[Request]) -> Iterator[_Share]:
+        """One run of rows for each thread: a task for each small picture would cost more than the picture."""
+        for request in requests:
+            batch = self._sampler.allocate(request)
+            step = -(-request.count // self._threads)
+            for start in range(0, request.count, step):
+                yield _Share(batch, request, range(start, min(start + step, request.count)))
+
+    def _fill(self, share: _Share) -> _Share:
+        for row in share.rows:
+            self._sampler.fill(share.batch, row, share.request)
+        return share

@@ -1,0 +1,60 @@
+"""What the samplers need to know from the cfg."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Fields are named after their cfg keys. The defaults change nothing in a picture."""
+
+    width: int
+    height: int
+    channels: int = 3
+    flip: bool = False
+    hue: float = 0
+    saturation: float = 1
+    exposure: float = 1
+    blur: int = 0
+    gaussian_noise: int = 0
+    # 1 is mixup; as in Darknet, 2 stands for cutmix, 3 for mosaic and 4 for both.
+    mixup: int = 0
+    cutmix: bool = False
+    mosaic: bool = False
+    # Pairs of samples show the same picture.
+    contrastive: bool = False
+    contrastive_jit_flip: bool = False
+    contrastive_color: bool = False
+
+    # Detectors.
+    jitter: float = 0
+    resize: float = 1
+    letter_box: bool = False
+    mosaic_bound: bool = False
+    max_boxes: int = 200
+    # Pass on labels with cx = cy = 0, which only [region] can learn from.
+    classification_only: bool = False
+    track: bool = False
+    augment_speed: int = 1
+    # With `track`, the sequences side by side in a mini-batch: batch // subdivisions.
+    streams: int = 1
+
+    # Classifiers, regressors and segmenters. A crop of 0 stands for the width.
+    min_crop: int = 0
+    max_crop: int = 0
+    angle: float = 0
+    aspect: float = 1
+    label_smooth_eps: float = 0
+    unsupervised: bool = False
+
+    @classmethod
+    def of(cls, options: object, **others: Any) -> Self:
+        """Take each field that `options` (the [net] section) has under the same name, and then `others`."""
+        found = {field.name: getattr(options, field.name, None) for field in fields(cls)} | others
+        return cls(**{name: value for name, value in found.items() if value is not None})
+
+    @property
+    def mixes(self) -> tuple[str, ...]:
+        """The ways of joining pictures that are on. Cutmix and mosaic take the place of mixup."""
+        on = {"cutmix": self.cutmix or self.mixup in (2, 4), "mosaic": self.mosaic or self.mixup in (3, 4)}
+        return tuple(name for name in on if on[name]) or (("mixup",) if self.mixup else ())

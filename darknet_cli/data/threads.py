@@ -1,0 +1,59 @@
+"""An ordered, bounded, threaded map, for everything that streams pictures."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import cv2
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_lock = threading.Lock()
+_saved_counts: list[int] = []
+
+
+def default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # Beyond this, threads only queue for the interpreter's lock.
+    return min(cores, 16)
+
+
+def prefetch(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None, ahead: int | None = None
+) -> Generator[Result, None, None]:
+    """Yield `function(item)` for each item in order, with at most `ahead` results waiting or under way.
+
+    `items` is advanced in the caller's thread. An exception is raised where its result was due, and ends the map.
+    """
+    threads = threads or default_threads()
+    ahead = ahead or 2 * threads
+    pending: deque[Future[Result]] = deque()
+    with opencv_pool_off():
+        pool = ThreadPoolExecutor(threads, "darknet-loader")
+        try:
+            for item in items:
+                pending.append(pool.submit(function, item))
+                if len(pending) > ahead:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def opencv_pool_off() -> Iterator[None]:
+    """Keep OpenCV's threads from competing with ours. The setting is global, so the last user restores it."""
+    with _lock:
+        _saved_counts.append(cv2.getNumThreads())
+        cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        with _lock:
+            cv2.setNumThreads(_saved_counts.pop())

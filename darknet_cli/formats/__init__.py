@@ -1,0 +1,1 @@
+"""Darknet's files, read and written. No maths and no device."""

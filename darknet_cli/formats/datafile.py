@@ -1,0 +1,107 @@
+"""The .data file, which names a data set's lists, class names and output folders."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from os.path import exists
+from pathlib import Path
+
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.atomic import prepare_folder, write_atomically
+from darknet_cli.formats.lists import read_list
+from darknet_cli.formats.names import read_names
+from darknet_cli.formats.paths import locate
+from darknet_cli.formats.text import PathName, read_lines, without_comment
+
+# Where Darknet looks when a key is absent.
+_DEFAULT_FILES = {
+    "train": ("data/train.txt", "data/train.list"),
+    "test": ("data/test.list",),
+    "names": ("data/names.list",),
+    "labels": ("data/labels.list",),
+}
+_STANDS_IN = {"valid": "train", "names": "labels", "labels": "names"}
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """Files are looked for only when asked for: prediction must not need the training list."""
+
+    path: Path
+    values: Mapping[str, str]
+    lines: Mapping[str, int] = field(default_factory=dict)
+    # Class names that come with the description itself, not from a names file.
+    own_names: Sequence[str] = ()
+
+    @classmethod
+    def read(cls, path: PathName) -> "DataFile":
+        path = Path(locate(str(path)))
+        values: dict[str, str] = {}
+        lines: dict[str, int] = {}
+        for number, line in read_lines(path):
+            if line[0] in "#;":
+                continue
+            if line.startswith("["):
+                raise DarknetError("this is a cfg file, but the data file comes first: data cfg weights", path, number)
+            key, equals, value = line.partition("=")
+            if not equals:
+                raise DarknetError(f"expected `key = value`, as in a .data file, not {line[:60]!r}", path, number)
+            key, value = key.strip().lower(), _bare(value)
+            if value and key not in values:
+                values[key], lines[key] = value, number
+        return cls(path, values, lines)
+
+    def error(self, key: str, message: str) -> DarknetError:
+        return DarknetError(message, self.path, self.lines.get(key))
+
+    def text(self, key: str, default: str = "") -> str:
+        return self.values.get(key, default)
+
+    def integer(self, key: str, default: int) -> int:
+        if key not in self.values:
+            return default
+        if not (match := re.fullmatch(r"\+?(\d{1,18})(?:\.0*)?\s*(?:[#;].*)?", self.values[key])):
+            raise self.error(key, f"`{key}` must be a whole number, not {self.values[key][:60]!r}")
+        return int(match[1])
+
+    def file(self, key: str) -> Path:
+        """The existing file or folder that `key` names. `train` stands in for `valid`, `labels` and `names` for each other."""
+        given = next((each for each in (key, _STANDS_IN.get(key)) if each in self.values), None)
+        if given is None:
+            for default in _DEFAULT_FILES.get("train" if key == "valid" else key, ()):
+                if Path(default).exists():
+                    return Path(default)
+            raise self.error(key, f"`{key}` is missing; add a line `{key} = PATH`")
+        found = locate(self.values[given], self.path)
+        if not exists(found):  # noqa: PTH110 (unlike Path.exists, it accepts any text)
+            message = f"`{given}` names {found!r}, which is neither in the working folder nor beside this file"
+            raise self.error(given, message)
+        return Path(found)
+
+    def images(self, key: str) -> list[str]:
+        return read_list(self.file(key))
+
+    def names(self, key: str = "names", classes: int | None = None) -> list[str]:
+        """The class names; with key="labels", a classifier's labels. There must be `classes` of them, if that is given."""
+        names = list(self.own_names) or read_names(self.file(key))
+        if classes is not None and len(names) != classes:
+            message = f"there are {len(names)} class names, but the network has {classes} classes; make them agree"
+            raise DarknetError(message, self.path if self.own_names else self.file(key))
+        return names
+
+    def output_folder(self, key: str) -> Path:
+        """The `backup` or `results` folder, created and tried."""
+        if "\0" in self.text(key):
+            raise self.error(key, f"`{key}` is not a folder's name")
+        return prepare_folder(locate(self.values[key], self.path) if key in self.values else key)
+
+
+def _bare(value: str) -> str:
+    quoted = re.fullmatch(r"""\s*(["'])(.*?)\1\s*(?:[#;].*)?""", value)
+    return quoted[2] if quoted else re.split(r"\s;", without_comment(value), maxsplit=1)[0].strip()
+
+
+def write_data_file(path: PathName, values: Mapping[str, object]) -> None:
+    texts = {key: str(value) for key, value in values.items()}
+    lines = (f"{key} = {text}\n" if _bare(f" {text}") == text else f'{key} = "{text}"\n' for key, text in texts.items())
+    write_atomically(path, "".join(lines))

@@ -1,0 +1,118 @@
+"""Label files: where an image's file lies, and the boxes in it."""
+
+# This runs once for each image of a list, and `os.path` is several times as fast as `pathlib`.
+# ruff: noqa: PTH
+
+import math
+import os
+import re
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from darknet_cli.formats.atomic import write_atomically
+from darknet_cli.formats.problems import Kind, Problem
+from darknet_cli.formats.text import PathName, read_lines
+
+Box = tuple[float, float, float, float, float]
+
+# A fraction may overshoot the edge, but a value above this is no fraction.
+_LARGEST_FRACTION = 2.0
+# Class ids are held as float32.
+_MAX_CLASSES = 1 << 24
+# In these layouts Darknet never looks beside the image.
+_LABELS_APART = re.compile(r"JPEGImages|images[/\\](train|val)201[47]")
+
+
+def label_path(image: PathName, folder_name: str = "labels") -> str:
+    """The image's label file: beside it, or under `labels/` in place of `images/` or `JPEGImages/`.
+
+    If there is none, this is where a new one belongs.
+    """
+    stem = os.path.splitext(image)[0]
+    if not _LABELS_APART.search(stem) and os.path.exists(stem + ".txt"):
+        return stem + ".txt"
+    stems = [*_under(folder_name, stem), stem]
+    found = next(filter(os.path.exists, (each + suffix for suffix in (".txt", ".TXT") for each in stems)), None)
+    return found or next((each for each in stems if os.path.isdir(os.path.dirname(each))), stem) + ".txt"
+
+
+def _under(folder_name: str, stem: str) -> Iterator[str]:
+    for spelling in (stem, os.path.abspath(stem)):
+        parts = spelling.replace(os.sep, "/").split("/")
+        for index in reversed(range(len(parts) - 1)):
+            if parts[index].lower() in ("images", "jpegimages"):
+                for name in (folder_name, folder_name.capitalize()):
+                    yield "/".join([*parts[:index], name, *parts[index + 1 :]])
+
+
+def boxes_of(image: PathName, classes: int | None = None) -> NDArray[np.float32]:
+    """The boxes of an image. One without a label file has none."""
+    path = label_path(image)
+    return read_boxes(path, classes) if os.path.exists(path) else np.zeros((0, 5), np.float32)
+
+
+def read_boxes(path: PathName, classes: int | None = None) -> NDArray[np.float32]:
+    """Rows of class, cx, cy, w, h, as fractions of the image and clipped to it.
+
+    A row with cx = cy = 0 is a classification-only label, and comes through as written.
+    """
+    boxes = [parse_box(fields, classes, path, number) for number, fields in read_records(path)]
+    return np.array(boxes, np.float32).reshape(-1, 5)
+
+
+def read_records(path: PathName) -> Iterator[tuple[int, list[str]]]:
+    """The number and the fields of each line. Blanks, commas and semicolons part the fields."""
+    for number, line in read_lines(path):
+        text = line.partition("#")[0].replace(";", " ")
+        fields = text.split()
+        if "," in text:
+            # Five fields without the help of commas: the tool wrote decimal commas.
+            decimal = len(fields) == 5 and "." not in text and not any("," in (field[0], field[-1]) for field in fields)
+            fields = text.replace(",", "." if decimal else " ").split()
+        if fields:
+            yield number, fields
+
+
+def parse_box(fields: list[str], classes: int | None, path: PathName, line: int) -> Box:
+    try:
+        label, x, y, width, height = map(float, fields)
+    except ValueError:
+        raise _misshapen(fields, path, line) from None
+    if not math.isfinite(label + x + y + width + height) or not label.is_integer():
+        raise _misshapen(fields, path, line)
+    if not 0 <= label < (classes or _MAX_CLASSES):
+        raise Problem(Kind.CLASS_RANGE, f"class {label:g} is not in 0 to {(classes or _MAX_CLASSES) - 1}", path, line)
+    if x == y == 0 and max(abs(width), abs(height)) <= _LARGEST_FRACTION:
+        return label, x, y, width, height
+    if max(x, y, width, height) > _LARGEST_FRACTION:
+        raise Problem(Kind.PIXELS, f"{_quoted(fields)} looks like pixels", path, line)
+    if width < 0 or height < 0:
+        raise Problem(Kind.BAD_LABEL, f"{_quoted(fields)} has a negative size", path, line)
+    left, top, right, bottom = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    if left >= 0 and top >= 0 and right <= 1 and bottom <= 1:
+        return label, x, y, width, height
+    left, top, right, bottom = max(left, 0), max(top, 0), min(right, 1), min(bottom, 1)
+    if left > right or top > bottom:
+        raise Problem(Kind.OUTSIDE, f"{_quoted(fields)} lies outside the image", path, line)
+    return label, (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+
+
+def _misshapen(fields: list[str], path: PathName, line: int) -> Problem:
+    if len(fields) >= 7 and len(fields) % 2:
+        return Problem(Kind.POLYGON, f"the line has {len(fields)} columns, like a polygon", path, line)
+    if len(fields) > 5:
+        return Problem(Kind.EXTRA_COLUMNS, f"the line has {len(fields)} columns, not 5", path, line)
+    return Problem(Kind.BAD_LABEL, f"{_quoted(fields)} is not a class id and four numbers", path, line)
+
+
+def _quoted(fields: list[str]) -> str:
+    return repr(" ".join(fields)[:60])
+
+
+def write_boxes(path: PathName, boxes: ArrayLike, decimals: int = 6) -> None:
+    """Write rows of class, cx, cy, w, h."""
+    values = np.asarray(boxes, float).reshape(-1, 5)
+    line = "%d" + f" %.{decimals}f" * 4 + "\n"
+    write_atomically(path, line * len(values) % tuple(values.ravel().tolist()), durable=False)

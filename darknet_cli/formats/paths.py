@@ -1,0 +1,44 @@
+"""Finding the file that a line of text names."""
+
+# Lists hold millions of paths, and `os.path` is several times as fast as `pathlib`.
+# ruff: noqa: PTH
+
+import os
+import re
+from collections.abc import Iterator
+
+from darknet_cli.formats.text import PathName
+
+_DRIVE = re.compile(r"[A-Za-z]:/")
+
+
+def locate(text: str, named_in: PathName | None = None) -> str:
+    """The first reading of `text` that exists, or else the plainest, for the caller to report or create.
+
+    A relative path is tried from the working folder and then from the folder of the file that names it.
+    """
+    if os.path.exists(text):
+        return text
+    if len(text) > 2 and text[0] == text[-1] and text[0] in "\"'":
+        text = text[1:-1]
+    plain = text.replace("\\", "/")
+    if plain.startswith("~") and "\0" not in plain:
+        plain = os.path.expanduser(plain)
+    return next(filter(os.path.exists, _readings(text, plain, named_in)), plain)
+
+
+def _readings(text: str, plain: str, named_in: PathName | None) -> Iterator[str]:
+    yield plain
+    if named_in is None:
+        # A terminal escapes the blanks in the name of a file that is dropped on it.
+        yield re.sub(r"\\(.)", r"\1", text)
+        return
+    folder = os.path.dirname(named_in)
+    yield os.path.join(folder, plain)
+    if plain.startswith("data/"):
+        # CVAT writes its paths as if the export were unpacked into a folder of that name.
+        yield os.path.join(folder, plain.removeprefix("data/"))
+    if os.name != "nt" and _DRIVE.match(plain):
+        # The set was copied from a Windows machine, so only the end of the path can still be true.
+        parts = plain.split("/")
+        yield from (os.path.join(folder, *parts[start:]) for start in range(1, len(parts)))

@@ -1,0 +1,40 @@
+"""The kinds of mistake in a data set. Readers raise them, and the `check` commands count them."""
+
+from enum import Enum
+
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.text import PathName
+
+
+class Kind(Enum):
+    """What is wrong, and the remedy."""
+
+    MISSING_IMAGE = "missing image", "Correct the path, or take it off the list."
+    EMPTY_IMAGE = "empty image file", "Copy the image again, or take it off the list."
+    CUT_IMAGE = "cut-off image", "Copy or download the image again."
+    BAD_IMAGE = "unreadable image", "Save it as JPEG or PNG, or take it off the list."
+    HUGE_IMAGE = "oversized image", "Cut it into tiles or scale it down."
+    BAD_LABEL = "malformed label", "Write one box per line, as `class cx cy w h`."
+    EXTRA_COLUMNS = "extra columns", "Keep only `class cx cy w h`, one box per line."
+    POLYGON = "polygon label", "Export bounding boxes, not segments or oriented boxes."
+    PIXELS = "pixel coordinates", "Give the box's centre and size as fractions of the image's width and height."
+    OUTSIDE = "box outside the image", "Correct the box or delete its line."
+    CLASS_RANGE = "class id out of range", "Correct the id, or `classes` in the cfg and data files."
+    NO_CLASS = "image with no class", "Put a label in the file's name, or move it to a folder named after one."
+    TWO_CLASSES = "image with several classes", "Leave one label in the name, or use a folder for each class."
+    # The kinds below are only warnings.
+    NO_LABEL = "missing label file", "Label the image, or add an empty file if it shows no object."
+    EMPTY_BOX = "box with no area", "Training ignores it; correct or delete its line."
+    CROWDED = "more boxes than `max`", "Raise `max` in the cfg's heads; training drops the rest at random."
+    UNUSED_CLASS = "class with no example", "Add examples, or remove the class."
+    IN_BOTH = "image in both lists", "Take it off one, or validation will flatter the model."
+
+    def __init__(self, title: str, remedy: str) -> None:
+        self.title, self.remedy = title, remedy
+
+
+class Problem(DarknetError):
+    def __init__(self, kind: Kind, detail: str, path: PathName | None, line: int | None = None) -> None:
+        super().__init__(f"{detail}. {kind.remedy}", path, line)
+        self.kind, self.detail = kind, detail
+        self.args = kind, detail, path, line  # What pickle passes back to this constructor.
