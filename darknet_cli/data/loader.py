@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.data.threads import default_threads, prefetch
@@ -34,6 +35,10 @@ class Sampler(Protocol):
         """Make sample `request.first + row`."""
 
 
+def blank_pixels(request: Request, channels: int) -> NDArray[np.uint8]:
+    return np.empty((request.count, request.height, request.width, channels), np.uint8)
+
+
 class _Share(NamedTuple):
     batch: Batch
     request: Request
@@ -41,7 +46,7 @@ class _Share(NamedTuple):
 
 
 class Loader:
-    """Yields a batch for each request, in order. It reads `requests` a few batches ahead; close it to stop its threads."""
+    """Yields a batch for each request, in order. It reads `requests` a few batches ahead. Close it when done."""
 
     def __init__(self, sampler: Sampler, requests: Iterable[Request], threads: int | None = None) -> None:
         self._sampler = sampler

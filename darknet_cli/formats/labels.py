@@ -1,7 +1,7 @@
 """Label files: where an image's file lies, and the boxes in it."""
 
 # This runs once for each image of a list, and `os.path` is several times as fast as `pathlib`.
-# ruff: noqa: PTH
+# ruff: noqa: PTH100, PTH110, PTH112, PTH120, PTH122
 
 import math
 import os
@@ -62,14 +62,15 @@ def read_boxes(path: PathName, classes: int | None = None) -> NDArray[np.float32
     return np.array(boxes, np.float32).reshape(-1, 5)
 
 
-def read_records(path: PathName) -> Iterator[tuple[int, list[str]]]:
+def read_records(path: PathName, columns: int | None = 5) -> Iterator[tuple[int, list[str]]]:
     """The number and the fields of each line. Blanks, commas and semicolons part the fields."""
     for number, line in read_lines(path):
         text = line.partition("#")[0].replace(";", " ")
         fields = text.split()
         if "," in text:
-            # Five fields without the help of commas: the tool wrote decimal commas.
-            decimal = len(fields) == 5 and "." not in text and not any("," in (field[0], field[-1]) for field in fields)
+            # If the columns are all there without the help of commas, those are decimal commas.
+            inside = all(field.count(",") < 2 and "," not in (field[0], field[-1]) for field in fields)
+            decimal = len(fields) == columns and "." not in text and inside
             fields = text.replace(",", "." if decimal else " ").split()
         if fields:
             yield number, fields

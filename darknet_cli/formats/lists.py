@@ -1,7 +1,7 @@
 """Image lists: a text file with one path per line, or a folder."""
 
 # Lists hold millions of paths, and `os.path` is several times as fast as `pathlib`.
-# ruff: noqa: PTH
+# ruff: noqa: PTH110, PTH112, PTH118
 
 import os
 import re

@@ -1,7 +1,7 @@
 """Finding the file that a line of text names."""
 
 # Lists hold millions of paths, and `os.path` is several times as fast as `pathlib`.
-# ruff: noqa: PTH
+# ruff: noqa: PTH110, PTH111, PTH118, PTH120
 
 import os
 import re

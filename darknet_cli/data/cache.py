@@ -1,0 +1,35 @@
+"""The most recently used decoded pictures."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+Entry = TypeVar("Entry")
+
+CACHE_BYTES = 128 << 20
+# What Python's own objects add to each entry. It matters for CIFAR's 3 kB pictures.
+_OVERHEAD = 600
+
+
+class Cache(Generic[Entry]):
+    """Entries are shared between threads, so nobody may write to them."""
+
+    def __init__(self, load: Callable[[int], Entry], size_of: Callable[[Entry], int], limit: int = CACHE_BYTES) -> None:
+        self._load, self._size_of, self._room = load, size_of, limit
+        self._entries: OrderedDict[int, Entry] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def __getitem__(self, index: int) -> Entry:
+        with self._lock:
+            if index in self._entries:
+                self._entries.move_to_end(index)
+                return self._entries[index]
+        entry = self._load(index)
+        with self._lock:
+            if index not in self._entries:
+                self._entries[index] = entry
+                self._room -= self._size_of(entry) + _OVERHEAD
+            while self._room < 0:
+                self._room += self._size_of(self._entries.popitem(last=False)[1]) + _OVERHEAD
+        return entry

@@ -1,0 +1,163 @@
+"""Training samples for detectors."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_cli.data import pixels
+from darknet_cli.data.cache import Cache
+from darknet_cli.data.framing import Cut, Framing, random_framing
+from darknet_cli.data.loader import Batch, Request, blank_pixels
+from darknet_cli.data.order import Draw, Order
+from darknet_cli.data.settings import Augmentation
+from darknet_cli.formats.images import Picture, read_image
+from darknet_cli.formats.labels import boxes_of
+
+# Rows of left, top, right, bottom, class, track id.
+Boxes = NDArray[np.float64]
+
+# What a head takes, in all four coordinates, for a label with a class but no box.
+NO_BOX = 999999
+_BACKGROUND_BLUR = 17
+# Track ids must be exact in float32, which leaves 12 bits for the picture and 12 for the box.
+_TRACK_IDS = 1 << 12
+# Reduced decoding keeps this much more detail than the network's size, for the crops that zoom in.
+_SPARE_DETAIL = 1.25
+
+
+class _Labelled(NamedTuple):
+    picture: Picture
+    mean: Sequence[float]
+    boxes: Boxes
+    only_class: float | None
+
+
+class DetectionSampler:
+    """Fills "pixels", and "boxes" with rows of class, cx, cy, w, h and track id, ended by w = 0."""
+
+    def __init__(self, images: Sequence[str], classes: int, settings: Augmentation, seed: int) -> None:
+        self._images, self._classes, self._settings = images, classes, settings
+        self._order = Order(len(images), settings, seed)
+        self._cache = Cache(self._load, lambda entry: entry.picture.nbytes + entry.boxes.nbytes)
+        # Darknet's detector has no cutmix.
+        self._mix = next((mix for mix in settings.mixes if mix != "cutmix"), None)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def allocate(self, request: Request) -> Batch:
+        boxes = np.zeros((request.count, 1, self._settings.max_boxes, 6), np.float32)
+        return {"pixels": blank_pixels(request, self._settings.channels), "boxes": boxes}
+
+    def fill(self, batch: Batch, row: int, request: Request) -> None:
+        canvas, truth = batch["pixels"][row], batch["boxes"][row, 0]
+        draw = self._order.draw(request.first + row, request.frames)
+        first = self._cache[self._order.picture(draw)]
+        if first.only_class is not None:
+            self._paint(canvas, first, draw)
+            truth[0, :5] = first.only_class, NO_BOX, NO_BOX, NO_BOX, NO_BOX
+            return
+        mix = self._mix if draw.mixing.random() < 0.5 and min(request.width, request.height) > 1 else None
+        if mix == "mosaic":
+            boxes = self._mosaic(canvas, first, draw)
+        elif mix == "mixup":
+            boxes = self._mixup(canvas, first, draw)
+        else:
+            boxes = self._paint(canvas, first, draw)
+        _write_truth(truth, boxes, request, draw.mixing)
+
+    def _mosaic(self, canvas: Picture, first: _Labelled, draw: Draw) -> Boxes:
+        y, x = (pixels.random_cut(draw.mixing, length) for length in canvas.shape[:2])
+        sources = [self._partner(first, draw) for _ in range(3)]
+        sources.insert(int(4 * draw.mixing.random()), first)
+        quadrants = [(Cut(x, right), Cut(y, below)) for below in (False, True) for right in (False, True)]
+        return np.concatenate(
+            [self._paint(canvas, each, draw, cuts) for each, cuts in zip(sources, quadrants, strict=True)]
+        )
+
+    def _mixup(self, canvas: Picture, first: _Labelled, draw: Draw) -> Boxes:
+        other = np.empty_like(canvas)
+        boxes = self._paint(canvas, first, draw), self._paint(other, self._partner(first, draw), draw)
+        canvas[:] = pixels.average(canvas, other)
+        return np.concatenate(boxes)
+
+    def _partner(self, first: _Labelled, draw: Draw) -> _Labelled:
+        partner = self._cache[self._order.partner(draw)]
+        # An object without a box would be learnt as background.
+        return partner if partner.only_class is None else first
+
+    def _paint(self, canvas: Picture, source: _Labelled, draw: Draw, cuts: tuple[Cut, Cut] | None = None) -> Boxes:
+        """Draw one augmented picture over the canvas, or over one quadrant. Returns its boxes in the canvas's pixels."""
+        settings = self._settings
+        height, width, _ = source.picture.shape
+        x, y = framing = random_framing(settings, draw.geometry, width / height, canvas.shape[1], len(canvas), cuts)
+        outside = None if x.covered and y.covered else source.mean
+        tile = pixels.warp(source.picture, framing.source(width, height), x.stop - x.start, y.stop - y.start, outside)
+        tile = pixels.recolour(tile, settings, draw.colour)
+        boxes = _framed(source.boxes, framing)
+        if settings.blur:
+            tile = _blurred(tile, boxes, framing, draw.colour.choice((0, 1, settings.blur)))
+        if settings.gaussian_noise > 0 and draw.colour.random() < 0.5:
+            tile = pixels.add_noise(tile, settings.gaussian_noise, draw.colour)
+        canvas[y.start : y.stop, x.start : x.stop] = tile
+        return boxes
+
+    def _load(self, index: int) -> _Labelled:
+        settings = self._settings
+        at_least = int(settings.width * _SPARE_DETAIL), int(settings.height * _SPARE_DETAIL)
+        picture = read_image(self._images[index], settings.channels, at_least)
+        labels = boxes_of(self._images[index], self._classes).astype(np.float64)
+        centres, halves = labels[:, 1:3], labels[:, 3:] / 2
+        tracks = index % _TRACK_IDS * _TRACK_IDS + np.arange(len(labels))[:, None] % _TRACK_IDS
+        boxes = np.concatenate((centres - halves, centres + halves, labels[:, :1], tracks), axis=1)
+        only_class = None
+        if not (placed := centres.any(axis=1)).all():
+            boxes = boxes[placed]
+            only_class = labels[~placed][0, 0] if settings.classification_only else None
+        return _Labelled(picture, cv2.mean(picture[::8]), boxes, only_class)
+
+
+def _framed(boxes: Boxes, framing: Framing) -> Boxes:
+    """The boxes that show at least a pixel each way, moved as the picture was."""
+    x, y = framing
+    if x.scale < 0:
+        boxes = boxes.take((2, 1, 0, 3, 4, 5), axis=1)
+    scale, origin, low, high = np.array(
+        (
+            (x.scale, y.scale, x.scale, y.scale, 1, 1),
+            (x.origin, y.origin, x.origin, y.origin, 0, 0),
+            (x.low, y.low, x.low, y.low, 0, 0),
+            (x.high, y.high, x.high, y.high, np.inf, np.inf),
+        )
+    )
+    moved = np.minimum(np.maximum(boxes * scale + origin, low), high)
+    shown = np.minimum(moved[:, 2:4], (x.stop, y.stop)) - np.maximum(moved[:, :2], (x.start, y.start))
+    # The slack keeps a box of exactly one pixel whose label was rounded.
+    return moved.compress(np.minimum(shown[:, 0], shown[:, 1]) > 0.999, axis=0)
+
+
+def _blurred(tile: Picture, boxes: Boxes, framing: Framing, size: int) -> Picture:
+    """Size 1 blurs the background alone. More blurs everything, but never so much that the smallest object dissolves."""
+    if size > 1 and len(boxes):
+        size = min(size, int((boxes[:, 2:4] - boxes[:, :2]).min()) // 8)
+    if size != 1:
+        return pixels.blur(tile, size) if size > 1 else tile
+    blurred = pixels.blur(tile, _BACKGROUND_BLUR)
+    corners = np.rint(boxes[:, :4] - (framing.x.start, framing.y.start) * 2).clip(0).astype(int)
+    for left, top, right, bottom in corners.tolist():
+        blurred[top:bottom, left:right] = tile[top:bottom, left:right]
+    return blurred
+
+
+def _write_truth(truth: NDArray[np.float32], boxes: Boxes, request: Request, generator: Random) -> None:
+    # Shuffled, as the order decides which boxes fit, and which of two in one cell a head learns.
+    order = np.frombuffer(generator.randbytes(4 * len(boxes)), np.uint32).argsort(kind="stable")
+    boxes = boxes.take(order[: len(truth)], axis=0)
+    size, rows = (request.width, request.height), truth[: len(boxes)]
+    rows[:, ::5] = boxes[:, 4:]
+    rows[:, 1:3] = (boxes[:, :2] + boxes[:, 2:4]) / 2 / size
+    rows[:, 3:5] = (boxes[:, 2:4] - boxes[:, :2]) / size
