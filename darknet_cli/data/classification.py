@@ -67,7 +67,7 @@ class ClassifierSampler:
     def _mosaic(self, canvas: Picture, first: int, draw: Draw) -> _Shares:
         height, width, _ = canvas.shape
         x, y = pixels.random_cut(draw.mixing, width), pixels.random_cut(draw.mixing, height)
-        shares = []
+        shares: _Shares = []
         for region in Region(0, 0, x, y), Region(x, 0, width, y), Region(0, y, x, height), Region(x, y, width, height):
             index = self._order.partner(draw) if shares else first
             paint_crop(canvas, self._cache[index], self._settings, draw, region)

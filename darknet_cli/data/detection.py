@@ -1,6 +1,7 @@
 """Training samples for detectors."""
 
 from collections.abc import Sequence
+from functools import partial
 from random import Random
 from typing import NamedTuple
 
@@ -40,9 +41,11 @@ class DetectionSampler:
     """Fills "pixels", and "boxes" with rows of class, cx, cy, w, h and track id, ended by w = 0."""
 
     def __init__(self, images: Sequence[str], classes: int, settings: Augmentation, seed: int) -> None:
-        self._images, self._classes, self._settings = images, classes, settings
+        self._images, self._settings = images, settings
         self._order = Order(len(images), settings, seed)
-        self._cache = Cache(self._load, lambda entry: entry.picture.nbytes + entry.boxes.nbytes)
+        self._cache = Cache(
+            partial(_load, images, classes, settings), lambda entry: entry.picture.nbytes + entry.boxes.nbytes
+        )
         # Darknet's detector has no cutmix.
         self._mix = next((mix for mix in settings.mixes if mix != "cutmix"), None)
 
@@ -91,7 +94,7 @@ class DetectionSampler:
         return partner if partner.only_class is None else first
 
     def _paint(self, canvas: Picture, source: _Labelled, draw: Draw, cuts: tuple[Cut, Cut] | None = None) -> Boxes:
-        """Draw one augmented picture over the canvas, or over one quadrant. Returns its boxes in the canvas's pixels."""
+        """Draw an augmented picture over the canvas or one quadrant. Returns its boxes, in the canvas's pixels."""
         settings = self._settings
         height, width, _ = source.picture.shape
         x, y = framing = random_framing(settings, draw.geometry, width / height, canvas.shape[1], len(canvas), cuts)
@@ -106,19 +109,19 @@ class DetectionSampler:
         canvas[y.start : y.stop, x.start : x.stop] = tile
         return boxes
 
-    def _load(self, index: int) -> _Labelled:
-        settings = self._settings
-        at_least = int(settings.width * _SPARE_DETAIL), int(settings.height * _SPARE_DETAIL)
-        picture = read_image(self._images[index], settings.channels, at_least)
-        labels = boxes_of(self._images[index], self._classes).astype(np.float64)
-        centres, halves = labels[:, 1:3], labels[:, 3:] / 2
-        tracks = index % _TRACK_IDS * _TRACK_IDS + np.arange(len(labels))[:, None] % _TRACK_IDS
-        boxes = np.concatenate((centres - halves, centres + halves, labels[:, :1], tracks), axis=1)
-        only_class = None
-        if not (placed := centres.any(axis=1)).all():
-            boxes = boxes[placed]
-            only_class = labels[~placed][0, 0] if settings.classification_only else None
-        return _Labelled(picture, cv2.mean(picture[::8]), boxes, only_class)
+
+def _load(images: Sequence[str], classes: int, settings: Augmentation, index: int) -> _Labelled:
+    at_least = int(settings.width * _SPARE_DETAIL), int(settings.height * _SPARE_DETAIL)
+    picture = read_image(images[index], settings.channels, at_least)
+    labels = boxes_of(images[index], classes).astype(np.float64)
+    centres, halves = labels[:, 1:3], labels[:, 3:] / 2
+    tracks = index % _TRACK_IDS * _TRACK_IDS + np.arange(len(labels))[:, None] % _TRACK_IDS
+    boxes = np.hstack((centres - halves, centres + halves, labels[:, :1], tracks), dtype=np.float64)
+    only_class = None
+    if not (placed := centres.any(axis=1)).all():
+        boxes = boxes[placed]
+        only_class = labels[~placed][0, 0] if settings.classification_only else None
+    return _Labelled(picture, cv2.mean(picture[::8]), boxes, only_class)
 
 
 def _framed(boxes: Boxes, framing: Framing) -> Boxes:
@@ -134,14 +137,14 @@ def _framed(boxes: Boxes, framing: Framing) -> Boxes:
             (x.high, y.high, x.high, y.high, np.inf, np.inf),
         )
     )
-    moved = np.minimum(np.maximum(boxes * scale + origin, low), high)
+    moved: Boxes = np.minimum(np.maximum(boxes * scale + origin, low), high)
     shown = np.minimum(moved[:, 2:4], (x.stop, y.stop)) - np.maximum(moved[:, :2], (x.start, y.start))
     # The slack keeps a box of exactly one pixel whose label was rounded.
     return moved.compress(np.minimum(shown[:, 0], shown[:, 1]) > 0.999, axis=0)
 
 
 def _blurred(tile: Picture, boxes: Boxes, framing: Framing, size: int) -> Picture:
-    """Size 1 blurs the background alone. More blurs everything, but never so much that the smallest object dissolves."""
+    """Size 1 blurs the background alone. More blurs everything, but not so much that an object dissolves."""
     if size > 1 and len(boxes):
         size = min(size, int((boxes[:, 2:4] - boxes[:, :2]).min()) // 8)
     if size != 1:

@@ -50,7 +50,7 @@ def recolour(picture: Picture, settings: Augmentation, generator: Random) -> Pic
 
 @lru_cache(maxsize=1024)
 def _scaled_levels(factor_in_256ths: int) -> NDArray[np.uint8]:
-    return np.rint(_LEVELS * (factor_in_256ths / 256)).clip(0, 255).astype(np.uint8)
+    return np.array(np.rint(_LEVELS * (factor_in_256ths / 256)).clip(0, 255), np.uint8)
 
 
 def blur(picture: Picture, size: int) -> Picture:
@@ -68,10 +68,7 @@ def add_noise(picture: Picture, deviation: int, generator: Random) -> Picture:
 
 @lru_cache(maxsize=4)
 def _noise(deviation: int, count: int) -> NDArray[np.int16]:
-    noise: NDArray[np.int16] = np.rint(np.random.default_rng(0).standard_normal(count, np.float32) * deviation).astype(
-        np.int16
-    )
-    return noise
+    return np.array(np.rint(np.random.default_rng(0).standard_normal(count, np.float32) * deviation), np.int16)
 
 
 def average(first: Picture, second: Picture) -> Picture:

@@ -65,7 +65,7 @@ class DataFile:
         return int(match[1])
 
     def file(self, key: str) -> Path:
-        """The existing file or folder that `key` names. `train` stands in for `valid`, `labels` and `names` for each other."""
+        """The file or folder that `key` names. `train` stands in for `valid`; `labels` and `names` for each other."""
         given = next((each for each in (key, _STANDS_IN.get(key)) if each in self.values), None)
         if given is None:
             for default in _DEFAULT_FILES.get("train" if key == "valid" else key, ()):
@@ -82,7 +82,7 @@ class DataFile:
         return read_list(self.file(key))
 
     def names(self, key: str = "names", classes: int | None = None) -> list[str]:
-        """The class names; with key="labels", a classifier's labels. There must be `classes` of them, if that is given."""
+        """The class names; with key="labels", a classifier's labels. There must be `classes` of them, if given."""
         names = list(self.own_names) or read_names(self.file(key))
         if classes is not None and len(names) != classes:
             message = f"there are {len(names)} class names, but the network has {classes} classes; make them agree"

@@ -8,7 +8,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
 
 from darknet_cli.errors import DarknetError
 
@@ -49,19 +48,20 @@ def read_lines(path: PathName) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def stream_lines(stream: BinaryIO, name: str = "standard input") -> Iterator[str]:
-    """The lines of a pipe or terminal that are not blank, each as soon as it arrives."""
-    chunks = iter(lambda: stream.readline(MAX_LINE_LENGTH), b"")
+def stream_bursts(stream: io.BufferedIOBase, name: str = "standard input") -> Iterator[list[str]]:
+    """The lines of a pipe or terminal that are not blank, in the groups in which they arrive. No group is empty."""
+    chunks = iter(lambda: stream.read1(1 << 16), b"")
     first = next(chunks, b"")
     pending = ""
     with _decoding(name):
         for text in codecs.iterdecode(itertools.chain([first], chunks if first else []), json.detect_encoding(first)):
             *lines, pending = re.split(r"[\r\n]", pending + text)
-            yield from filter(None, map(str.strip, lines))
+            if burst := list(filter(None, map(str.strip, lines))):
+                yield burst
             if len(pending) > MAX_LINE_LENGTH:
                 raise DarknetError(f"a line is longer than the limit of {MAX_LINE_LENGTH:,} characters", name)
     if pending.strip():
-        yield pending.strip()
+        yield [pending.strip()]
 
 
 def without_comment(line: str) -> str:
