@@ -1,0 +1,68 @@
+"""Dropout, of single values or of squares."""
+
+import numpy as np
+
+from darknet_cli.graph.activation import Activation
+from darknet_cli.graph.graph import Graph
+from darknet_cli.graph.values import Shape, Value
+from darknet_cli.layers.activations import EXP, RECIPROCAL, above
+from darknet_cli.layers.base import Layer, layer, option
+from darknet_cli.layers.scope import Scope
+
+_SCALAR = Shape(1, 1, 1, 1)
+_RAMP = 0.85  # DropBlock reaches its full strength after this share of max_batches.
+
+
+@layer("dropout")
+class Dropout(Layer):
+    probability: float = option(default=0.2, minimum=0, maximum=0.999)
+    dropblock: bool = option(default=False)
+    dropblock_size_rel: float = option(default=0.0, minimum=0)
+    dropblock_size_abs: int = option(default=0, minimum=0)
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        graph = scope.graph
+        if not scope.training or not self.probability:
+            return x
+        if self.dropblock:
+            return graph.multiply(x, self._block_gains(scope, x.shape))
+        kept = above(graph, graph.noise(x.shape), self.probability)
+        return graph.multiply(x, graph.scale(kept, 1 / (1 - self.probability)))
+
+    def _block_gains(self, scope: Scope, shape: Shape) -> Value:
+        """0 in at most one square of each channel; elsewhere the gain that keeps each picture's mean."""
+        graph, per_channel = scope.graph, shape._replace(height=1, width=1)
+        ramp = max(1.0, _RAMP * scope.net.max_batches * scope.net.samples_per_iteration)
+        strength = graph.activate(graph.scale(graph.input("seen", _SCALAR), 1 / ramp), Activation("clamp", 1.0))
+        side = self._side(graph, strength, min(shape.height, shape.width))
+
+        # Each pixel starts a square with the chance that would drop `probability` of them all.
+        chance = graph.multiply(
+            graph.scale(strength, self.probability), graph.activate(side, Activation("power", -2.0))
+        )
+        log_spared = graph.activate(graph.scale(chance, -1, 1), Activation("log"))
+        spared = graph.activate(graph.scale(log_spared, shape.height * shape.width), EXP)
+        hit = above(graph, graph.subtract(graph.noise(per_channel), spared))
+
+        rows, columns = (_random_run(graph, per_channel, axis, shape[axis], side) for axis in (1, 2))
+        kept = graph.scale(graph.multiply(graph.multiply(rows, hit), columns), -1, 1)
+        share = graph.scale(graph.sum_to(kept, _SCALAR._replace(batch=shape.batch)), shape.batch / shape.size, 1e-12)
+        return graph.multiply(kept, graph.activate(share, RECIPROCAL))
+
+    def _side(self, graph: Graph, strength: Value, room: int) -> Value:
+        """The full side times the strength, rounded down, and from 1 to `room`."""
+        full = min(self.dropblock_size_abs, room) or self.dropblock_size_rel * room or 7
+        marks = np.arange(1, room + 1) - 1e-4
+        marks[0] = -1
+        return graph.sum_to(above(graph, graph.add(graph.scale(strength, full), graph.constant(-marks))), _SCALAR)
+
+    def summary(self) -> str:
+        return f"p = {self.probability:g}"
+
+
+def _random_run(graph: Graph, shape: Shape, axis: int, length: int, side: Value) -> Value:
+    """1 at `side` consecutive places out of `length` along the axis, and 0 at the others."""
+    start = graph.multiply(graph.noise(shape), graph.scale(side, -1, length + 1))
+    ends = graph.constant(np.arange(1, length + 1).reshape(_SCALAR.resized(axis, length)))
+    past_start = graph.subtract(ends, start)
+    return graph.subtract(above(graph, past_start), above(graph, graph.subtract(past_start, side)))

@@ -1,0 +1,1 @@
+"""A cfg, its weights and a device, joined into something that runs."""

@@ -1,0 +1,164 @@
+"""Fitting a weights file to an architecture, and saying why one does not fit."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.weights import Floats, StoredArray, WeightsFile, is_flat, unpack
+from darknet_cli.layers.architecture import Architecture
+from darknet_cli.layers.base import Layer
+from darknet_cli.layers.block import NORM_ROLES
+
+
+def initial_weights(
+    architecture: Architecture,
+    file: WeightsFile | None,
+    arrays: Sequence[StoredArray],
+    seed: int | None,
+    training: bool,
+) -> Floats:
+    """The flat buffer: these arrays from the file, and fresh values for the rest."""
+    if file and is_flat(arrays, architecture.parameter_count):
+        return file.values[: architecture.parameter_count]
+    flat = np.empty(architecture.parameter_count, np.float32)
+    supplied = {(array.layer, array.role) for array in arrays}
+    random = np.random.default_rng(seed)
+    for parameter in architecture.parameters:
+        if (parameter.layer, parameter.role) in supplied:
+            continue
+        values = flat[parameter.span]
+        if parameter.spread:
+            random.random(dtype=np.float32, out=values)
+            values *= 2 * parameter.spread
+            values += parameter.initial - parameter.spread
+        else:
+            values[:] = 1 if parameter.role == "variance" and not training else parameter.initial
+    if file:
+        unpack(file.values, arrays, flat)
+    return flat
+
+
+def supplied_arrays(
+    architecture: Architecture, file: WeightsFile, *, partial: bool = False, resuming: bool = False
+) -> list[StoredArray]:
+    """The arrays to take from a file. It must hold the whole network or, with `partial`, its leading layers.
+
+    `dontload` and `dontloadscales` say what a file lacks, or what to learn anew. They do not apply to a file that
+    has everything, if it is run or `resuming` training.
+    """
+    arrays = architecture.stored_arrays(file.header)
+    if file.size != file.size_for(_count(arrays)) or (partial and not resuming):
+        wanted = [array for array in arrays if _is_loaded(array, architecture.layers[array.layer])]
+        ends_unloaded = bool(arrays) and architecture.layers[arrays[-1].layer].dontload
+        skips_only_the_end = ends_unloaded and wanted == arrays[: len(wanted)]
+        if not (skips_only_the_end and len(file.values) >= _count(wanted)):
+            wanted = _fitting_arrays(architecture, file, wanted, partial)
+        arrays = wanted
+    check_finite(file, arrays)
+    return arrays
+
+
+def leading_arrays(architecture: Architecture, file: WeightsFile, layers: int) -> list[StoredArray]:
+    """The arrays of the first so many layers. The file may be for other classes, if those layers do not depend on them."""
+    arrays = [array for array in architecture.stored_arrays(file.header) if array.layer < layers]
+    classes_differ = _other_classes(architecture, file) is not None
+    if not classes_differ or layers > _class_layers(architecture)[0][0].index:
+        if len(supplied_arrays(architecture, file, partial=True, resuming=True)) < len(arrays):
+            raise _mismatch(architecture, file, arrays)
+    check_finite(file, arrays)
+    return arrays
+
+
+def check_finite(file: WeightsFile, arrays: Sequence[StoredArray]) -> None:
+    values = file.values[: _count(arrays)]
+    if values.size and not np.isfinite([values.min(), values.max()]).all():
+        array = _array_at(arrays, int(np.isfinite(values).argmin()))
+        message = f"layer {array.layer} holds values that are not finite: training had diverged, or the file is damaged"
+        raise DarknetError(message, file.path)
+
+
+def _is_loaded(array: StoredArray, layer: Layer) -> bool:
+    return not layer.dontload and not (layer.dontloadscales and array.role in NORM_ROLES)
+
+
+def _count(arrays: Sequence[StoredArray]) -> int:
+    return sum(array.size for array in arrays)
+
+
+def _ends(arrays: Sequence[StoredArray]) -> list[int]:
+    return list(accumulate(array.size for array in arrays))
+
+
+def _array_at(arrays: Sequence[StoredArray], position: int) -> StoredArray:
+    return arrays[bisect_right(_ends(arrays), position)]
+
+
+def _fitting_arrays(
+    architecture: Architecture, file: WeightsFile, arrays: list[StoredArray], partial: bool
+) -> list[StoredArray]:
+    held = arrays[: bisect_right(_ends(arrays), len(file.values))]
+    if file.size == file.size_for(_count(held)):
+        if len(held) == len(arrays):
+            return held
+        if held and held[-1].layer != arrays[len(held)].layer:
+            if partial:
+                return held
+            message = f"this file ends before layer {arrays[len(held)].layer} of {architecture.path.name}"
+            raise DarknetError(f"{message}: it can start training, but is not a whole network", file.path)
+    raise _mismatch(architecture, file, arrays)
+
+
+def _mismatch(architecture: Architecture, file: WeightsFile, arrays: list[StoredArray]) -> DarknetError:
+    needed = file.size_for(_count(arrays))
+    sizes = f"it has {file.size:,} bytes, and {architecture.path.name} needs {needed:,}"
+    if (classes := _other_classes(architecture, file)) is not None:
+        layer, per_class = _class_layers(architecture)[0]
+        ours, outputs = _classes(architecture), architecture.shapes[layer.index].channels
+        message = (
+            f"these weights seem to be for {classes} classes, and the cfg is for {ours}: layer {layer.index} has "
+            f"{outputs + (classes - ours) * per_class} outputs in the file and {outputs} in the cfg ({sizes}). "
+            f"To train from them, keep the layers before it: darknet partial CFG WEIGHTS start.weights {layer.index}"
+        )
+    elif file.size < needed:
+        index = _array_at(arrays, len(file.values)).layer
+        start = file.size_for(_count([array for array in arrays if array.layer < index]))
+        own = 4 * _count([array for array in arrays if array.layer == index])
+        message = (
+            f"this file is cut short, or made for another cfg: {sizes}. It ends in layer {index}, "
+            f"with {file.size - start:,} of that layer's {own:,} bytes"
+        )
+    else:
+        last = f"layer {arrays[-1].layer}, the last with weights" if arrays else "the header"
+        message = f"this file is too long, so it was made for another cfg: {sizes}, up to the end of {last}"
+    return DarknetError(message, file.path)
+
+
+def _classes(architecture: Architecture) -> int:
+    return architecture.heads[-1].classes if architecture.heads else architecture.outline.output.shape.size
+
+
+def _class_layers(architecture: Architecture) -> list[tuple[Layer, int]]:
+    """Each layer whose size follows the number of classes, with the outputs that one class adds to it."""
+    readers = [(head.index, head.values_per_class) for head in architecture.heads]
+    readers = readers or [(layer.index, 1) for layer in architecture.layers if layer.kind == "softmax"]
+    found = []
+    for index, per_class in readers:
+        feeders = [layer for layer in architecture.layers[:index] if architecture.outline.blocks[layer.index]]
+        found += [(feeder, per_class) for feeder in feeders[-1:]]
+    return found
+
+
+def _other_classes(architecture: Architecture, file: WeightsFile) -> int | None:
+    """The number of classes, if it is not the cfg's, at which the file would fit exactly."""
+    bytes_per_class = sum(
+        4 * per_class * _count(architecture.stored_arrays(file.header, [layer])) // architecture.shapes[layer.index][3]
+        for layer, per_class in _class_layers(architecture)
+    )
+    surplus = file.size - file.size_for(_count(architecture.stored_arrays(file.header)))
+    if not surplus or not bytes_per_class or surplus % bytes_per_class:
+        return None
+    classes = _classes(architecture) + surplus // bytes_per_class
+    return classes if classes > 0 else None
