@@ -1,0 +1,89 @@
+"""How detection heads encode boxes, and the op that decodes and suppresses them."""
+
+from dataclasses import dataclass
+from math import isqrt
+from typing import NamedTuple
+
+from darknet_cli.graph.op import Op
+from darknet_cli.graph.values import Shape, Value
+
+EXPONENT, SQUARE, PLAIN = range(3)
+"""How a size is encoded: it is the anchor's times eᵗ, t² or t."""
+
+PARENT, GROUP_START, GROUP_SIZE, CHILD, NODE_FIELDS = range(5)
+"""The columns of a class tree's int32 table. −1 stands for no parent or no child."""
+
+THRESH, NMS, HIER, ASPECT, SETTING_FIELDS = range(5)
+"""What `FindBoxes` is told of each image. NMS measures distance with x multiplied by the aspect."""
+
+ROW_FIELDS = 7
+"""A kept box: class, prediction number, score, centre x, centre y, width and height."""
+
+
+class Coding(NamedTuple):
+    """A pixel holds one prediction for each anchor: x, y, width, height, objectness, then the classes."""
+
+    classes: int
+    size: int = EXPONENT
+    logistic_centre: bool = True
+    logistic_scores: bool = True
+    scale_x_y: float = 1.0
+    step: int = 1  # 2 where each of the four box values is followed by its uncertainty.
+    corner: float = 0.0  # The centre lies this share of the size beyond the predicted point.
+
+    @property
+    def fields(self) -> int:
+        return 4 * self.step + 1 + self.classes
+
+
+class Decoding(NamedTuple):
+    coding: Coding
+    bounded: bool = True  # Class values lie in [0, 1], so that no score exceeds the objectness.
+    least_objectness: float = float("-inf")
+
+
+class Predictions(NamedTuple):
+    """All that is needed to read one head's boxes."""
+
+    values: Value
+    anchors: Value  # (1, 1, anchors, 2): widths and heights as fractions of the network's input.
+    tree: Value | None
+    decoding: Decoding
+
+
+@dataclass(frozen=True)
+class FindBoxes(Op):
+    """(settings, class map or None, then each head's values, anchors and tree or None) → kept boxes, work space.
+
+    The first output starts with an int32 for each image, the number of rows up to its last. The rows follow.
+    There is room for every class of every prediction; what is not used is never touched.
+    """
+
+    heads: tuple[Decoding, ...]
+    classes: int
+    distance_exponent: float = 0.0  # Overlap is IoU − (Q/D) to this power, or plain IoU for 0.
+    by_objectness: bool = False
+
+    precise_inputs = (0, *range(2, 96, 3))
+    precise_outputs = (0, 1, 2, 3)
+
+    def shapes(self, settings: Value, class_map: Value | None, *heads: Value) -> list[Shape]:
+        batch = settings.shape.batch
+        count = sum(x.shape.size // head.coding.fields for x, head in zip(heads[::3], self.heads, strict=True)) // batch
+        sizes = (
+            batch + batch * self.classes * count * ROW_FIELDS,
+            batch * count * (4 + self.classes),
+            batch * (count + -(-count // chunk_size(count))),
+            batch * self.classes * (1 + queue_size(count)),
+        )
+        return [Shape(1, 1, 1, size) for size in sizes]
+
+
+def chunk_size(predictions: int) -> int:
+    """Predictions are sifted in chunks. The root keeps both a chunk and the walk over all chunks short."""
+    return isqrt(predictions)
+
+
+def queue_size(predictions: int) -> int:
+    """The room for one class of one image: a score, a number and a link for each box, and the cells of their index."""
+    return 3 * predictions + predictions // 12 + 1

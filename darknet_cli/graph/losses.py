@@ -1,0 +1,189 @@
+"""The ops of heads and losses. They give δ outright, and have no gradient rules."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from darknet_cli.graph.boxes import Coding
+from darknet_cli.graph.op import Op
+from darknet_cli.graph.values import Shape, Value
+
+COPY, LOGISTIC, SOFTMAX = range(3)
+"""What `ActivateRuns` can do to a run of channels."""
+
+MASKED = -1234.0
+"""The target that asks for no δ."""
+
+MSE, IOU, GIOU, DIOU, CIOU = range(5)
+"""The measures of how well two boxes agree."""
+
+COUNT, SUM_IOU, SUM_GIOU, OVER_50, OVER_75, OBJECT, ANY_OBJECT, CLASS_COUNT, CLASS, ALL_CLASSES, TALLY_FIELDS = range(
+    11
+)
+"""What a detection loss notes of each prediction, for the log."""
+
+Comparison = Literal["squared", "smooth", "absolute", "wasserstein", "entropy", "binary_entropy"]
+
+
+@dataclass(frozen=True)
+class ActivateRuns(Op):
+    """(x, runs) → x activated. `runs` is int32 (1, 1, n, 3): start, length and kind, covering all channels."""
+
+    temperature: float = 1.0
+    precise_inputs = (0,)
+    precise_outputs = (0,)
+
+    def shapes(self, x: Value, runs: Value) -> list[Shape]:
+        return [x.shape]
+
+
+@dataclass(frozen=True)
+class Compare(Op):
+    """(output, targets) → δ and the cost of each element."""
+
+    comparison: Comparison
+    masks: bool = False  # Whether to pass over targets that are MASKED.
+    zero_weight: float = 1.0  # For both results, where the target is 0.
+    least_delta: float = 0.0  # A smaller δ becomes 0.
+    smoothing: tuple[float, float] = (1.0, 0.0)  # A gain and a shift for the targets.
+    precise_inputs = (0, 1)
+    precise_outputs = (1,)
+
+    def shapes(self, output: Value, targets: Value) -> list[Shape]:
+        assert output.shape == targets.shape
+        return [output.shape, output.shape]
+
+
+class YoloRules(NamedTuple):
+    """Named as in a cfg."""
+
+    iou_loss: int
+    iou_thresh_kind: int
+    iou_thresh: float
+    ignore_thresh: float
+    truth_thresh: float
+    iou_normalizer: float
+    obj_normalizer: float
+    cls_normalizer: float
+    uc_normalizer: float
+    max_delta: float
+    label_smooth_eps: float
+    objectness_smooth: bool
+    focal_loss: bool
+
+
+class RegionRules(NamedTuple):
+    object_scale: float
+    noobject_scale: float
+    class_scale: float
+    coord_scale: float
+    rescore: bool
+    thresh: float
+    bias_match: bool
+    classfix: int
+    focal_loss: bool
+
+
+class GridRules(NamedTuple):
+    object_scale: float
+    noobject_scale: float
+    class_scale: float
+    coord_scale: float
+    rescore: bool
+    forced: bool
+    random_until: float  # The number of images for which the responsible box is drawn at random.
+
+
+@dataclass(frozen=True)
+class BoxLoss(Op):
+    """(predictions, boxes, anchors, …) → δ, a tally of each prediction, and what the subclass adds."""
+
+    coding: Coding
+    precise_inputs = (0,)
+    precise_outputs = (0, 1, 2)
+
+    def shapes(self, x: Value, *others: Value) -> list[Shape]:
+        batch, height, width, channels = x.shape
+        return [x.shape, Shape(batch, height, width * (channels // self.coding.fields), TALLY_FIELDS)]
+
+
+@dataclass(frozen=True)
+class YoloLoss(BoxLoss):
+    """(x, boxes, anchors, all anchors, mask, class of each label, weight of each class) → δ, tallies, owners.
+
+    The owner of a prediction is the row of the last truth that was assigned to it, or −1.
+    """
+
+    rules: YoloRules
+
+    def shapes(self, x: Value, *others: Value) -> list[Shape]:
+        return [*super().shapes(x), x.shape._replace(channels=x.shape.channels // self.coding.fields)]
+
+
+@dataclass(frozen=True)
+class RegionLoss(BoxLoss):
+    """(activated, boxes, anchors, class of each label, tree, seen) → δ, tallies, work space."""
+
+    rules: RegionRules
+
+    def shapes(self, x: Value, *others: Value) -> list[Shape]:
+        return [*super().shapes(x), Shape(1, 1, 1, 2 * x.shape.batch)]
+
+
+@dataclass(frozen=True)
+class GridLoss(BoxLoss):
+    """YOLOv1's loss. (activated, boxes, anchors, noise for each cell, seen) → δ, tallies."""
+
+    rules: GridRules
+    precise_inputs = (0, 3)
+    precise_outputs = (0, 1)
+
+
+@dataclass(frozen=True)
+class CellTargets(Op):
+    """The truth of March 2015. (boxes) → each cell's classes and y, x, h, w; and 0 for a class in its dark zone, else 1."""
+
+    side: int
+    classes: int
+    background: bool  # Whether the last class stands for an empty cell.
+    precise_outputs = (0, 1)
+
+    def shapes(self, boxes: Value) -> list[Shape]:
+        return [Shape(boxes.shape.batch, self.side, self.side, self.classes + extra) for extra in (4, 0)]
+
+
+@dataclass(frozen=True)
+class InstanceLoss(Op):
+    """(activated, class of each instance, masks) → δ, and each instance's mean embedding followed by its area."""
+
+    classes: int
+    precise_inputs = (0,)
+    precise_outputs = (0, 1)
+
+    def shapes(self, x: Value, classes: Value, masks: Value) -> list[Shape]:
+        return [x.shape, Shape(x.shape.batch, 1, masks.shape.channels, x.shape.channels - self.classes + 1)]
+
+
+class ContrastRules(NamedTuple):
+    temperature: float
+    cls_normalizer: float
+    max_delta: float
+    most_negatives: int
+    streams: int  # The images of one time step.
+
+
+@dataclass(frozen=True)
+class ContrastiveLoss(Op):
+    """(embeddings, owners, boxes) → δ; for each prediction, whether it was judged and found right; work space."""
+
+    rules: ContrastRules
+    precise_inputs = (0, 1)
+    precise_outputs = (0, 1, 2, 3)
+
+    def shapes(self, x: Value, owners: Value, boxes: Value) -> list[Shape]:
+        batch, count = x.shape.batch, owners.shape.size // x.shape.batch
+        return [
+            x.shape,
+            Shape(batch, 1, count, 2),
+            Shape(1, 1, 1, batch + batch * count),
+            Shape(1, 1, 1, batch * count),
+        ]

@@ -1,0 +1,252 @@
+"""Greedy non-maximum suppression: each class of each image is one task.
+
+Candidates leave a heap in descending score, and each is held against the boxes kept before it. Those are filed by size
+and centre in a pyramid of grids, so that a candidate meets only its neighbours and the work grows as n·log n.
+"""
+
+from typing import NamedTuple
+
+from darknet_cli.graph.boxes import (
+    ASPECT,
+    NMS,
+    ROW_FIELDS,
+    SETTING_FIELDS,
+    THRESH,
+    FindBoxes,
+    chunk_size,
+    queue_size,
+)
+from darknet_cli.kernels import decoding
+from darknet_cli.kernels.decoding import Decoder, Records
+from darknet_cli.kernels.lanes import Scalar, f32, maximum, minimum
+from darknet_cli.kernels.launch import Each, Launch, compiled, launches
+from darknet_cli.kernels.memory import Pointer, Tensor
+from darknet_cli.kernels.overlap import HALF, ONE, ZERO, Box, distance_penalty, iou
+from darknet_cli.kernels.predictions import Head, integers, prediction_count
+
+BOXES_PER_CELL = 16
+"""At least so many candidates for each cell of the finest grid. `queue_size` has room for the cells that this makes."""
+
+MARGIN = f32(1.001)  # Widens the search beyond any rounding error.
+
+
+class Sieve(NamedTuple):
+    """Within each chunk of `records.live`, the flags are replaced by a list of the live predictions."""
+
+    records: Records
+    chunk: int
+    chunks: int  # Of one image.
+    counts: Pointer
+
+
+class Queues(NamedTuple):
+    """Each task's `size` items: scores, prediction numbers and links, then the first box of each cell."""
+
+    floats: Pointer
+    integers: Pointer
+    size: int
+    kept: Pointer  # How many boxes each task kept.
+
+
+class Suppression(NamedTuple):
+    sieve: Sieve
+    queues: Queues
+    settings: Pointer
+    distance_exponent: float
+    ends: Pointer
+    rows: Pointer
+
+
+class _Queue(NamedTuple):
+    scores: Pointer
+    numbers: Pointer
+    links: Pointer
+    cells: Pointer
+
+
+@compiled
+def sift_chunk(a: Sieve, index: int) -> None:
+    image = index // a.chunks
+    first, live = (index - image * a.chunks) * a.chunk, a.records.live + image * a.records.per_image
+    count = 0
+    for number in range(first, min(first + a.chunk, a.records.per_image)):
+        if live[number]:
+            live[first + count] = number
+            count += 1
+    a.counts[index] = count
+
+
+@compiled
+def _queue_of(a: Suppression, task: int) -> _Queue:
+    start, room = task * a.queues.size, a.sieve.records.per_image
+    numbers = a.queues.integers + (start + room)
+    return _Queue(a.queues.floats + start, numbers, numbers + room, numbers + 2 * room)
+
+
+@compiled
+def _record_of(records: Records, image: int, number: int) -> Pointer:
+    return records.data + (image * records.per_image + number) * (4 + records.classes)
+
+
+@compiled
+def _box_of(records: Records, image: int, number: int) -> Box:
+    record = _record_of(records, image, number)
+    return Box(record[0], record[1], record[2], record[3])
+
+
+@compiled
+def _gather(a: Sieve, queue: _Queue, image: int, k: int, thresh: Scalar) -> int:
+    count = 0
+    for chunk in range(a.chunks):
+        first = image * a.records.per_image + chunk * a.chunk
+        for slot in range(first, first + a.counts[image * a.chunks + chunk]):
+            score = _record_of(a.records, image, a.records.live[slot])[4 + k]
+            if score > thresh:
+                queue.scores[count], queue.numbers[count] = score, a.records.live[slot]
+                count += 1
+    return count
+
+
+@compiled
+def _precedes(score: Scalar, number: int, other_score: Scalar, other_number: int) -> bool:
+    return (score > other_score) | ((score == other_score) & (number < other_number))  # type: ignore[no-any-return]
+
+
+@compiled
+def _sink(queue: _Queue, hole: int, source: int, size: int) -> None:
+    """Fill a hole in the heap with the entry at `source`, letting it sink to its place."""
+    scores, numbers = queue.scores, queue.numbers
+    score, number = scores[source], numbers[source]
+    while 2 * hole + 1 < size:
+        child = 2 * hole + 1
+        other = min(child + 1, size - 1)
+        child += 1 if _precedes(scores[other], numbers[other], scores[child], numbers[child]) else 0
+        if _precedes(score, number, scores[child], numbers[child]):
+            break
+        scores[hole], numbers[hole] = scores[child], numbers[child]
+        hole = child
+    scores[hole], numbers[hole] = score, number
+
+
+@compiled
+def _side_for(size: Scalar, finest: int) -> int:
+    """The side of the finest grid whose cells are at least as large as this."""
+    side = 1
+    while side < finest and size * f32(2 * side) <= ONE:
+        side *= 2
+    return side
+
+
+@compiled
+def _line_of(position: Scalar, side: int) -> int:
+    return int(minimum(position * f32(side), f32(side - 1))) if position > ZERO else 0
+
+
+@compiled
+def _cell(side: int, row: int, column: int) -> int:
+    return (side * side - 1) // 3 + row * side + column  # After the 1 + 4 + 16 + … cells of the coarser grids.
+
+
+@compiled
+def _is_covered(a: Suppression, queue: _Queue, image: int, box: Box, finest: int) -> bool:
+    """An IoU above t needs sides within a factor of 1/t, and centres within (1/t − 1)/2 of this box's sides."""
+    limit, aspect = a.settings[image * SETTING_FIELDS + NMS], a.settings[image * SETTING_FIELDS + ASPECT]
+    factor, size = MARGIN / limit, maximum(box.width, box.height)
+    across, down = HALF * (factor - ONE) * box.width, HALF * (factor - ONE) * box.height
+    side = _side_for(size / factor, finest)
+    coarsest = _side_for(size * factor, finest)
+    while side >= coarsest:
+        for row in range(_line_of(box.y - down, side), _line_of(box.y + down, side) + 1):
+            for column in range(_line_of(box.x - across, side), _line_of(box.x + across, side) + 1):
+                slot = queue.cells[_cell(side, row, column)]
+                while slot >= 0:
+                    other = _box_of(a.sieve.records, image, queue.numbers[slot])
+                    overlap = iou(box, other)
+                    if overlap > limit and a.distance_exponent != ZERO:
+                        overlap -= distance_penalty(box, other, aspect, a.distance_exponent)
+                    if overlap > limit:
+                        return True
+                    slot = queue.links[slot]
+        side //= 2
+    return False
+
+
+@compiled
+def suppress_class(a: Suppression, task: int) -> None:
+    """The kept boxes grow down from the queue's end, into the room that the shrinking heap leaves."""
+    records, queue = a.sieve.records, _queue_of(a, task)
+    image = task // records.classes
+    count = _gather(a.sieve, queue, image, task - image * records.classes, a.settings[image * SETTING_FIELDS + THRESH])
+    finest, slot = 1, records.per_image
+    while 4 * finest * finest * BOXES_PER_CELL <= count:
+        finest *= 2
+    for cell in range(min(count, _cell(2 * finest, 0, 0))):
+        queue.cells[cell] = -1
+    for hole in range(count // 2 - 1, -1, -1):
+        _sink(queue, hole, hole, count)
+    for size in range(count - 1, -1, -1):
+        score, number = queue.scores[0], queue.numbers[0]
+        _sink(queue, 0, size, size)
+        box = _box_of(records, image, number)
+        if a.settings[image * SETTING_FIELDS + NMS] <= ZERO or not _is_covered(a, queue, image, box, finest):
+            slot -= 1
+            side = _side_for(maximum(box.width, box.height), finest)
+            cell = _cell(side, _line_of(box.y, side), _line_of(box.x, side))
+            queue.scores[slot], queue.numbers[slot], queue.links[slot] = score, number, queue.cells[cell]
+            queue.cells[cell] = slot
+    a.queues.kept[task] = records.per_image - slot
+
+
+@compiled
+def pack_class(a: Suppression, task: int) -> None:
+    records, queue, kept = a.sieve.records, _queue_of(a, task), a.queues.kept[task]
+    image = task // records.classes
+    k = task - image * records.classes
+    if kept == 0 and k < records.classes - 1:
+        return
+    first = 0
+    for earlier in range(task):
+        first += a.queues.kept[earlier]
+    if k == records.classes - 1:
+        a.ends[image] = first + kept
+    for rank in range(kept):
+        slot, row = records.per_image - 1 - rank, a.rows + (first + rank) * ROW_FIELDS
+        box = _box_of(records, image, queue.numbers[slot])
+        row[0], row[1], row[2] = f32(k), f32(queue.numbers[slot]), queue.scores[slot]
+        row[3], row[4], row[5], row[6] = box
+
+
+@launches.register
+def _find_boxes(op: FindBoxes, settings: Tensor, class_map: Tensor | None, *tensors: Tensor) -> list[Launch]:
+    *inputs, found, record_space, sieve_space, queue_space = tensors
+    heads = [
+        Head.of(x, anchors, head.coding) for x, anchors, head in zip(inputs[::3], inputs[1::3], op.heads, strict=True)
+    ]
+    batch, tasks = settings.batch, settings.batch * op.classes
+    count = sum(map(prediction_count, heads)) // batch
+    records = Records(record_space.data, integers(sieve_space), count, op.classes)
+
+    steps: list[Launch] = []
+    first = 0
+    for head, (_, bounded, least), tree in zip(heads, op.heads, inputs[2::3], strict=True):
+        if op.by_objectness:
+            score, tables = decoding.score_objectness, (None, None)
+        elif tree:
+            score = decoding.score_mapped if class_map else decoding.score_deepest
+            tables = (tree.data, class_map and class_map.data)
+        else:
+            score, tables = decoding.score_classes, (None, None)
+        decoder = Decoder(head, score, bounded, least, first, settings.data, records, *tables)
+        steps.append(Each(decoding.decode_prediction, decoder, prediction_count(head), 16))
+        first += prediction_count(head) // batch
+
+    chunk = chunk_size(count)
+    sieve = Sieve(records, chunk, -(-count // chunk), records.live + batch * count)
+    queues = Queues(queue_space.data + tasks, integers(queue_space) + tasks, queue_size(count), integers(queue_space))
+    a = Suppression(sieve, queues, settings.data, op.distance_exponent, integers(found), found.data + batch)
+    return [
+        *steps,
+        Each(sift_chunk, sieve, batch * sieve.chunks, chunk),
+        Each(suppress_class, a, tasks, count),
+        Each(pack_class, a, tasks, 16),
+    ]

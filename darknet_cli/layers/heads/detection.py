@@ -1,0 +1,171 @@
+"""[detection]: the head of YOLOv1, and its forerunner of March 2015.
+
+Both read a flat vector. Gathering it into a grid of predictions, laid out as in the later heads, lets them share those
+heads' decoding.
+"""
+
+from math import isqrt
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_cli.graph.activation import ACTIVATIONS, Activation
+from darknet_cli.graph.boxes import PLAIN, SQUARE, Coding, Decoding, Predictions
+from darknet_cli.graph.losses import COPY, SOFTMAX, ActivateRuns, CellTargets, GridLoss, GridRules
+from darknet_cli.graph.values import CHANNELS, Value
+from darknet_cli.layers.arrange import planar_numbers
+from darknet_cli.layers.base import layer, option
+from darknet_cli.layers.heads.base import (
+    MAX_ANCHORS,
+    MAX_CLASSES,
+    DetectionHead,
+    Tally,
+    activate_runs,
+    check_size,
+    flatten_cells,
+    images_seen,
+    outputs_of,
+    true_boxes,
+)
+from darknet_cli.layers.loss import Reading
+from darknet_cli.layers.scope import Scope
+
+RANDOM_IMAGES = 64000.0
+
+
+@layer("detection")
+class Detection(DetectionHead):
+    type_number = 6
+
+    classes = 0  # Settled on lowering, as the 2015 form may count the background among those that it lists.
+    listed_classes: int = option("classes", default=1, minimum=1, maximum=MAX_CLASSES)
+    coords: int = option(default=1)
+    num: int = option(default=1, minimum=1, maximum=MAX_ANCHORS)
+    side: int = option(default=7, minimum=1)
+    softmax: bool = option(default=False)
+    sqrt: bool = option(default=False)
+    rescore: bool = option(default=False)
+    forced: bool = option(default=False)
+    object_scale: float = option(default=1.0)
+    noobject_scale: float = option(default=1.0)
+    class_scale: float = option(default=1.0)
+    coord_scale: float = option(default=1.0)
+
+    ignored: ClassVar[tuple[str, ...]] = ("reorg",)
+    # Keys of the forms between those two, which lay their values out differently.
+    refused: ClassVar[tuple[str, ...]] = ("background", "nuisance", "joint", "objectness")
+
+    def check(self) -> None:
+        if self.coords != 4:
+            raise self.error("[detection] needs coords=4", "coords")
+        if self.forced and self.num < 2:
+            raise self.error("forced=1 chooses between two boxes, so it needs num=2 or more", "forced")
+
+    @property
+    def size_range(self) -> float:
+        return 0.0  # Here `random` draws the responsible box.
+
+    @property
+    def values_per_class(self) -> int:
+        return self.side**2
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        inputs = x.shape.size // x.shape.batch
+        needed = self.side**2 * (self.listed_classes + 5 * self.num)
+        # The old form has no loss of its own. With a scale for each cell it is as long as the new one's default.
+        feeds_cost = any(after.kind == "cost" for after in scope.layers[self.index + 1 : self.index + 2])
+        self.is_2015 = not self.given("side") and not self.given("num") and (inputs != needed or feeds_cost)
+        if self.is_2015:
+            return self._lower_2015(scope, x)
+        self.classes = self.listed_classes
+        check_size(
+            self, scope, inputs, needed, f"side={self.side} squared x (classes={self.classes} + 5 x num={self.num})"
+        )
+        graph, table = scope.graph, self._grid_table()
+        grid = graph.gather(x, planar_numbers(x).ravel()[table])
+        activated = activate_runs(
+            graph, grid, [(5, COPY), (self.classes, SOFTMAX if self.softmax else COPY)] * self.num
+        )
+        if scope.training:
+            self._teach(scope, grid, activated)
+        return graph.gather(activated, np.unique(table, return_index=True)[1])
+
+    def _grid_table(self) -> NDArray[np.intp]:
+        """The input is three blocks: classes, confidences and boxes. Each prediction gets a copy of its cell's classes."""
+        cells, num = self.side**2, self.num
+        classes, confidences, boxes = np.split(
+            np.arange(cells * (self.classes + 5 * num)), [cells * self.classes, cells * (self.classes + num)]
+        )
+        parts = (
+            boxes.reshape(cells, num, 4),
+            confidences.reshape(cells, num, 1),
+            classes.reshape(cells, 1, -1).repeat(num, 1),
+        )
+        return np.concatenate(parts, axis=-1).reshape(self.side, self.side, -1)
+
+    @property
+    def _coding(self) -> Coding:
+        size = SQUARE if self.sqrt and not self.is_2015 else PLAIN
+        return Coding(self.classes, size, logistic_centre=False, logistic_scores=False)
+
+    def _anchors(self, scope: Scope) -> Value:
+        return scope.graph.constant(np.ones((self.num, 2)))
+
+    def _teach(self, scope: Scope, grid: Value, activated: Value) -> None:
+        graph = scope.graph
+        scales = self.object_scale, self.noobject_scale, self.class_scale, self.coord_scale
+        rules = GridRules(*scales, self.rescore, self.forced, RANDOM_IMAGES if self.random else 0.0)
+        noise = graph.noise(grid.shape._replace(channels=1))
+        inputs = activated, true_boxes(scope), self._anchors(scope), noise, images_seen(scope)
+        delta, tallies = graph.apply_all(GridLoss(self._coding, rules), *inputs)
+        graph.emit_delta(grid, delta)
+        self.report(scope, self._coding, delta, tallies)
+
+    def read(self, tally: Tally) -> Reading:
+        line = (
+            f"Detection Avg IOU: {tally.mean(tally.iou):f}, Pos Cat: {tally.mean(tally.true_class):f}, "
+            f"All Cat: {tally.mean(tally.all_classes) / self.classes:f}, Pos Obj: {tally.mean(tally.objectness):f}, "
+            f"Any Obj: {tally.any_objectness / tally.predictions:f}, count: {tally.matches:.0f}"
+        )
+        return Reading(float(tally.squares.sum()), line)
+
+    def predictions(self, scope: Scope) -> Predictions:
+        values = self._grid_2015(scope) if self.is_2015 else outputs_of(scope, self.index, ActivateRuns)[0]
+        return Predictions(values, self._anchors(scope), None, Decoding(self._coding, bounded=False))
+
+    # March 2015: each cell holds a scale (with `rescore`), the classes, and y, x, height, width.
+
+    def _lower_2015(self, scope: Scope, x: Value) -> Value:
+        graph, listed, scaled = scope.graph, self.listed_classes, self.rescore or not self.given("rescore")
+        inputs, fields = x.shape.size // x.shape.batch, scaled + listed + 4
+        side, self.classes = isqrt(inputs // fields), listed - (not scaled)
+        if side * side * fields != inputs or self.classes == 0:
+            raise self.error(
+                f"[detection] without side= and num= reads a square grid of {fields} values a cell, with at least one "
+                f"class beside the background; the layer before it gives {inputs}"
+            )
+        cells = graph.gather(x, planar_numbers(x).reshape(side, side, fields))
+        classes, box = graph.slice(cells, CHANNELS, scaled, listed), graph.slice(cells, CHANNELS, scaled + listed, 4)
+        if not scaled:
+            box = graph.activate(box, ACTIVATIONS["logistic"])
+        lit = classes
+        if scope.training:
+            targets, light = graph.apply_all(CellTargets(side, listed, background=not scaled), true_boxes(scope))
+            has_object = graph.activate(graph.slice(targets, CHANNELS, listed + 2, 1), Activation("above"))
+            box, lit = graph.multiply(box, has_object), graph.multiply(classes, light)
+        if scaled:
+            classes = graph.multiply(classes, graph.slice(cells, CHANNELS, 0, 1))
+        else:
+            classes = activate_runs(graph, classes, [(listed, SOFTMAX)])
+            graph.detour_delta(classes, lit)  # By way of the product, δ is cleared in the dark zone.
+        return flatten_cells(graph, graph.concatenate([classes, box]))
+
+    def _grid_2015(self, scope: Scope) -> Value:
+        output, listed = scope.output_of(self.index), self.listed_classes
+        side = isqrt(output.shape.channels // (listed + 4))
+        cells = np.arange(output.shape.channels).reshape(side, side, -1)
+        table = cells[..., [listed + 1, listed, listed + 3, listed + 2, 0, *range(self.classes)]]
+        table[..., 4] = -1
+        objectness = scope.graph.constant(np.arange(5 + self.classes) == 4)
+        return scope.graph.add(scope.graph.gather(output, table), objectness)

@@ -1,0 +1,194 @@
+"""[yolo] and [Gaussian_yolo]."""
+
+from abc import abstractmethod
+from math import inf
+from typing import ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_cli.graph.boxes import EXPONENT, SQUARE, Coding, Decoding, Predictions
+from darknet_cli.graph.losses import CIOU, COPY, DIOU, GIOU, IOU, LOGISTIC, MSE, YoloLoss, YoloRules
+from darknet_cli.graph.values import Value
+from darknet_cli.layers.base import LayerRef, layer, option
+from darknet_cli.layers.heads.base import AnchoredHead, Run, Tally, activate_runs, scale_channels, true_boxes
+from darknet_cli.layers.loss import Reading
+from darknet_cli.layers.scope import Scope
+
+MEASURES = {"mse": MSE, "iou": IOU, "giou": GIOU, "diou": DIOU, "ciou": CIOU}
+GREEDY_EXPONENT = 0.6
+
+
+class MaskedHead(AnchoredHead):
+    """Predicts for some of the network's anchors, which are in pixels of its input."""
+
+    listed_mask: tuple[int, ...] = option("mask", default=(), minimum=0)
+    scale_x_y: float = option(default=1.0)
+    nms_kind: Literal["default", "greedynms", "diounms", "cornersnms"] = option(default="default")
+    beta_nms: float = option(default=0.6, minimum=0.001)
+
+    iou_loss: Literal["mse", "iou", "giou", "diou", "ciou"] = option(default="mse")
+    iou_thresh_kind: Literal["iou", "giou", "diou", "ciou"] = option(default="iou")
+    iou_thresh: float = option(default=1.0)
+    ignore_thresh: float = option(default=0.5)
+    truth_thresh: float = option(default=1.0)
+    iou_normalizer: float = option(default=0.75)
+    obj_normalizer: float = option(default=1.0)
+    cls_normalizer: float = option(default=1.0)
+    uc_normalizer: float = option(default=1.0)  # [yolo] has no uncertainties, but published files give it the key.
+    delta_normalizer: float = option(default=1.0)
+    max_delta: float = option(default=inf, minimum=0)
+    label_smooth_eps: float = option(default=0.0, minimum=0, maximum=1)
+    objectness_smooth: bool = option(default=False)
+    counters_per_class: tuple[int, ...] = option(default=())
+
+    @property
+    @abstractmethod
+    def coding(self) -> Coding: ...
+
+    @property
+    @abstractmethod
+    def runs(self) -> list[Run]:
+        """How one prediction is activated."""
+
+    def check(self) -> None:
+        super().check()
+        self.mask = list(self.listed_mask or range(self.num))
+        if max(self.mask) >= self.num:
+            raise self.error(f"mask= names anchor {max(self.mask)}, but num={self.num} ends at {self.num - 1}", "mask")
+        self.check_anchors_reach(max(self.mask))
+
+    def check_trainable(self) -> None:
+        super().check_trainable()
+        if len(self.counters_per_class) not in (0, self.classes):
+            message = f"counters_per_class= has {len(self.counters_per_class)} numbers for classes={self.classes}"
+            raise self.error(message, "counters_per_class")
+
+    @property
+    def distance_exponent(self) -> float:
+        return {"greedynms": GREEDY_EXPONENT, "diounms": self.beta_nms}.get(self.nms_kind, 0.0)
+
+    @property
+    def values_per_class(self) -> int:
+        return len(self.mask)
+
+    def summary(self) -> str:
+        return f"{self.classes} classes, {len(self.mask)} anchors"
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        graph, coding, anchors = scope.graph, self.coding, len(self.mask)
+        self.check_channels(scope, x, coding, anchors)
+        if scope.training:
+            self._teach(scope, x)
+        output = activate_runs(graph, x, self.runs * anchors)
+        if self.scale_x_y != 1:
+            is_centre = np.tile(np.isin(np.arange(coding.fields), (0, coding.step)), anchors)
+            output = scale_channels(
+                graph, output, 1 + is_centre * (self.scale_x_y - 1), is_centre * (1 - self.scale_x_y) / 2
+            )
+            graph.detour_delta(output, x)
+        return output
+
+    def predictions(self, scope: Scope) -> Predictions:
+        return Predictions(scope.input_of(self.index), self._own_anchors(scope), None, Decoding(self.coding))
+
+    def _fractions(self, scope: Scope) -> NDArray[np.float32]:
+        return self.anchors.astype(np.float32) / np.array(
+            [scope.input_shape.width, scope.input_shape.height], np.float32
+        )
+
+    def _own_anchors(self, scope: Scope) -> Value:
+        return scope.graph.constant(self._fractions(scope)[self.mask] * (4 if self.coding.size == SQUARE else 1))
+
+    def _teach(self, scope: Scope, x: Value) -> None:
+        graph = scope.graph
+        rules = YoloRules._make(getattr(self, name) for name in YoloRules._fields)._replace(
+            iou_loss=MEASURES[self.iou_loss], iou_thresh_kind=MEASURES[self.iou_thresh_kind]
+        )
+        if self.counters_per_class:
+            counts = np.maximum(self.counters_per_class, 1)
+            weights = np.minimum(counts.max() / counts, self.max_delta)
+        else:
+            weights, rules = np.ones(self.classes), rules._replace(cls_normalizer=1.0)  # It acts only with counters.
+        delta, tallies, _ = graph.apply_all(
+            YoloLoss(self.coding, rules),
+            x,
+            true_boxes(scope),
+            self._own_anchors(scope),
+            graph.constant(self._fractions(scope)),
+            graph.constant(self.mask, "int32"),
+            graph.constant(self.label_table(), "int32"),
+            graph.constant(weights),
+        )
+        graph.emit_delta(x, graph.scale(delta, self.delta_normalizer))
+        self.report(scope, self.coding, delta, tallies)
+
+
+@layer("yolo")
+class Yolo(MaskedHead):
+    type_number = 28
+
+    new_coords: bool = option(default=False)
+    show_details: bool = option(default=True)
+    embedding_layer: LayerRef | None = option(default=None)
+
+    # These tune the tracker of Darknet's video window, which does not change what is detected.
+    ignored: ClassVar[tuple[str, ...]] = (
+        *("track_history_size", "sim_thresh", "dets_for_track", "dets_for_show", "track_ciou_norm"),
+        "beta1",
+    )
+
+    @property
+    def coding(self) -> Coding:
+        logistic = not self.new_coords  # Otherwise the convolution before has applied it, to every channel.
+        return Coding(self.classes, EXPONENT if logistic else SQUARE, logistic, logistic, self.scale_x_y)
+
+    @property
+    def runs(self) -> list[Run]:
+        return (
+            [(5 + self.classes, COPY)] if self.new_coords else [(2, LOGISTIC), (2, COPY), (1 + self.classes, LOGISTIC)]
+        )
+
+    def read(self, tally: Tally) -> Reading:
+        total, classes = float(tally.squares.sum()), self.obj_normalizer * float(tally.squares[4:].sum())
+        cost, details = total, ""
+        if self.show_details:
+            details = f"class_loss = {classes / tally.images:f}, iou_loss = {(total - classes) / tally.images:f}, "
+            if self.iou_loss != "mse":
+                agreement = tally.giou if self.iou_loss == "giou" else tally.iou
+                cost = self.iou_normalizer * tally.mean(tally.matches - agreement) + classes
+        line = (
+            f"v3 ({self.iou_loss if self.iou_loss in ('mse', 'giou') else 'iou'} loss, Normalizer: "
+            f"(iou: {self.iou_normalizer:.2f}, obj: {self.obj_normalizer:.2f}, cls: {self.cls_normalizer:.2f}) "
+            f"Region {self.index} Avg (IOU: {tally.mean(tally.iou):f}), count: {max(tally.matches, 1):.0f}, "
+            f"{details}total_loss = {total / tally.images:f} "
+        )
+        return Reading(cost, line, to_stderr=True)
+
+
+@layer("Gaussian_yolo")
+class GaussianYolo(MaskedHead):
+    """Follows each of x, y, width and height with its uncertainty."""
+
+    type_number = 29
+
+    yolo_point: Literal["center", "left_top", "right_bottom"] = option(default="center")
+
+    @property
+    def coding(self) -> Coding:
+        corner = {"center": 0.0, "left_top": 0.5, "right_bottom": -0.5}[self.yolo_point]
+        return Coding(self.classes, scale_x_y=self.scale_x_y, step=2, corner=corner)
+
+    @property
+    def runs(self) -> list[Run]:
+        return [(4, LOGISTIC), (1, COPY), (1, LOGISTIC), (1, COPY), (2 + self.classes, LOGISTIC)]
+
+    def read(self, tally: Tally) -> Reading:
+        squares = tally.squares / tally.images
+        line = (
+            f"Region {self.index} {tally.averages}, .5R: {tally.mean(tally.over_50):f}, "
+            f".75R: {tally.mean(tally.over_75):f},  count: {tally.matches:.0f}, class_loss = {squares[8:].sum():.2f}, "
+            f"iou_loss = {squares[0:8:2].sum():.2f}, uc_loss = {squares[1:8:2].sum():.2f}, "
+            f"total_loss = {squares.sum():.2f} "
+        )
+        return Reading(float(tally.squares.sum()), line, to_stderr=True)
