@@ -1,5 +1,6 @@
 """Arguments and helpers that commands share."""
 
+import math
 import os.path
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,7 @@ from darknet_cli.progress import note
 
 if TYPE_CHECKING:
     from darknet_cli.backends.choice import Device
+    from darknet_cli.formats.datafile import DataFile
     from darknet_cli.network.network import Network
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,9 +27,20 @@ class _File(click.ParamType):
         return Path(os.path.expanduser(value))  # noqa: PTH111 (pathlib's raises on a name like "~draft.jpg")
 
 
+class _Fraction(click.FloatRange):
+    name = "fraction"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if math.isnan(number):  # It passes any range test, and then finds nothing.
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
+
+
 FILE = _File()
-FRACTION = click.FloatRange(0, 1)
+FRACTION = _Fraction(0, 1)
 POSITIVE = click.IntRange(min=1)
+PORT = click.IntRange(-1, 65535)  # −1 is off, and 0 is any free port.
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -43,17 +56,46 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 data_argument = click.argument("data", type=FILE)
 network_arguments = together(click.argument("cfg", type=FILE), click.argument("weights", type=FILE, required=False))
+images_argument = click.argument("images", nargs=-1)
+playback_options = together(
+    click.argument("video", required=False),
+    click.option("-c", "camera", type=click.IntRange(0, 1 << 20), default=0, help="The camera, if no video is named."),
+    click.option("-s", "skip", type=click.IntRange(min=0), default=0, help="Frames to skip after each one used."),
+    click.option("-time_limit_sec", type=click.FloatRange(min=0), default=0, help="Stop after so long; 0 for never."),
+    click.option("-out_filename", type=FILE, help="Save the annotated video (.mp4, .avi, .mkv, .webm)."),
+    click.option("-prefix", type=FILE, help="Save each annotated frame as PREFIX_00000001.jpg and so on."),
+    click.option("-json_file_output", type=FILE, help="Save the results as JSON."),
+    click.option("-mjpeg_port", type=PORT, default=-1, help="Serve the annotated video, for a browser."),
+    click.option("-json_port", type=PORT, default=-1, help="Serve the results as a growing JSON array."),
+    click.option("-host", default="127.0.0.1", help="The address on which those ports listen."),
+    click.option("-dont_show", is_flag=True, help="Open no window."),
+    click.option("-dontdraw_bbox", is_flag=True, help="Leave the frames as they are."),
+    click.option("-benchmark", is_flag=True, help="Print only the frame rate, and open no window."),
+)
 
 
-def open_device() -> "Device":
-    """The device that the global flags ask for. Says on stderr which it turned out to be."""
-    from darknet_cli.backends.choice import Device, open_backend
+def chosen_device() -> "Device":
+    """What the global flags ask for."""
+    from darknet_cli.backends.choice import Device
 
     flags = click.get_current_context().find_root().params
     declined = flags["nogpu"] or (flags["gpu"] is not None and flags["gpu"] < 0)  # `-i -1` is Darknet's other -nogpu.
-    device = Device(False if declined else flags["gpu"], flags["threads"], flags["precision"])
-    note(f"Device: {open_backend(device).description}")
+    return Device(False if declined else flags["gpu"], flags["threads"], flags["precision"])
+
+
+def open_device() -> "Device":
+    """The chosen device, after saying on stderr which it turned out to be."""
+    from darknet_cli.backends.choice import open_backend
+
+    note(f"Device: {open_backend(device := chosen_device()).description}")
     return device
+
+
+def read_data(path: Path) -> "DataFile":
+    from darknet_cli.formats.bundled import find_file
+    from darknet_cli.formats.datafile import DataFile
+
+    return DataFile.read(find_file(path))
 
 
 def load_network(cfg: Path, weights: Path | None) -> "Network":

@@ -20,6 +20,8 @@ HELP = click.Option(["-h", "--help"], is_flag=True)
 HARMLESS = [
     click.Option([name], is_flag=True) for name in ("-dont_show", "-dontuse_opencv", "-cuda_debug_sync", "-fullscreen")
 ]
+# The C program takes these with many commands. Where they mean nothing here, they get a note and no error.
+TOLERATED = [click.Option(["-avgframes", "-avg"]), click.Option(["-benchmark_layers"], is_flag=True)]
 
 
 class Flag(NamedTuple):
@@ -52,10 +54,10 @@ class LazyGroup(click.Group):
         """The context of the command that `word` names."""
         names = {_plain(name): name for name in self.table}
         name = names.get(_plain(word), word)
-        if command := self.get_command(ctx, name):
-            return click.Context(command, ctx, name)
-        guess = get_close_matches(_plain(word), names, n=1)
-        ctx.fail(f"No such command '{word}'." + (f" Did you mean '{names[guess[0]]}'?" if guess else ""))
+        if (command := self.get_command(ctx, name)) is None:
+            advice = "".join(f" Did you mean '{names[near]}'?" for near in get_close_matches(_plain(word), names, n=1))
+            ctx.fail(f"No such command '{word}'.{advice}")
+        return click.Context(command, ctx, name)
 
 
 class Root(LazyGroup):
@@ -98,7 +100,9 @@ class Root(LazyGroup):
         commands = [self, ctx.command]
         if isinstance(ctx.command, LazyGroup) and ctx.command is not self:
             commands += filter(None, (ctx.command.get_command(ctx, verb) for verb in ctx.command.table))
-        return _index([HELP, *HARMLESS, *(parameter for command in commands for parameter in command.params)])
+        return _index(
+            [HELP, *HARMLESS, *TOLERATED, *(parameter for command in commands for parameter in command.params)]
+        )
 
 
 def _plain(name: str) -> str:

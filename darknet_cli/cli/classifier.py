@@ -1,0 +1,120 @@
+"""`darknet classifier`, apart from training and checking, and `darknet classify`."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from darknet_cli.cli.common import (
+    data_argument,
+    images_argument,
+    load_network,
+    network_arguments,
+    playback_options,
+    read_data,
+)
+from darknet_cli.errors import DarknetError
+
+IMAGENET = Path("cfg/imagenet1k.data")
+
+top_option = click.option(
+    "-t", "top", type=click.IntRange(min=0), default=0, help="The k of top-k; 0 for the data file's `top`."
+)
+
+
+@click.command()
+@data_argument
+@network_arguments
+@images_argument
+@top_option
+def classifier_predict(data: Path, cfg: Path, weights: Path | None, images: tuple[str, ...], top: int) -> None:
+    """Print the likeliest classes of pictures.
+
+    IMAGES are files, folders, patterns or .txt lists. Without any, paths are read from standard input.
+    """
+    from darknet_cli.tasks.classifier.predict import print_predictions
+    from darknet_cli.tasks.requests import Requests
+
+    described, requests = read_data(data), Requests(images)
+    print_predictions(load_network(cfg, weights), described, requests, top)
+
+
+@click.command()
+@network_arguments
+@images_argument
+@top_option
+@click.pass_context
+def classify(ctx: click.Context, top: int, **flags: Any) -> None:
+    """`classifier predict` with cfg/imagenet1k.data and the top 5."""
+    if not IMAGENET.exists():
+        advice = "Run this in a Darknet folder, or name a data file: darknet classifier predict DATA CFG WEIGHTS IMAGE"
+        raise DarknetError(f"no such file. {advice}", IMAGENET)
+    ctx.invoke(classifier_predict, data=IMAGENET, top=top or 5, **flags)
+
+
+@click.command()
+@data_argument
+@network_arguments
+@top_option
+@playback_options
+def classifier_demo(data: Path, cfg: Path, weights: Path | None, top: int, **flags: Any) -> None:
+    """Classify each frame of a video file, a stream or a camera."""
+    from darknet_cli.tasks.classifier.demo import run_demo
+    from darknet_cli.tasks.demo import Playback
+
+    described = read_data(data)
+    run_demo(load_network(cfg, weights), described, top, Playback(**flags))
+
+
+@click.command()
+@data_argument
+@network_arguments
+def classifier_label(data: Path, cfg: Path, weights: Path | None) -> None:
+    """Print the best class's name for each image of the `test` list."""
+    from darknet_cli.tasks.classifier.predict import print_labels
+
+    described = read_data(data)
+    print_labels(load_network(cfg, weights), described)
+
+
+@click.command()
+@data_argument
+@network_arguments
+@click.option("-layer", type=click.IntRange(min=0), help="Print this layer's outputs.  [default: the last]")
+def classifier_test(data: Path, cfg: Path, weights: Path | None, layer: int | None) -> None:
+    """Print any network's raw outputs for each image of the `test` list."""
+    from darknet_cli.tasks.classifier.predict import print_outputs
+
+    described = read_data(data)
+    print_outputs(load_network(cfg, weights), described, layer)
+
+
+def _validation(verb: str, how: str) -> click.Command:
+    @click.command(help=f"Print top-1 and top-k accuracy on the `valid` list, {how}.")
+    @data_argument
+    @network_arguments
+    @top_option
+    def validate(data: Path, cfg: Path, weights: Path | None, top: int) -> None:
+        from darknet_cli.tasks.classifier.accuracy import running_accuracy
+        from darknet_cli.tasks.classifier.views import BY_VERB
+        from darknet_cli.tasks.streaming import Skipped
+
+        described, network, start = read_data(data), load_network(cfg, weights), time.perf_counter()
+        with Skipped() as skipped:
+            for running in running_accuracy(network, described, BY_VERB[verb], top, skipped):
+                if verb == "validcrop":
+                    print(
+                        f"{running[-1].line()}, {time.perf_counter() - start:f} seconds, {running[-1].pictures} images"
+                    )
+                else:
+                    print("\n".join(accuracy.line() for accuracy in running))
+
+    return validate
+
+
+classifier_valid = _validation("valid", "from a centre crop")
+classifier_valid10 = _validation("valid10", "from five crops and their mirror images")
+classifier_validcrop = _validation("validcrop", "from the stretched picture")
+classifier_validfull = _validation("validfull", "with the network resized to each picture's proportions")
+classifier_validmulti = _validation("validmulti", "from five sizes and their mirror images")

@@ -1,0 +1,181 @@
+"""`darknet detector`, apart from training and checking."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from darknet_cli.cli.common import (
+    FILE,
+    FRACTION,
+    POSITIVE,
+    data_argument,
+    images_argument,
+    load_network,
+    network_arguments,
+    playback_options,
+    read_data,
+    together,
+)
+
+if TYPE_CHECKING:
+    from darknet_cli.formats.datafile import DataFile
+    from darknet_cli.tasks.detector.search import Seeker
+
+
+def search_options(thresh: float = 0.25, nms: float = 0.45) -> Callable[[Any], Any]:
+    return together(
+        click.option("-thresh", type=FRACTION, default=thresh, help="Keep scores above this."),
+        click.option("-nms", type=FRACTION, default=nms, help="Of boxes that overlap more, keep one; 0 keeps all."),
+        click.option("-hier", type=FRACTION, default=0.5, help="Go down a class tree while it is surer than this."),
+        click.option("-classes", metavar="A,B,...", help="Keep only these classes, by name or id."),
+        click.option("-letter_box", is_flag=True, help="Keep the picture's proportions, as letter_box=1 does."),
+        click.option("-tile", is_flag=True, help="Look at overlapping tiles too, for small objects in large pictures."),
+        click.option("-tile_size", type=click.IntRange(min=32), help="Their side.  [default: the network's size]"),
+        click.option("-ext_output", is_flag=True, help="Print each box's place and size."),
+    )
+
+
+saving_options = together(
+    click.option("-out", type=FILE, help="Save the results as JSON."),
+    click.option("-out_dir", type=FILE, help="Keep an annotated picture for each image in this folder."),
+    click.option("-save_crops", is_flag=True, help="Save each object under crops/CLASS/, in -out_dir if given."),
+    click.option("-save_labels", is_flag=True, help="Write a label file for each image that has none."),
+    click.option("-overwrite_labels", is_flag=True, help="Let -save_labels replace label files."),
+)
+results_option = click.option("-out", metavar="NAME", help="In place of the format's usual file name.")
+
+
+@click.command()
+@data_argument
+@network_arguments
+@images_argument
+@search_options()
+@saving_options
+def detector_test(data: Path, **flags: Any) -> None:
+    """Find objects in pictures, print them and draw them into predictions.jpg.
+
+    IMAGES are files, folders, patterns or .txt lists. Without any, paths are read from standard input.
+    """
+    test(read_data(data), **flags)
+
+
+@click.command()
+@data_argument
+@network_arguments
+@search_options()
+@playback_options
+def detector_demo(data: Path, **flags: Any) -> None:
+    """Find objects in a video file, a stream or a camera's pictures."""
+    demo(read_data(data), **flags)
+
+
+@click.command()
+@data_argument
+@network_arguments
+@results_option
+def detector_valid(data: Path, cfg: Path, weights: Path | None, out: str | None) -> None:
+    """Write detections for the `valid` list in the format that `eval` names: voc, coco, imagenet, kitti or bdd."""
+    from darknet_cli.tasks.detector.valid import write_results
+
+    described = read_data(data)
+    write_results(load_network(cfg, weights), described, out)
+
+
+@click.command()
+@data_argument
+@network_arguments
+@results_option
+def detector_valid2(data: Path, cfg: Path, weights: Path | None, out: str | None) -> None:
+    """Like `valid`, with each picture's outputs averaged with its mirror image's."""
+    from darknet_cli.tasks.detector.valid import write_results
+
+    described = read_data(data)
+    write_results(load_network(cfg, weights), described, out, mirror=True)
+
+
+@click.command()
+@data_argument
+@network_arguments
+@click.option("-thresh", type=FRACTION, default=0.25, help="The score at which TP, FP and F1 are counted.")
+@click.option("-iou_thresh", type=FRACTION, default=0.5, help="The overlap that makes a match.")
+@click.option("-points", type=click.IntRange(0, 1 << 20), default=0, help="0: exact area; 11: VOC 2007; 101: COCO.")
+def detector_map(data: Path, cfg: Path, weights: Path | None, thresh: float, iou_thresh: float, points: int) -> None:
+    """Print average precision on the `valid` list, by class and as the mean."""
+    if points == 1:
+        raise click.BadParameter("use 0 for the exact area, or at least 2.", param_hint="-points")
+    from darknet_cli.tasks.detector.precision import mean_average_precision
+    from darknet_cli.tasks.detector.records import head_lines
+    from darknet_cli.tasks.streaming import Skipped
+
+    described, network = read_data(data), load_network(cfg, weights)
+    print(f"\n calculation mAP (mean average precision)...\n{head_lines(network)}", end="", flush=True)
+    with Skipped() as skipped:
+        print(mean_average_precision(network, described, thresh, iou_thresh, points, skipped).report(), end="")
+
+
+@click.command()
+@data_argument
+@network_arguments
+def detector_recall(data: Path, cfg: Path, weights: Path | None) -> None:
+    """Count the objects of the `valid` list that any box covers, whatever its class."""
+    from darknet_cli.tasks.detector.recall import report_recall
+
+    described = read_data(data)
+    report_recall(load_network(cfg, weights), described)
+
+
+@click.command()
+@data_argument
+@click.argument("unused", nargs=-1, metavar="")  # Scripts often pass a cfg, which Darknet ignores.
+@click.option("-num_of_clusters", type=click.IntRange(1, 256), default=5, help="How many anchors.")
+@click.option("-width", type=POSITIVE, required=True, help="The network's width; for [region], its grid's.")
+@click.option("-height", type=POSITIVE, required=True, help="Likewise its height.")
+@click.option("-show", is_flag=True, help="Plot the boxes and anchors into cloud.png.")
+def detector_calc_anchors(data: Path, num_of_clusters: int, width: int, height: int, show: bool, **_: Any) -> None:
+    """Work out anchors from the `train` list's labels, and write anchors.txt."""
+    from darknet_cli.tasks.detector.anchors import report_anchors
+
+    report_anchors(read_data(data), num_of_clusters, width, height, show)
+
+
+def test(data: "DataFile", images: tuple[str, ...], **flags: Any) -> None:
+    from darknet_cli.tasks.detector.test import Outputs, run_test
+    from darknet_cli.tasks.requests import Requests
+
+    requests = Requests(images)
+    seeker, names, rest = _prepare(data, pictures=len(requests.given), **flags)
+    run_test(seeker, names, requests, Outputs(**rest))
+
+
+def demo(data: "DataFile", ext_output: bool, **flags: Any) -> None:
+    from darknet_cli.tasks.demo import Playback
+    from darknet_cli.tasks.detector.demo import run_demo
+
+    seeker, names, rest = _prepare(data, pictures=1, **flags)
+    run_demo(seeker, names, Playback(**rest), ext_output)
+
+
+def _prepare(
+    data: "DataFile",
+    pictures: int,
+    cfg: Path,
+    weights: Path | None,
+    thresh: float,
+    nms: float,
+    hier: float,
+    classes: str | None,
+    letter_box: bool,
+    tile: bool,
+    tile_size: int | None,
+    **rest: Any,
+) -> tuple["Seeker", list[str], dict[str, Any]]:
+    """Act on the flags that `test` and `demo` share, and hand back the others."""
+    from darknet_cli.tasks.detector.search import Search, Seeker, class_count, shown_classes, tile_shape
+
+    network = load_network(cfg, weights)
+    names = data.names(classes=class_count(network))
+    tiles = tile_shape(network, tile_size or tile)
+    search = Search(thresh, nms, hier, classes=shown_classes(names, classes), tile=tiles)
+    return Seeker(network, search, pictures, letter_box=letter_box or None), names, rest

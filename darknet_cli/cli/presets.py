@@ -1,0 +1,82 @@
+"""`detect`, `yolo` and `coco`: `detector` with its data file built in."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from darknet_cli.cli import detector
+from darknet_cli.cli.common import images_argument, load_network, network_arguments, playback_options, read_data
+
+if TYPE_CHECKING:
+    from darknet_cli.formats.datafile import DataFile
+
+
+class Preset(NamedTuple):
+    eval: str
+    train: str
+    valid: str
+    valid_thresh: float
+
+    def data(self) -> "DataFile":
+        from darknet_cli.formats.bundled import bundled_file
+        from darknet_cli.formats.datafile import DataFile
+
+        names = bundled_file(f"data/{self.eval}.names")
+        values = {"eval": self.eval, "train": self.train, "valid": self.valid, "names": str(names)}
+        return DataFile(Path(f"the built-in {self.eval.upper()} data file"), values)
+
+
+YOLO = Preset("voc", "data/voc/train.txt", "data/voc/2007_test.txt", 0.001)
+COCO = Preset("coco", "data/coco.trainval.txt", "data/coco_val_5k.list", 0.01)
+
+
+@click.command()
+@network_arguments
+@images_argument
+@detector.search_options(thresh=0.24)
+@detector.saving_options
+def detect(**flags: Any) -> None:
+    """`detector test` with cfg/coco.data."""
+    detector.test(read_data(Path("cfg/coco.data")), **flags)
+
+
+def _verbs(preset: Preset) -> tuple[click.Command, ...]:
+    @click.command(help="Find objects in pictures, print them and draw them into predictions.jpg.")
+    @network_arguments
+    @images_argument
+    @detector.search_options(thresh=0.2, nms=0.4)
+    @detector.saving_options
+    def test(**flags: Any) -> None:
+        detector.test(preset.data(), **flags)
+
+    @click.command(help="Find objects in a video file, a stream or a camera's pictures.")
+    @network_arguments
+    @detector.search_options(thresh=0.2)
+    @playback_options
+    def demo(**flags: Any) -> None:
+        detector.demo(preset.data(), **flags)
+
+    @click.command(help=f"Write detections for {preset.valid} into results/.")
+    @network_arguments
+    def valid(cfg: Path, weights: Path | None) -> None:
+        from darknet_cli.tasks.detector.result_files import VocFromZero
+        from darknet_cli.tasks.detector.search import Search
+        from darknet_cli.tasks.detector.valid import write_results
+
+        search = Search(preset.valid_thresh, nms=0.5, in_pixels=True)
+        writer = VocFromZero if preset is YOLO else None
+        write_results(load_network(cfg, weights), preset.data(), search=search, writer=writer)
+
+    @click.command(help=f"Count the objects of {preset.valid} that any box covers.")
+    @network_arguments
+    def recall(cfg: Path, weights: Path | None) -> None:
+        from darknet_cli.tasks.detector.recall import report_recall
+
+        report_recall(load_network(cfg, weights), preset.data())
+
+    return test, demo, valid, recall
+
+
+yolo_test, yolo_demo, yolo_valid, yolo_recall = _verbs(YOLO)
+coco_test, coco_demo, coco_valid, coco_recall = _verbs(COCO)

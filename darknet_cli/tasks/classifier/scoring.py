@@ -1,0 +1,115 @@
+"""From pictures to class scores: the one way in for every classifier command."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import TypeVar
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.datafile import DataFile
+from darknet_cli.formats.images import Picture, as_picture
+from darknet_cli.formats.names import read_names
+from darknet_cli.formats.tree import Tree
+from darknet_cli.layers.heads.hierarchy import absolute_probabilities
+from darknet_cli.layers.heads.softmax import Softmax
+from darknet_cli.network.forward import Forward
+from darknet_cli.network.network import Network
+from darknet_cli.tasks.classifier.views import Size, View, Views, centre, scales, whole
+from darknet_cli.tasks.streaming import Skipped, batch_size, batches, readable
+
+Item = TypeVar("Item")
+Tag = TypeVar("Tag")
+Scores = NDArray[np.float32]
+
+_GROUPED_BY_SIZE = 32  # When the network follows each picture's size, so many pictures share the cost of resizing it.
+
+
+class Scorer:
+    """A network's outputs, averaged over each picture's views. `pictures` is how many will come at a time.
+
+    Under a tree the scores are absolute probabilities, unless they are to be `raw`.
+    """
+
+    def __init__(
+        self, network: Network, views: Views = centre, pictures: int = 1, layer: int | None = None, raw: bool = False
+    ) -> None:
+        net = network.architecture.net
+        self.channels, self.size = net.channels, (net.width, net.height)
+        self.tree = None if raw else hierarchy(network)
+        self._views, resizes = views, views in (whole, scales)
+        batch = 1 if resizes else batch_size(network, pictures * len(views(self.size, self.size)))
+        self._chunk = _GROUPED_BY_SIZE if resizes else batch
+        # Each holds its own packed copy of the weights, so only a few are kept.
+        self._forward = lru_cache(maxsize=5)(lambda size: Forward(network, batch, *size, layer))
+
+    def score(self, pictures: Sequence[Picture]) -> Scores:
+        """A row for each picture."""
+        by_size: defaultdict[Size, list[tuple[int, View]]] = defaultdict(list)
+        for index, picture in enumerate(pictures):
+            for view in self._views((picture.shape[1], picture.shape[0]), self.size):
+                by_size[view.size].append((index, view))
+        owners, outputs = [], []
+        for size, jobs in by_size.items():
+            forward = self._forward(size)
+            for batch in batches(jobs, forward.shape.batch):
+                shown = [_mirror(pictures[index]) if view.mirrored else pictures[index] for index, view in batch]
+                outputs.append(forward.pictures(shown, [view.placement for _, view in batch]).reshape(len(batch), -1))
+                owners += [index for index, _ in batch]
+        if len({output.shape[1] for output in outputs}) > 1:
+            raise DarknetError("the number of this network's outputs changes with its size; end it with [avgpool]")
+        rows = np.concatenate(outputs)[np.argsort(owners, kind="stable")]
+        if self.tree:
+            rows = absolute_probabilities(self.tree, rows)
+        mean: Scores = rows.reshape(len(pictures), -1, rows.shape[1]).mean(axis=1)
+        return mean
+
+    def stream(
+        self, read: Callable[[Item], tuple[Tag, Picture]], items: Iterable[Item], skipped: Skipped
+    ) -> Iterator[tuple[list[Tag], Scores]]:
+        """The tags that `read` gave and the scores, some pictures at a time. It reads ahead while the network runs."""
+        for chunk in batches(readable(read, items, skipped, self._chunk), self._chunk):
+            yield [tag for tag, _ in chunk], self.score([picture for _, picture in chunk])
+
+
+def _mirror(picture: Picture) -> Picture:
+    return as_picture(cv2.flip(picture, 1))
+
+
+def hierarchy(network: Network) -> Tree | None:
+    trees = (layer.tree for layer in reversed(network.architecture.layers) if isinstance(layer, Softmax))
+    return next(trees, None)
+
+
+def output_count(network: Network) -> int:
+    return math.prod(network.architecture.shapes[-1])
+
+
+def class_names(network: Network, data: DataFile, key: str) -> list[str]:
+    """One for each output. The file may go on past `classes`, as ImageNet's lists do."""
+    outputs = output_count(network)
+    if (classes := data.integer("classes", outputs)) != outputs:
+        raise data.error("classes", f"classes={classes}, but the network has {outputs} outputs; make them agree")
+    if "classes" in data.values and len(names := data.names(key)) >= outputs:
+        return names[:outputs]
+    return data.names(key, classes=outputs)
+
+
+def best(scores: Scores, count: int) -> NDArray[np.intp]:
+    """The classes with the highest scores, best first. Of equal scores the lower class comes first."""
+    return np.argsort(-scores, axis=-1, kind="stable")[..., :count]
+
+
+def answers(tree: Tree | None, data: DataFile) -> NDArray[np.bool_]:
+    """The classes that may be an answer. An inner node always outscores its children."""
+    if "leaves" not in data.values:
+        return tree.leaves if tree else np.ones(1, bool)
+    if tree is None:
+        raise data.error("leaves", "`leaves` picks nodes of a tree, but the cfg has no [softmax] with tree=")
+    if not (leaves := np.isin(tree.names, read_names(data.file("leaves")))).any():
+        raise DarknetError("none of these names is a node of the cfg's tree", data.file("leaves"))
+    return leaves

@@ -1,0 +1,181 @@
+"""Running a network on a video, with decoding, inference and output each in a thread of its own."""
+
+import os
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import cv2
+
+from darknet_cli.data import prefetch
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.atomic import prepare_folder, write_atomically
+from darknet_cli.formats.images import Picture
+from darknet_cli.formats.paths import locate
+from darknet_cli.progress import note
+from darknet_cli.tasks.json_array import open_json_array
+from darknet_cli.tasks.video import Frame, Recorder, Source
+from darknet_cli.training.interrupts import Interrupts
+
+if TYPE_CHECKING:
+    from darknet_cli.tasks.broadcast import Broadcast, Framing
+
+_WINDOW = "Demo"
+_ESCAPE = 27
+
+
+@dataclass(frozen=True)
+class Playback:
+    """Where the frames come from and where they go. The names are those of the flags."""
+
+    video: str | None = None
+    camera: int = 0
+    skip: int = 0
+    time_limit_sec: float = 0
+    out_filename: Path | None = None
+    prefix: Path | None = None
+    json_file_output: Path | None = None
+    mjpeg_port: int = -1
+    json_port: int = -1
+    host: str = "127.0.0.1"
+    dont_show: bool = False
+    dontdraw_bbox: bool = False
+    benchmark: bool = False
+
+
+class Reading(NamedTuple):
+    """What a network made of a frame. Each part is worked out in the output thread, and only if it is wanted."""
+
+    text: Callable[[], str]
+    record: Callable[[], bytes]
+    draw: Callable[[Picture], None]
+
+
+def play(read: Callable[[Frame], Reading], playback: Playback) -> None:
+    """Until the video ends, the time is up, or the user stops it. In each case the files are finished properly."""
+    with ExitStack() as stack:
+        source = stack.enter_context(closing(Source(_source_name(playback), playback.skip)))
+        outputs = _Outputs(playback, source.rate, stack)
+        interrupts = stack.enter_context(Interrupts())
+        frames = _until_stopped(source, interrupts, playback.time_limit_sec)
+        shown = prefetch(outputs.put, ((frame, read(frame)) for frame in frames), threads=1, ahead=1)
+        for picture in stack.enter_context(closing(shown)):
+            if outputs.has_window:  # Windows belong to the main thread.
+                cv2.imshow(_WINDOW, picture)
+                if cv2.waitKey(1) in (_ESCAPE, ord("q")):
+                    break
+    note(outputs.meter.summary())
+    if interrupts.received:
+        sys.exit(128 + interrupts.received)
+
+
+def _source_name(playback: Playback) -> str | int:
+    if playback.video is None:
+        return playback.camera
+    if "://" in playback.video:
+        return playback.video
+    path = Path(locate(playback.video))
+    for output in (playback.out_filename, playback.json_file_output):
+        if output and output.exists() and path.exists() and output.samefile(path):
+            raise DarknetError("this is the video that is being read; choose another name for the output", output)
+    return str(path.absolute()) if path.exists() else playback.video
+
+
+def _until_stopped(source: Source, interrupts: Interrupts, seconds: float) -> Iterator[Frame]:
+    start = time.monotonic()
+    for frame in source.frames():
+        if interrupts.received or 0 < seconds < time.monotonic() - start:
+            return
+        if frame:
+            yield frame
+
+
+class _Meter:
+    """Frames a second, from the first frame's end, so that starting up does not count."""
+
+    def __init__(self) -> None:
+        self._recent: deque[float] = deque(maxlen=16)
+        self._first, self._count = 0.0, 0
+
+    def tick(self) -> str:
+        self._recent.append(time.perf_counter())
+        self._first, self._count = self._first or self._recent[0], self._count + 1
+        recent = self._rate(len(self._recent), self._recent[0])
+        return f"\nFPS:{recent:.1f} \t AVG_FPS:{self._rate(self._count, self._first):.1f}\n"
+
+    def summary(self) -> str:
+        return f"{self._count} frames at {self._rate(self._count, self._first):.1f} a second"
+
+    def _rate(self, frames: int, since: float) -> float:
+        return (frames - 1) / (self._recent[-1] - since) if frames > 1 else 0.0
+
+
+class _Outputs:
+    def __init__(self, playback: Playback, rate: float, stack: ExitStack) -> None:
+        self._playback, self._stack, self.meter = playback, stack, _Meter()
+        self._clear = "\033[H\033[J" if sys.stdout.isatty() else ""
+        self._mjpeg = self._json = None
+        if max(playback.mjpeg_port, playback.json_port) >= 0:
+            from darknet_cli.tasks.broadcast import JSON_ARRAY, MJPEG
+
+            self._mjpeg = self._listen("video", playback.mjpeg_port, MJPEG)
+            self._json = self._listen("results", playback.json_port, JSON_ARRAY)
+        if playback.prefix:
+            prepare_folder(playback.prefix.parent)
+        video, results = playback.out_filename, playback.json_file_output
+        self._recorder = stack.enter_context(closing(Recorder(video, rate))) if video else None
+        self._append = stack.enter_context(open_json_array(results)) if results else None
+        self.has_window = not (playback.dont_show or playback.benchmark or playback.prefix) and _open_window(stack)
+
+    def _listen(self, subject: str, port: int, framing: "Framing") -> "Broadcast | None":
+        from darknet_cli.tasks.broadcast import Broadcast
+
+        if port < 0:
+            return None
+        server = self._stack.enter_context(Broadcast(self._playback.host, port, framing))
+        note(f"Serving the {subject} at {server.url}")
+        return server
+
+    def put(self, item: tuple[Frame, Reading]) -> Picture:
+        frame, reading = item
+        if self._append or self._json:
+            record = reading.record()
+            if self._append:
+                self._append(record)
+            if self._json:
+                self._json.send(record)
+        self._put_picture(frame, reading)
+        text = "" if self._playback.benchmark else reading.text()
+        print(self._clear + text + self.meter.tick(), end="", flush=True)
+        return frame.bgr
+
+    def _put_picture(self, frame: Frame, reading: Reading) -> None:
+        prefix, viewers = self._playback.prefix, self._mjpeg if self._mjpeg and self._mjpeg.clients else None
+        if (prefix or viewers or self._recorder or self.has_window) and not self._playback.dontdraw_bbox:
+            reading.draw(frame.bgr)
+        if self._recorder:
+            self._recorder.write(frame.bgr)
+        if prefix or viewers:
+            jpeg = cv2.imencode(".jpg", frame.bgr)[1].tobytes()
+            if prefix:
+                write_atomically(f"{prefix}_{frame.number:08d}.jpg", jpeg, durable=False)
+            if viewers:
+                viewers.send(jpeg)
+
+
+def _open_window(stack: ExitStack) -> bool:
+    # Without a display, OpenCV's Qt build ends the process where its other builds raise an error.
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        return False
+    try:
+        cv2.namedWindow(_WINDOW, cv2.WINDOW_NORMAL)
+    except cv2.error:
+        note("This OpenCV has no windows. -mjpeg_port 8090 shows the video in a browser.")
+        return False
+    stack.callback(cv2.destroyAllWindows)
+    return True

@@ -1,0 +1,25 @@
+"""`detector demo`: what `detector test` finds, on each frame of a video."""
+
+from collections.abc import Sequence
+
+from darknet_cli.formats.images import from_opencv
+from darknet_cli.tasks.demo import Playback, Reading, play
+from darknet_cli.tasks.detector.drawing import draw
+from darknet_cli.tasks.detector.records import JsonRecords, frame_lines
+from darknet_cli.tasks.detector.search import Seeker
+from darknet_cli.tasks.video import Frame
+
+
+def run_demo(seeker: Seeker, names: Sequence[str], playback: Playback, ext_output: bool) -> None:
+    records = JsonRecords(names)
+
+    def read(frame: Frame) -> Reading:
+        (found,) = seeker.find([from_opencv(frame.bgr, seeker.network.architecture.net.channels)])
+        size = frame.bgr.shape[1], frame.bgr.shape[0]
+        return Reading(
+            text=lambda: "Objects:\n\n" + frame_lines(found, names, size, ext_output),
+            record=lambda: records.record(frame.number, found),
+            draw=lambda canvas: draw(canvas, found, names, bgr=True),
+        )
+
+    play(read, playback)

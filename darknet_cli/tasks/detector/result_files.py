@@ -1,0 +1,158 @@
+"""The files that the benchmarks' own scoring programs read: one writer for each value of `eval`."""
+
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import count
+from os import fsencode
+from pathlib import Path
+
+import numpy as np
+
+from darknet_cli.tasks.columns import joined, tabulate, to_text
+from darknet_cli.tasks.detector.boxes import Boxes, corners
+from darknet_cli.tasks.detector.search import Found
+from darknet_cli.tasks.file_names import FileNames
+from darknet_cli.tasks.json_array import json_string, open_json_array
+
+COCO_CATEGORIES = [number for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    name: str | None  # In place of the format's usual file name.
+    paths: Sequence[str]
+    classes: Sequence[str]
+    are_coco_classes: bool
+    files: ExitStack
+
+
+class Writer(ABC):
+    """Opens its files in `job.files`."""
+
+    @abstractmethod
+    def __init__(self, job: Job) -> None: ...
+
+    @abstractmethod
+    def write(self, found: Found) -> None: ...
+
+
+class Voc(Writer):
+    ORIGIN = 1  # VOC counts pixels from 1.
+    # A tree has more classes than a process may have open files, so lines gather in memory and are appended in turn.
+    MOST_BYTES_HELD = 8 << 20
+
+    def __init__(self, job: Job) -> None:
+        names, prefix = FileNames(), job.name or "comp4_det_test_"
+        self._paths = [job.folder / f"{names.take(prefix + name)}.txt" for name in job.classes]
+        self._lines = [bytearray() for _ in job.classes]
+        self._held = 0
+        job.files.callback(self._flush)
+
+    def write(self, found: Found) -> None:
+        detections = found.detections
+        numbers = joined(b" ", np.column_stack([detections.scores, _clipped(found, self.ORIGIN)]))
+        table = tabulate(len(detections), fsencode(Path(found.path).stem) + b" ", *numbers, b"\n")
+        classes, starts = np.unique(detections.classes, return_index=True)
+        ends = [*starts[1:].tolist(), len(table)]
+        for class_id, start, end in zip(classes.tolist(), starts.tolist(), ends, strict=False):
+            self._lines[class_id] += to_text(table[start:end])
+        self._held += table.size
+        if self._held > self.MOST_BYTES_HELD:
+            self._flush()
+
+    def _flush(self) -> None:
+        for path, lines in zip(self._paths, self._lines, strict=True):
+            with path.open("ab") as file:
+                file.write(lines)
+            lines.clear()
+        self._held = 0
+
+
+class VocFromZero(Voc):
+    """What `darknet yolo valid` writes."""
+
+    ORIGIN = 0
+
+
+class Coco(Writer):
+    def __init__(self, job: Job) -> None:
+        path = job.folder / f"{job.name or 'coco_results'}.json"
+        self._append = job.files.enter_context(open_json_array(path, b",\n", b"\n]\n"))
+        self._image_ids = coco_image_ids(job.paths)
+        categories = COCO_CATEGORIES if job.are_coco_classes else range(1, len(job.classes) + 1)
+        self._categories = np.array([b"%d" % number for number in categories])
+
+    def write(self, found: Found) -> None:
+        detections, box = found.detections, _clipped(found)
+        box[:, 2:] -= box[:, :2]
+        start = b'{"image_id":%d, "category_id":' % self._image_ids[found.path]
+        columns = self._categories[detections.classes], b', "bbox":[', *joined(b", ", box), b'], "score":'
+        self._append(to_text(tabulate(len(box), start, *columns, detections.scores, b"},\n"))[:-2])
+
+
+class ImageNet(Writer):
+    def __init__(self, job: Job) -> None:
+        self._file = job.files.enter_context((job.folder / f"{job.name or 'imagenet-detection'}.txt").open("wb"))
+        self._classes = np.array([b"%d " % (number + 1) for number in range(len(job.classes))])
+
+    def write(self, found: Found) -> None:
+        detections = found.detections
+        numbers = joined(b" ", np.column_stack([detections.scores, _clipped(found)]))
+        image = b"%d " % (found.position + 1)
+        self._file.write(to_text(tabulate(len(detections), image, self._classes[detections.classes], *numbers, b"\n")))
+
+
+class Kitti(Writer):
+    def __init__(self, job: Job) -> None:
+        self._folder = job.folder / (job.name or "kitti_results") / "data"
+        self._folder.mkdir(parents=True)
+        self._stems = FileNames()
+        self._classes = np.array(["_".join(name.split()).encode() for name in job.classes])  # Blanks part the fields.
+
+    def write(self, found: Found) -> None:
+        detections = found.detections
+        # Truncation, occlusion, angles and the 3D box take KITTI's values for "unknown".
+        box = b" -1 -1 -10 ", *joined(b" ", _clipped(found)), b" -1 -1 -1 -1000 -1000 -1000 -10 "
+        table = tabulate(len(detections), self._classes[detections.classes], *box, detections.scores, b"\n")
+        (self._folder / f"{self._stems.take(Path(found.path).stem)}.txt").write_bytes(to_text(table))
+
+
+class Bdd(Writer):
+    def __init__(self, job: Job) -> None:
+        path = job.folder / f"{job.name or 'bdd_results'}.json"
+        self._append = job.files.enter_context(open_json_array(path, b",\n", b"\n]\n"))
+        self._classes = np.array([json_string(name) for name in job.classes])
+
+    def write(self, found: Found) -> None:
+        detections = found.detections
+        start = b'\t{\n\t\t"name":%s,\n\t\t"category":' % json_string(Path(found.path).stem)
+        columns = self._classes[detections.classes], b',\n\t\t"bbox":[', *joined(b", ", _clipped(found))
+        table = tabulate(len(detections), start, *columns, b'],\n\t\t"score":', detections.scores, b"\n\t},\n")
+        self._append(to_text(table)[:-2])
+
+
+WRITERS: dict[str, type[Writer]] = {"voc": Voc, "coco": Coco, "imagenet": ImageNet, "kitti": Kitti, "bdd": Bdd}
+
+
+def _clipped(found: Found, origin: int = 0) -> Boxes:
+    height, width = found.picture.shape[:2]
+    edges = corners(found.detections.boxes, width, height) + np.float32(origin)
+    return edges.clip(np.float32([origin, origin, -np.inf, -np.inf]), np.float32([np.inf, np.inf, width, height]))
+
+
+def coco_image_ids(paths: Sequence[str]) -> dict[str, int]:
+    """A different id for each image: the number that ends its name if it can be, else the next unused."""
+    stems = {path: Path(path).stem for path in paths}
+    ids: dict[str, int] = {}
+    for pattern in (r"(?:COCO_\w+_)?(\d{1,15})", r".*_(\d{1,15})"):  # COCO's own names choose first.
+        claims = {path: int(match[1]) for path, stem in stems.items() if (match := re.fullmatch(pattern, stem))}
+        claims = {path: number for path, number in claims.items() if path not in ids}
+        claimants = Counter([*claims.values(), *ids.values()])
+        ids |= {path: number for path, number in claims.items() if claimants[number] == 1}
+    unused = count(max(ids.values(), default=0) + 1)
+    return {path: ids[path] if path in ids else next(unused) for path in stems}

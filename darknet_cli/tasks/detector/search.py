@@ -1,0 +1,129 @@
+"""From pictures or their paths to detections: the one way in for every detector command."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.images import Picture, read_image
+from darknet_cli.network.detections import Detections
+from darknet_cli.network.finder import BoxFinder, suppress
+from darknet_cli.network.network import Network
+from darknet_cli.progress import progress
+from darknet_cli.tasks.detector import tiles
+from darknet_cli.tasks.detector.boxes import rows
+from darknet_cli.tasks.streaming import Skipped, batch_size, batches, readable
+
+_USUAL_TILES = 8
+
+
+@dataclass(frozen=True)
+class Search:
+    """Which boxes to keep."""
+
+    thresh: float = 0.25
+    nms: float = 0.45
+    hier: float = 0.5
+    in_pixels: bool = False  # Whether NMS measures distances in pixels, as `valid` does, or in fractions.
+    classes: Sequence[int] | None = None
+    tile: tuple[int, int] | None = None  # The width and height of the smallest tiles.
+
+
+class Found(NamedTuple):
+    position: int  # In the list, from 0, with skipped images counted.
+    path: str
+    picture: Picture
+    detections: Detections
+    seconds: float
+
+
+class Seeker:
+    """A network compiled for a search. `pictures` is how many will come at a time, and `options` are BoxFinder's."""
+
+    def __init__(self, network: Network, search: Search, pictures: int = 1, **options: Any) -> None:
+        if search.tile and network.architecture.is_recurrent:
+            raise DarknetError("a recurrent network would take tiles for a sequence of frames; leave out -tile")
+        self.network, self.search = network, search
+        self._finder = BoxFinder(network, batch_size(network, _USUAL_TILES if search.tile else pictures), **options)
+        self.classes = self._finder.classes
+
+    def find(self, pictures: Sequence[Picture], search: Search | None = None) -> list[Detections]:
+        search = search or self.search
+        if search.tile:
+            return [self._find_in_tiles(picture, search, *search.tile) for picture in pictures]
+        return self._find_whole(pictures, search)
+
+    def find_in_files(self, paths: Sequence[str], skipped: Skipped) -> Iterator[Found]:
+        """Decodes ahead while the network runs."""
+
+        def read(position: int) -> tuple[int, Picture]:
+            return position, read_image(paths[position], self.network.architecture.net.channels)
+
+        size = 1 if self.search.tile else self._finder.batch
+        for batch in batches(readable(read, progress(range(len(paths))), skipped, size), size):
+            start = time.perf_counter()
+            found = self.find([picture for _, picture in batch])
+            seconds = (time.perf_counter() - start) / len(batch)
+            for (position, picture), detections in zip(batch, found, strict=True):
+                yield Found(position, paths[position], picture, detections, seconds)
+
+    def _find_whole(self, pictures: Sequence[Picture], search: Search) -> list[Detections]:
+        return [
+            _wanted(found, search)
+            for batch in batches(pictures, self._finder.batch)
+            for found in self._finder.find(
+                batch, search.thresh, search.nms, hier=search.hier, in_pixels=search.in_pixels
+            )
+        ]
+
+    def _find_in_tiles(self, picture: Picture, search: Search, tile_width: int, tile_height: int) -> Detections:
+        height, width = picture.shape[:2]
+        cover = list(tiles.cover(width, height, tile_width, tile_height))
+        found = self._find_whole([picture[y : y + h, x : x + w] for x, y, w, h in cover], search)
+        if len(cover) == 1:
+            return found[0]
+        return suppress(tiles.assemble(cover, found, width, height), search.nms, self.network.store.backend)
+
+
+def _wanted(found: Detections, search: Search) -> Detections:
+    if search.classes is not None:
+        found = rows(found, np.isin(found.classes, search.classes))
+    # An untrained network can overflow a box's size, which no result file could hold.
+    usable = np.abs(found.boxes) < 1e9
+    return found if usable.all() else rows(found, usable.all(axis=1))
+
+
+def class_count(network: Network) -> int:
+    if not (heads := network.architecture.heads):
+        raise DarknetError("this is no detector: it has no [yolo], [region] or [detection]", network.architecture.path)
+    return heads[-1].classes
+
+
+def tile_shape(network: Network, tile: bool | int) -> tuple[int, int] | None:
+    """For a side in pixels, or True for tiles that the network sees at their own scale."""
+    if tile is True:
+        return network.architecture.net.width, network.architecture.net.height
+    return (tile, tile) if tile else None
+
+
+def shown_classes(names: Sequence[str], wanted: str | None) -> list[int] | None:
+    """The ids in a list such as "person,car,16". Without one, all but Darknet's hidden `dont_show` names."""
+    if wanted is None:
+        shown = [number for number, name in enumerate(names) if not name.startswith("dont_show")]
+        return shown if len(shown) < len(names) else None
+    words = [wanted] if wanted in names else [word.strip() for word in wanted.split(",") if word.strip()]
+    return [number for word in words for number in class_ids(names, word)]
+
+
+def class_ids(names: Sequence[str], word: str) -> list[int]:
+    if word in names:
+        return [number for number, name in enumerate(names) if name == word]
+    if word.isdecimal() and int(word) < len(names):
+        return [int(word)]
+    from difflib import get_close_matches
+
+    advice = "".join(f" Did you mean '{name}'?" for name in get_close_matches(word, names, n=1))
+    raise DarknetError(f"'{word}' is neither a class name nor an id from 0 to {len(names) - 1}.{advice}")

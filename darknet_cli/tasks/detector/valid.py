@@ -1,0 +1,79 @@
+"""`detector valid`: detections for a whole list, in a benchmark's format."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from darknet_cli.data import prefetch
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.bundled import bundled_file
+from darknet_cli.formats.datafile import DataFile
+from darknet_cli.formats.names import read_names
+from darknet_cli.formats.tree import read_map
+from darknet_cli.network.network import Network
+from darknet_cli.progress import note
+from darknet_cli.tasks.detector.result_files import COCO_CATEGORIES, WRITERS, Job, Writer
+from darknet_cli.tasks.detector.search import Search, Seeker, class_count
+from darknet_cli.tasks.streaming import Skipped
+
+VALID = Search(thresh=0.001, nms=0.6, in_pixels=True)
+
+
+def write_results(
+    network: Network,
+    data: DataFile,
+    name: str | None = None,
+    mirror: bool = False,
+    search: Search = VALID,
+    writer: type[Writer] | None = None,
+) -> None:
+    """Write into the data file's `results` folder. With `mirror`, each picture is averaged with its mirror image."""
+    if name is not None and (Path(name).name != name or name == ".."):
+        raise DarknetError(f"-out takes a name, not the path {name!r}. The data file's `results` sets the folder")
+    start, results, paths = time.perf_counter(), data.output_folder("results"), data.images("valid")
+    class_map = read_map(data.file("map"), class_count(network)).tolist() if "map" in data.values else None
+    seeker = Seeker(network, search, len(paths), mirror=mirror, class_map=class_map)
+    names = data.names()
+    if class_map and len(names) == class_count(network) != seeker.classes:
+        # The names are the tree's, and the map picks a data set's classes out of it.
+        names, is_coco = [names[node] for node in class_map], len(class_map) == len(COCO_CATEGORIES)
+    else:
+        names = data.names(classes=seeker.classes)
+        is_coco = _are_coco_classes(names)
+
+    with Skipped() as skipped:
+        with _staged(results) as folder, ExitStack() as files:
+            write = (writer or _writer_for(data))(Job(folder, name, paths, names, is_coco, files)).write
+            for _ in prefetch(write, seeker.find_in_files(paths, skipped), threads=1):
+                pass
+        note(f"Results are in {results}.\nTotal Detection Time: {time.perf_counter() - start:f} Seconds")
+
+
+def _writer_for(data: DataFile) -> type[Writer]:
+    kind = data.text("eval", "voc").lower()
+    if kind not in WRITERS:
+        note(f"eval={kind} is not one of {', '.join(WRITERS)}. Like Darknet, we take it for voc.")
+    return WRITERS.get(kind, WRITERS["voc"])
+
+
+def _are_coco_classes(names: Sequence[str]) -> bool:
+    """Copies of COCO's names differ in a few spellings, such as sofa and couch."""
+    if len(names) != len(COCO_CATEGORIES):
+        return False
+    coco = read_names(bundled_file("data/coco.names"))
+    return sum(name.lower() == usual for name, usual in zip(names, coco, strict=True)) > len(coco) / 2
+
+
+@contextmanager
+def _staged(results: Path) -> Iterator[Path]:
+    """A folder whose files move into `results` at the end, so that an unfinished run leaves earlier results whole."""
+    with TemporaryDirectory(prefix=".unfinished-", dir=results) as scratch:
+        yield Path(scratch)
+        for path in sorted(Path(scratch).rglob("*")):
+            target = results / path.relative_to(scratch)
+            if path.is_dir():
+                target.mkdir(exist_ok=True)
+            else:
+                path.replace(target)

@@ -1,0 +1,25 @@
+"""File names made from users' text."""
+
+import re
+from collections import Counter
+
+# What some file system or other reads as a separator, a drive, a wildcard or a device.
+_SPECIAL = re.compile(r'[\x00-\x1f/\\:*?"<>|]')
+_RESERVED = re.compile(r"\.*|(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
+_LONGEST = 200  # In bytes, leaving room for an ending within the usual limit of 255.
+
+
+class FileNames:
+    """Turns texts into plain names within one folder, all different, even where the file system ignores case."""
+
+    def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+
+    def take(self, text: str) -> str:
+        plain = _SPECIAL.sub("_", text).encode(errors="replace")[:_LONGEST].decode(errors="ignore").replace("?", "_")
+        name = plain = f"_{plain}" if _RESERVED.fullmatch(plain) else plain
+        while self._uses[name.casefold()]:
+            self._uses[plain.casefold()] += 1
+            name = f"{plain}-{self._uses[plain.casefold()]}"
+        self._uses[name.casefold()] = 1
+        return name
