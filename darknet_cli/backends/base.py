@@ -52,3 +52,7 @@ class Backend(ABC):
 
     @abstractmethod
     def build(self, setup: Sequence[Call], step: Sequence[Call]) -> Executable: ...
+
+    def peak_rate(self) -> float | None:
+        """The float32 operations a second that the device can do at best, if it can tell."""
+        return None

@@ -1,6 +1,6 @@
 """The executor: one for training and inference, on every device."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,12 +36,12 @@ class Program:
         self._executable = self._backend.build(self._calls(plan.setup), self._calls(plan.step))
         self._prepared_for = -1
 
-    def write(self, name: str, data: ArrayLike) -> None:
-        """Set an input, or its leading elements. It keeps its contents until it is written again."""
+    def write(self, name: str, data: ArrayLike, start: int = 0) -> None:
+        """Set an input, or its elements from `start` on. It keeps its contents until it is written again."""
         value = self.inputs[name]
         array = np.ascontiguousarray(data, value.dtype)
-        assert array.size <= value.shape.size
-        self._backend.upload(self._root(value), array)
+        assert start + array.size <= value.shape.size
+        self._backend.upload(self._root(value) + start, array)
 
     def run(self) -> None:
         self._prepare()
@@ -58,12 +58,17 @@ class Program:
         strides = (tensor.image_stride, tensor.row_stride, tensor.pixel_stride, 1)
         return as_strided(items, value.shape, [stride * items.itemsize for stride in strides])
 
-    def profile(self) -> Counter[int]:
+    def read_leading(self, value: Value, count: int) -> NDArray[Any]:
+        """A copy of the first elements of an output that is a single pixel."""
+        assert value in self._outputs and value.shape.pixels == 1 and count <= value.shape.size
+        return self._backend.download(self._tensor(value).data, count)
+
+    def profile(self) -> dict[int, float]:
         """Run once, slowly, and give the seconds spent on each layer."""
         self._prepare()
-        seconds: Counter[int] = Counter()
+        seconds: dict[int, float] = defaultdict(float)
         for node, taken in zip(self._plan.step, self._executable.profile(), strict=True):
-            seconds[node.layer] += taken  # type: ignore[assignment]
+            seconds[node.layer] += taken
         return seconds
 
     def _prepare(self) -> None:

@@ -110,3 +110,11 @@ def read(tensor: Tensor, at: At) -> Lanes:
 @compiled
 def write(tensor: Tensor, at: At, lanes: Lanes) -> None:
     store(tensor.data, index_of(tensor, at.image, at.row, at.column, at.channel), at.lanes, lanes)
+
+
+@compiled
+def pixel_at(extent: Any, pixel: int) -> tuple[int, int, int]:
+    """The image, row and column of a pixel's number in a `Tensor` or `Shape`."""
+    line = pixel // extent.width
+    image = line // extent.height
+    return image, line - image * extent.height, pixel - line * extent.width

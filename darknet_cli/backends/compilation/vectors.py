@@ -1,0 +1,169 @@
+"""The machine code of kernels/lanes.py, as LLVM's generic vectors. Runs in compiler processes only."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+from darknet_cli.backends.compilation.extending import F32, I32, I64, Site, primitive
+from darknet_cli.kernels import lanes
+
+EXP_LIMIT = 87.0
+ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in a float32's low bits.
+LN2_HIGH, LN2_LOW = 0.693359375, math.log(2) - 0.693359375
+EXP_DEGREE = 6  # Taylor's series errs by 1.2e-7 at ±ln 2 / 2.
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, item: Any, count: int) -> None:
+        self.llvm = ir.VectorType(item, count)
+        super().__init__(f"{item}x{count}")
+
+
+register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm))
+
+
+def spread(builder: Any, value: Any, count: int) -> Any:
+    first = builder.insert_element(ir.Constant(ir.VectorType(value.type, count), None), value, I32(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(I32, count), None))
+
+
+def like(value: Any, number: float, item: Any = F32) -> Any:
+    """A constant with as many lanes as the value, which may be a scalar."""
+    if isinstance(value.type, ir.VectorType):
+        return ir.Constant(ir.VectorType(item, value.type.count), [item(number)] * value.type.count)
+    return item(number)
+
+
+def llvm_name(kind: Any) -> str:
+    if isinstance(kind, ir.VectorType):
+        return f"v{kind.count}{llvm_name(kind.element)}"
+    return "f32" if kind == F32 else str(kind)
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def maths(name: str, builder: Any, *arguments: Any) -> Any:
+    kind = arguments[0].type
+    return call(builder, f"llvm.{name}.{llvm_name(kind)}", kind, *arguments)
+
+
+def pick(comparison: str, builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+
+
+def exp(builder: Any, x: Any) -> Any:
+    """2ⁿ·eʳ with a short series for eʳ. The C library's `exp` would be called once for each lane."""
+    fma = partial(maths, "fmuladd", builder)
+    x = pick("<", builder, like(x, EXP_LIMIT), pick(">", builder, like(x, -EXP_LIMIT), x))
+    rounded = fma(x, like(x, 1 / math.log(2)), like(x, ROUNDER))
+    n = builder.fsub(rounded, like(x, ROUNDER))
+    r = fma(n, like(x, -LN2_LOW), fma(n, like(x, -LN2_HIGH), x))
+    series = like(x, 1 / math.factorial(EXP_DEGREE))
+    for power in reversed(range(EXP_DEGREE)):
+        series = fma(series, r, like(x, 1 / math.factorial(power)))
+    shift = like(x, 23, I32)
+    exponent = builder.add(builder.shl(builder.bitcast(rounded, shift.type), shift), like(x, 127 << 23, I32))
+    return builder.fmul(series, builder.bitcast(exponent, x.type))
+
+
+class Vectors:
+    """A back end subclasses this for its loads and stores, and calls `install` once."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.floats, self.mask = Vector(F32, count), Vector(ir.IntType(1), count)
+
+    def load(self, builder: Any, address: Any, item: Any, count: Any) -> Any:
+        raise NotImplementedError
+
+    def store(self, builder: Any, address: Any, item: Any, count: Any, value: Any) -> None:
+        raise NotImplementedError
+
+    def functions(self) -> dict[Any, Callable[..., Any]]:
+        """Emitters that take the builder and float32 operands, all vectors or all scalars."""
+        named = {lanes.log: "log", lanes.sqrt: "sqrt", lanes.floor: "floor", lanes.absolute: "fabs"}
+        return {
+            lanes.exp: exp,
+            lanes.maximum: partial(pick, ">"),
+            lanes.minimum: partial(pick, "<"),
+            **{function: partial(maths, name) for function, name in named.items()},
+        }
+
+    def operand(self, site: Site, position: int, vector: bool = True) -> Any:
+        if site.types[position] == self.floats:
+            return site.values[position]
+        value = site.cast(position, types.float32)
+        return spread(site.builder, value, self.count) if vector else value
+
+    def install(self) -> None:
+        self._install_operators()
+        self._install_memory()
+        primitive(lanes.lane_count, types.int64)(lambda site: I64(self.count))
+        primitive(lanes.splat, self.floats)(lambda site: self.operand(site, 0))
+        for function, emit in self.functions().items():
+            primitive(function, self._widest)(partial(self._apply, emit))
+        primitive(lanes.select, self._widest)(self._select)
+
+    def _widest(self, *kinds: Any) -> Any:
+        return self.floats if self.floats in kinds or self.mask in kinds else types.float32
+
+    def _apply(self, emit: Callable[..., Any], site: Site) -> Any:
+        vector = site.result_type != types.float32
+        return emit(site.builder, *(self.operand(site, position, vector) for position in range(len(site.values))))
+
+    def _select(self, site: Site) -> Any:
+        vector = site.result_type == self.floats
+        return site.builder.select(site.values[0], self.operand(site, 1, vector), self.operand(site, 2, vector))
+
+    def _install_operators(self) -> None:
+        pairs = (Vector, Vector), (Vector, types.Number), (types.Number, Vector)
+
+        def define(name: str, result: Vector, emit: Callable[..., Any]) -> None:
+            def typed(*kinds: Any) -> Any:
+                return result if len(kinds) == 2 and self.floats in kinds else None
+
+            primitive(getattr(operator, name), typed, *pairs)(partial(self._apply, emit))
+
+        for name, method in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+            for spelling in (name, f"i{name}"):
+                define(spelling, self.floats, partial(getattr(ir.IRBuilder, method), flags=["contract"]))
+        for name, sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
+            define(name, self.mask, lambda builder, a, b, sign=sign: builder.fcmp_ordered(sign, a, b))
+        define("ne", self.mask, lambda builder, a, b: builder.fcmp_unordered("!=", a, b))
+        for name in ("and_", "or_"):
+            primitive(getattr(operator, name), lambda a, b: a if a == b == self.mask else None, pairs[0])(
+                partial(lambda method, site: method(site.builder, *site.values), getattr(ir.IRBuilder, name))
+            )
+        primitive(operator.neg, lambda x: x if x == self.floats else None, (Vector,))(
+            lambda site: site.builder.fneg(site.values[0])
+        )
+
+    def _install_memory(self) -> None:
+        def address(site: Site) -> Any:
+            return site.builder.gep(site.values[0], [site.integer(1)])
+
+        @primitive(lanes.load, self.floats)
+        def load(site: Site) -> Any:
+            return self.load(site.builder, address(site), site.types[0].dtype, site.integer(2))
+
+        @primitive(lanes.store, types.void)
+        def store(site: Site) -> None:
+            self.store(site.builder, address(site), site.types[0].dtype, site.integer(2), self.operand(site, 3))
+
+        @primitive(lanes.get, types.float32)
+        def get(site: Site) -> Any:
+            return site.context.cast(site.builder, site.builder.load(address(site)), site.types[0].dtype, types.float32)
+
+        @primitive(lanes.put, types.void)
+        def put(site: Site) -> None:
+            site.builder.store(site.cast(2, site.types[0].dtype), address(site))

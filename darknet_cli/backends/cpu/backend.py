@@ -1,0 +1,81 @@
+"""The CPU as a `Backend`."""
+
+import time
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_cli.backends.base import Backend, Call
+from darknet_cli.backends.cpu.context import Context
+from darknet_cli.backends.cpu.convolution import convolution_steps
+from darknet_cli.backends.cpu.drivers import steps_of
+from darknet_cli.backends.cpu.machine import this_machine
+from darknet_cli.backends.cpu.native import Library, Table
+from darknet_cli.backends.cpu.pool import Pool
+from darknet_cli.backends.cpu.step import Step, allocate
+from darknet_cli.cores import usable_cores
+from darknet_cli.graph.convolution import Convolution, WeightGradient
+from darknet_cli.kernels.catalog import portable_launches
+from darknet_cli.kernels.memory import Buffer, Pointer
+from darknet_cli.planner.layout import Layout
+
+
+class CpuExecutable:
+    def __init__(self, pool: Pool, table: Table, bounds: list[int]) -> None:
+        """`bounds` are the rows at which each call of the step starts, and then the table's end."""
+        self._pool, self._table, self._bounds = pool, table, bounds
+
+    def prepare(self) -> None:
+        self._pool.run(self._table, range(self._bounds[0]))
+
+    def run(self) -> None:
+        self._pool.run(self._table, range(self._bounds[0], self._bounds[-1]))
+
+    def profile(self) -> list[float]:
+        moments = [time.perf_counter()]
+        for start, end in pairwise(self._bounds):
+            self._pool.run(self._table, range(start, end))
+            moments.append(time.perf_counter())
+        return [end - start for start, end in pairwise(moments)]
+
+
+class CpuBackend(Backend):
+    def __init__(self, threads: int | None = None, half: bool = False) -> None:
+        self.machine, self.threads, self.half = this_machine(), threads or usable_cores(), half
+        self.description = f"CPU, {self.machine.instructions.name}, {self.threads} thread{'s' * (self.threads > 1)}"
+        self._library = Library(self.machine)
+        self._pool = Pool(self.threads, self._library)
+
+    def layout(self, training: bool) -> Layout:
+        return Layout()
+
+    def allocate(self, size: int) -> Buffer:
+        return allocate(size)
+
+    def upload(self, target: Pointer, array: NDArray[Any]) -> None:
+        np.ndarray(array.shape, array.dtype, target.buffer.owner, target.offset)[...] = array
+
+    def download(self, source: Pointer, count: int) -> NDArray[Any]:
+        return source.view(count).copy()
+
+    def build(self, setup: Sequence[Call], step: Sequence[Call]) -> CpuExecutable:
+        training = any(isinstance(call.op, WeightGradient) for call in step)
+        context = Context(self.machine.instructions, self.threads, training, self.half)
+        for call in setup:
+            context.preparation.extend(call_steps(call, context))
+        steps = [call_steps(call, context) for call in step]
+        context.allocate()
+        table = Table([*context.preparation, *(each for call in steps for each in call)], self._library)
+        return CpuExecutable(self._pool, table, list(accumulate(map(len, steps), initial=len(context.preparation))))
+
+
+def call_steps(call: Call, context: Context) -> list[Step]:
+    context.free_workspace()
+    if isinstance(call.op, Convolution | WeightGradient):
+        steps = convolution_steps(call.op, call.tensors, context)
+    else:
+        steps = [step for launch in portable_launches(call.op, call.tensors) for step in steps_of(launch, context)]
+    return [step for step in steps if step.tasks]

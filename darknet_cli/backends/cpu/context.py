@@ -1,0 +1,50 @@
+"""What CPU launchers know and share while one program is being built."""
+
+from collections.abc import Hashable
+
+from darknet_cli.backends.cpu.machine import InstructionSet
+from darknet_cli.backends.cpu.step import Step, allocate
+from darknet_cli.kernels.memory import Buffer, Pointer
+
+TASKS_PER_THREAD = 8  # Enough to even out a thread that starts late or runs slowly.
+LEAST_CYCLES = 4000  # Less work than this is not worth another core's cache misses.
+
+
+class Context:
+    def __init__(self, instructions: InstructionSet, threads: int, training: bool, half: bool) -> None:
+        self.instructions, self.threads, self.training, self.half = instructions, threads, training, half
+        self.lanes = instructions.lanes
+        self.preparation: list[Step] = []  # Runs whenever the weights have changed.
+        self.packed: dict[Hashable, Pointer] = {}
+        # Launchers point into these two before their sizes are known; `allocate` gives them memory.
+        self._workspace, self._workspace_bytes, self._taken = Buffer(0, None), 0, 0
+        self._lasting, self._lasting_bytes = Buffer(0, None), 0
+
+    def tasks(self, items: int, cycles: float) -> int:
+        """Into how many tasks to cut items that take so many cycles in all."""
+        if self.threads == 1:
+            return 1
+        count = max(1, min(items, int(cycles / LEAST_CYCLES), self.threads * TASKS_PER_THREAD))
+        return count if count < self.threads else count - count % self.threads
+
+    def free_workspace(self) -> None:
+        self._taken = 0
+
+    def workspace(self, floats: int) -> Pointer:
+        """Memory that all threads share until `free_workspace`."""
+        start, self._taken = self._taken, self._taken + _whole_lines(floats)
+        self._workspace_bytes = max(self._workspace_bytes, self._taken)
+        return Pointer(self._workspace, start)
+
+    def lasting(self, floats: int) -> Pointer:
+        start, self._lasting_bytes = self._lasting_bytes, self._lasting_bytes + _whole_lines(floats)
+        return Pointer(self._lasting, start)
+
+    def allocate(self) -> None:
+        for buffer, size in ((self._workspace, self._workspace_bytes), (self._lasting, self._lasting_bytes)):
+            memory = allocate(size)
+            buffer.address, buffer.owner = memory.address, memory.owner
+
+
+def _whole_lines(floats: int) -> int:
+    return (4 * floats + 63) // 64 * 64

@@ -1,0 +1,103 @@
+"""Machine code for the CPU's loads and stores. Runs in compiler processes only."""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from darknet_cli.backends.compilation.extending import F32, I32, I64, Site, primitive
+from darknet_cli.backends.compilation.vectors import Vectors, call, llvm_name, spread
+from darknet_cli.backends.cpu import primitives
+from darknet_cli.backends.cpu.machine import InstructionSet
+
+FLOATS = types.CPointer(types.float32)
+
+
+class MachineVectors(Vectors):
+    def __init__(self, instructions: InstructionSet) -> None:
+        super().__init__(instructions.lanes)
+        self.instructions = instructions
+
+    def lanes_below(self, builder: Any, stop: Any) -> Any:
+        numbers = ir.Constant(ir.VectorType(I32, self.count), [I32(lane) for lane in range(self.count)])
+        return builder.icmp_signed("<", numbers, spread(builder, builder.trunc(stop, I32), self.count))
+
+    def load(self, builder: Any, address: Any, item: Any, count: Any) -> Any:
+        kind = ir.VectorType(F32 if item == types.float32 else ir.IntType(item.bitwidth), self.count)
+        pointer = builder.bitcast(address, kind.as_pointer())
+
+        def masked() -> Any:
+            mask, zeros = self.lanes_below(builder, count), ir.Constant(kind, None)
+            return call(builder, f"llvm.masked.load.{llvm_name(kind)}.p0", kind, pointer, I32(1), mask, zeros)
+
+        if self.instructions.masked_loads:
+            value = masked()
+        else:
+            slot = cgutils.alloca_once(builder, kind)
+            with builder.if_else(builder.icmp_signed(">=", count, I64(self.count)), likely=True) as (whole, part):
+                with whole:
+                    builder.store(builder.load(pointer, align=1), slot)
+                with part:
+                    builder.store(masked(), slot)
+            value = builder.load(slot)
+        if item == types.float32:
+            return value
+        return (builder.sitofp if item.signed else builder.uitofp)(value, self.floats.llvm)
+
+    def store(self, builder: Any, address: Any, item: Any, count: Any, value: Any) -> None:
+        assert item == types.float32
+        pointer = builder.bitcast(address, value.type.as_pointer())
+
+        def masked() -> None:
+            name = f"llvm.masked.store.{llvm_name(value.type)}.p0"
+            call(builder, name, ir.VoidType(), value, pointer, I32(1), self.lanes_below(builder, count))
+
+        if self.instructions.masked_stores:
+            return masked()
+        with builder.if_else(builder.icmp_signed(">=", count, I64(self.count)), likely=True) as (whole, part):
+            with whole:
+                builder.store(value, pointer, align=1)
+            with part:
+                masked()
+        return None
+
+    def install(self) -> None:
+        super().install()
+
+        @primitive(
+            operator.add, lambda a, b: a if isinstance(a, types.CPointer) else None, (types.CPointer, types.Integer)
+        )
+        def advance(site: Site) -> Any:
+            return site.builder.gep(site.values[0], [site.integer(1)])
+
+        @primitive(primitives.as_integers, types.CPointer(types.int64))
+        def as_integers(site: Site) -> Any:
+            return site.builder.bitcast(site.values[0], I64.as_pointer())
+
+        @primitive(primitives.stack_floats, FLOATS)
+        def stack_floats(site: Site) -> Any:
+            room = cgutils.alloca_once(site.builder, ir.ArrayType(self.floats.llvm, primitives.STACK_VECTORS))
+            return site.builder.bitcast(room, F32.as_pointer())
+
+        @primitive(primitives.load_apart, self.floats)
+        def load_apart(site: Site) -> Any:
+            kind, (pointers, mask) = self.floats.llvm, self._apart(site)
+            name = f"llvm.masked.gather.{llvm_name(kind)}.v{self.count}p0"
+            return call(site.builder, name, kind, pointers, I32(4), mask, ir.Constant(kind, None))
+
+        @primitive(primitives.store_apart, types.void)
+        def store_apart(site: Site) -> None:
+            pointers, mask = self._apart(site)
+            name = f"llvm.masked.scatter.{llvm_name(self.floats.llvm)}.v{self.count}p0"
+            call(site.builder, name, ir.VoidType(), site.values[4], pointers, I32(4), mask)
+
+    def _apart(self, site: Site) -> tuple[Any, Any]:
+        builder = site.builder
+        pointers = ir.Constant(ir.VectorType(site.values[0].type, self.count), None)
+        for lane in range(self.count):
+            pointer = builder.gep(site.values[0], [builder.mul(site.integer(1), I64(lane))])
+            pointers = builder.insert_element(pointers, pointer, I32(lane))
+        before_first, before_stop = (self.lanes_below(builder, site.integer(position)) for position in (2, 3))
+        return pointers, builder.select(before_first, ir.Constant(self.mask.llvm, None), before_stop)

@@ -1,0 +1,81 @@
+"""Machine code for the thread pool's atomics and calls. Runs in compiler processes only."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from darknet_cli.backends.compilation.extending import I32, I64, Site, primitive
+from darknet_cli.backends.compilation.vectors import call
+from darknet_cli.backends.cpu import primitives
+from darknet_cli.backends.cpu.machine import Machine
+
+VOID = ir.VoidType()
+FLUSH_AND_READ_AS_ZERO = 0x8040
+ARM_YIELD = I32(1)
+
+
+def _word(site: Site) -> Any:
+    return site.builder.inttoptr(site.integer(0), I64.as_pointer())
+
+
+def _call_address(site: Site, *arguments: Any) -> None:
+    kind = ir.FunctionType(I32, [argument.type for argument in arguments])
+    site.builder.call(site.builder.inttoptr(site.integer(0), kind.as_pointer()), arguments)
+
+
+def install_threads(machine: Machine) -> None:
+    x86 = machine.triple.startswith("x86")
+
+    @primitive(primitives.load_shared, types.int64)
+    def load_shared(site: Site) -> Any:
+        return site.builder.load_atomic(_word(site), "acquire", 8)
+
+    @primitive(primitives.store_shared, types.void)
+    def store_shared(site: Site) -> None:
+        site.builder.store_atomic(site.integer(1), _word(site), "release", 8)
+
+    @primitive(primitives.add_shared, types.int64)
+    def add_shared(site: Site) -> Any:
+        return site.builder.atomic_rmw("add", _word(site), site.integer(1), "acq_rel")
+
+    @primitive(primitives.swap_shared, types.boolean)
+    def swap_shared(site: Site) -> Any:
+        outcome = site.builder.cmpxchg(_word(site), site.integer(1), site.integer(2), "acq_rel", "acquire")
+        return site.builder.extract_value(outcome, 1)
+
+    @primitive(primitives.call_kernel, types.void)
+    def call_kernel(site: Site) -> None:
+        # Numba's convention starts with room for a result and for an exception; kernels use neither.
+        room = cgutils.alloca_once(site.builder, I64)
+        _call_address(site, room, room, *map(site.integer, (1, 2, 3)))
+
+    @primitive(primitives.call_c, types.void)
+    def call_c(site: Site) -> None:
+        _call_address(site, site.cast(1, types.int32))
+
+    @primitive(primitives.relax, types.void)
+    def relax(site: Site) -> None:
+        if x86:
+            call(site.builder, "llvm.x86.sse2.pause", VOID)
+        elif machine.instructions.name == "neon":
+            call(site.builder, "llvm.aarch64.hint", VOID, ARM_YIELD)
+
+    def set_mode(builder: Any, mode: Any) -> None:
+        call(builder, "llvm.x86.sse.ldmxcsr", VOID, cgutils.alloca_once_value(builder, mode))
+
+    @primitive(primitives.flush_denormals, types.int32)
+    def flush_denormals(site: Site) -> Any:
+        if not x86:
+            return I32(0)
+        slot = cgutils.alloca_once(site.builder, I32)
+        call(site.builder, "llvm.x86.sse.stmxcsr", VOID, slot)
+        mode = site.builder.load(slot)
+        set_mode(site.builder, site.builder.or_(mode, I32(FLUSH_AND_READ_AS_ZERO)))
+        return mode
+
+    @primitive(primitives.restore_float_mode, types.void)
+    def restore_float_mode(site: Site) -> None:
+        if x86:
+            set_mode(site.builder, site.values[0])

@@ -1,0 +1,89 @@
+"""The processor that kernels are compiled for."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from darknet_cli.errors import DarknetError
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The block of a matrix product that stays in registers."""
+
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    name: str
+    feature: str  # What LLVM reports of a processor that has it.
+    triple: str
+    model: str  # The oldest such processor.
+    lanes: int
+    tile_shapes: tuple[tuple[int, int], ...]  # Rows and vectors, best first. Each leaves registers for its operands.
+    masked_loads: bool = False  # Whether those cost no more than plain ones.
+    masked_stores: bool = False
+
+    @property
+    def tiles(self) -> list[Tile]:
+        return [Tile(rows, vectors, self.lanes) for rows, vectors in self.tile_shapes]
+
+
+_X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+_32_REGISTERS, _16_REGISTERS = ((6, 4), (8, 3), (12, 2), (12, 1)), ((6, 2), (12, 1))
+INSTRUCTION_SETS = {
+    each.name: each
+    for each in (
+        InstructionSet("avx512", "avx512bw", _X86, "skylake-avx512", 16, _32_REGISTERS, True, True),
+        InstructionSet("avx2", "avx2", _X86, "haswell", 8, _16_REGISTERS, True),
+        InstructionSet("neon", "neon", _ARM, "generic", 4, _32_REGISTERS),
+        InstructionSet("generic", "", _X86, "x86-64", 4, _16_REGISTERS),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Machine:
+    instructions: InstructionSet
+    triple: str
+    model: str
+    features: str
+
+    @classmethod
+    def oldest_with(cls, instructions: InstructionSet) -> "Machine":
+        return cls(instructions, instructions.triple, instructions.model, "")
+
+    def target(self) -> Any:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(cpu=self.model, features=self.features, opt=3, jit=True)
+
+
+def this_machine() -> Machine:
+    """The host, or the older instruction set that DARKNET_ISA holds it to."""
+    return _machine(os.environ.get("DARKNET_ISA", ""))
+
+
+@cache
+def _machine(wanted: str) -> Machine:
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if triple.startswith(("aarch64", "arm64")):
+        features["neon"] = True  # Every 64-bit Arm has it, though not every system says so.
+    usable = {name: each for name, each in INSTRUCTION_SETS.items() if features.get(each.feature, not each.feature)}
+    best = next(iter(usable.values()))
+    if wanted in ("", best.name):
+        return Machine(best, triple, llvm.get_host_cpu_name(), features.flatten())
+    if wanted not in usable:
+        raise DarknetError(f"DARKNET_ISA is {wanted!r}, but this processor can run only {', '.join(usable)}")
+    return Machine(usable[wanted], triple, usable[wanted].model if triple.startswith("x86") else "generic", "")

@@ -1,0 +1,65 @@
+"""A matrix times one packed panel, tile by tile."""
+
+from typing import Any
+
+from darknet_cli.backends.cpu.context import Context
+from darknet_cli.backends.cpu.machine import Tile
+from darknet_cli.backends.cpu.primitives import multiply_tile
+from darknet_cli.backends.cpu.step import parts
+from darknet_cli.kernels.lanes import Lanes, lane_count, load, store
+from darknet_cli.kernels.launch import Body, compiled
+from darknet_cli.kernels.memory import Pointer
+
+LOADS_PER_FMA = 0.25  # What a load costs, as a share of a multiply-add that it could delay.
+
+
+def tile_cost(tile: Tile, filters: int) -> float:
+    """Vector multiply-adds for each row and step of depth, counting empty lanes and a narrow tile's extra loads."""
+    return parts(filters, tile.width) * tile.vectors * (1 + LOADS_PER_FMA * (1 / tile.rows + 1 / tile.vectors))
+
+
+def best_tile(filters: int, context: Context) -> Tile:
+    return min(context.instructions.tiles, key=lambda tile: tile_cost(tile, filters))
+
+
+@compiled
+def write_sum(target: Any, row: int, column: int, total: Lanes) -> None:
+    data, width, _ = target
+    store(data, row * width + column, lane_count(), total)
+
+
+@compiled
+def add_sum(target: Any, row: int, column: int, total: Lanes) -> None:
+    data, width, held = target
+    write_sum(target, row, column, total + load(data, row * width + column, held))
+
+
+@compiled
+def multiply(
+    tile: Tile,
+    rows: int,
+    a: tuple[Pointer, int, int],
+    b: Pointer,
+    depth: int,
+    upcoming: Pointer,
+    sink: Body,
+    result: Pointer,
+    held: int,
+) -> None:
+    """result[rows, tile.width] = a × b, while the next b is drawn into the cache. `add_sum` keeps `held` lanes of it."""
+    data, row_step, depth_step = a
+    tiles = parts(rows, tile.rows)
+    least, longer = rows // tiles, rows % tiles  # Even tiles: a last one of one or two rows would run slowly.
+    pace = parts(tile.width, tiles)
+    for number in range(tiles):
+        first = number * least + min(number, longer)
+        multiply_tile(
+            tile,
+            least + (number < longer),
+            (data + first * row_step, row_step, depth_step),
+            b,
+            depth,
+            (upcoming + number * pace * depth, 4 * pace),
+            sink,
+            (result + first * tile.width, tile.width, held),
+        )

@@ -1,0 +1,152 @@
+"""Weights between the file's order and the order that the products stream: [panel][position][channel][filter]."""
+
+from typing import Any, NamedTuple
+
+from darknet_cli.backends.cpu.algorithms import Algorithm, Matrix
+from darknet_cli.backends.cpu.context import Context
+from darknet_cli.backends.cpu.patches import store_cell
+from darknet_cli.backends.cpu.primitives import load_apart, store_apart, transform
+from darknet_cli.backends.cpu.product import Filters, Product
+from darknet_cli.backends.cpu.step import Step, parts, share
+from darknet_cli.kernels.lanes import Lanes, lane_count, load, splat
+from darknet_cli.kernels.launch import Body, compiled
+from darknet_cli.kernels.memory import Pointer
+
+CYCLES_PER_VECTOR = 20
+
+
+class Packed(NamedTuple):
+    """A position is a tap of the filter, or one of Winograd's products."""
+
+    data: Pointer
+    width: int  # Filters in a panel.
+    panels: int
+    position_stride: int
+    panel_stride: int
+
+    @property
+    def floats(self) -> int:
+        return self.panels * self.panel_stride
+
+
+def packed_layout(filters: Filters, width: int, algorithm: Algorithm | None) -> Packed:
+    """Its `data` is yet to be replaced. A spare cache line keeps Winograd's positions out of each other's cache sets."""
+    position_stride = filters.all_channels * width + (16 if algorithm else 0)
+    positions = algorithm.positions if algorithm else filters.taps
+    return Packed(filters.data, width, parts(filters.all_filters, width), position_stride, positions * position_stride)
+
+
+class Packing(NamedTuple):
+    filters: Filters
+    packed: Packed
+    move: Body
+    matrix: Matrix | None
+    gain: Pointer | None
+    copies: int  # Packed gradients, one after another, to be summed.
+    tasks: int
+
+
+@compiled
+def for_each_vector(a: Packing, task: int, scratch: Pointer) -> None:
+    filters, packed = a.filters, a.packed
+    channels = filters.groups * filters.channels
+    start, end = share(packed.panels * channels, task, a.tasks)
+    for item in range(start, end):
+        panel, channel = item // channels, item % channels
+        group = channel // filters.channels
+        weights = filters.data + group * filters.group_stride + channel % filters.channels * filters.channel_stride
+        for column in range(0, packed.width, lane_count()):
+            first = panel * packed.width + column
+            lead = group * filters.filters - first  # The lanes before the filters that read this channel.
+            taps = weights + -lead * filters.filter_stride, filters, lead, lead + filters.filters
+            a.move(
+                a, a.matrix, taps, packed.data + (panel * packed.panel_stride + channel * packed.width + column), first
+            )
+
+
+@compiled
+def load_tap(source: Any, i: int, j: int) -> Lanes:
+    (data, filters, first, stop), gain = source
+    return gain * load_apart(
+        data + (i * filters.row_stride + j * filters.column_stride), filters.filter_stride, first, stop
+    )
+
+
+@compiled
+def add_to_tap(target: Any, i: int, j: int, lanes: Lanes) -> None:
+    data, filters, first, stop = target
+    tap = data + (i * filters.row_stride + j * filters.column_stride)
+    store_apart(tap, filters.filter_stride, first, stop, load_apart(tap, filters.filter_stride, first, stop) + lanes)
+
+
+@compiled
+def sum_copies(source: Any, i: int, j: int) -> Lanes:
+    data, row_stride, column_stride, copies, copy_stride = source
+    total = load(data, i * row_stride + j * column_stride, lane_count())
+    for copy in range(1, copies):
+        total += load(data, copy * copy_stride + i * row_stride + j * column_stride, lane_count())
+    return total
+
+
+@compiled
+def gain_from(gain: Pointer | None, first: int, count: int) -> Lanes:
+    if gain is None:
+        return splat(1)
+    return load(gain, first, count)
+
+
+@compiled
+def pack(a: Packing, matrix: Any, taps: Any, target: Pointer, first: int) -> None:
+    source, stride = (
+        (taps, gain_from(a.gain, first, a.filters.groups * a.filters.filters - first)),
+        a.packed.position_stride,
+    )
+    if matrix is None:
+        for i in range(a.filters.rows):
+            for j in range(a.filters.columns):
+                store_cell((target, a.filters.columns * stride, stride), i, j, load_tap(source, i, j))
+    else:
+        transform(matrix, load_tap, source, store_cell, (target, matrix.rows * stride, stride))
+
+
+@compiled
+def unpack(a: Packing, matrix: Any, taps: Any, source: Pointer, first: int) -> None:
+    stride, copy_stride = a.packed.position_stride, a.packed.panels * a.packed.panel_stride
+    if matrix is None:
+        for i in range(a.filters.rows):
+            for j in range(a.filters.columns):
+                add_to_tap(
+                    taps, i, j, sum_copies((source, a.filters.columns * stride, stride, a.copies, copy_stride), i, j)
+                )
+    else:
+        transform(
+            matrix, sum_copies, (source, matrix.columns * stride, stride, a.copies, copy_stride), add_to_tap, taps
+        )
+
+
+def _step(a: Packing, context: Context) -> Step:
+    tasks = context.tasks(a.packed.panels * a.filters.all_channels, a.packed.floats / context.lanes * CYCLES_PER_VECTOR)
+    return Step(for_each_vector, a._replace(tasks=tasks), tasks)
+
+
+def packed_weights(
+    product: Product, width: int, algorithm: Algorithm | None, context: Context
+) -> tuple[Packed, list[Step]]:
+    """The packed weights, and the steps (if any) to run just before they are used."""
+    filters, gain = product.filters, product.gain
+    packed = packed_layout(filters, width, algorithm)
+    packing = Packing(filters, packed, pack, algorithm and algorithm.from_filter, gain, 1, 0)
+    if context.training and algorithm:
+        # They change with every update, and keeping both directions would take eight times the weights' memory.
+        packed = packed._replace(data=context.workspace(packed.floats))
+        return packed, [_step(packing._replace(packed=packed), context)]
+    key = filters.data.address, filters[1:], gain and gain.address, width, algorithm
+    if key not in context.packed:
+        context.packed[key] = context.lasting(packed.floats)
+        context.preparation.append(_step(packing._replace(packed=packed._replace(data=context.packed[key])), context))
+    return packed._replace(data=context.packed[key]), []
+
+
+def unpacking(filters: Filters, packed: Packed, copies: int, algorithm: Algorithm | None, context: Context) -> Step:
+    """The step that adds packed gradients to those in the file's order."""
+    return _step(Packing(filters, packed, unpack, algorithm and algorithm.to_filter, None, copies, 0), context)

@@ -1,0 +1,125 @@
+"""Turning a block of windows into the rows of a matrix that stays in the cache: as they are, or transformed."""
+
+from typing import Any, NamedTuple
+
+from darknet_cli.backends.cpu.algorithms import Algorithm
+from darknet_cli.backends.cpu.primitives import transform
+from darknet_cli.backends.cpu.product import Patches
+from darknet_cli.backends.cpu.step import parts
+from darknet_cli.graph.values import Shape
+from darknet_cli.kernels.lanes import Lanes, index_of, lane_count, load, pixel_at, store
+from darknet_cli.kernels.launch import compiled
+from darknet_cli.kernels.memory import Pointer
+
+
+class Block(NamedTuple):
+    """Where a stretch of windows goes, and which of their channels. Those past the input's last are zeros."""
+
+    data: Pointer
+    row_stride: int
+    position_stride: int
+    channel: int
+    channels: int
+
+
+def tiles_of(patches: Patches, algorithm: Algorithm) -> Patches:
+    """The overlapping windows that each yield a whole tile of outputs."""
+    rows, columns = (
+        span._replace(size=algorithm.side, stride=algorithm.outputs * span.stride)
+        for span in (patches.rows, patches.columns)
+    )
+    batch, height, width, channels = patches.grid
+    grid = Shape(batch, parts(height, algorithm.outputs), parts(width, algorithm.outputs), channels)
+    return Patches(patches.x, rows, columns, grid)
+
+
+def row_room(floats: int, lanes: int) -> int:
+    """Whole vectors, and no multiple of 1 KiB, at which a tile's rows would crowd into the same cache sets."""
+    room = parts(floats, lanes) * lanes
+    return room + (16 if room % 256 == 0 else 0)
+
+
+@compiled
+def following(grid: Shape, image: int, row: int, column: int) -> tuple[int, int, int]:
+    if column + 1 < grid.width:
+        return image, row, column + 1
+    if row + 1 < grid.height:
+        return image, row + 1, 0
+    return image + 1, 0, 0
+
+
+@compiled
+def copy_run(source: Pointer, valid: int, target: Pointer, length: int) -> None:
+    """Whole vectors are written, so the run may spill; whatever follows it is written later."""
+    lanes = lane_count()
+    for index in range(0, length, lanes):
+        store(target, index, lanes, load(source, index, valid - index))
+
+
+@compiled
+def copy_window(
+    patches: Patches, image: int, top: int, left: int, channel: int, channels: int, target: Pointer
+) -> None:
+    x, rows, columns, _ = patches
+    valid = min(channels, x.channels - channel)
+    # A picture's three channels would fill few lanes, but the taps of a row lie side by side.
+    joined = x.pixel_stride == valid == channels and columns.dilation == 1 and 0 <= left <= x.width - columns.size
+    for down in range(rows.size):
+        row = top + down * rows.dilation
+        inside = 0 <= row < x.height
+        line = x.data + index_of(x, image, row, left, channel)
+        if joined:
+            copy_run(line, columns.size * valid if inside else 0, target, columns.size * channels)
+        else:
+            for across in range(columns.size):
+                offset = across * columns.dilation
+                used = valid if inside and 0 <= left + offset < x.width else 0
+                copy_run(line + offset * x.pixel_stride, used, target + across * channels, channels)
+        target = target + columns.size * channels
+
+
+@compiled
+def copy_patches(patches: Patches, matrix: None, first: int, count: int, block: Block, staging: Pointer) -> None:
+    """Row n is window `first + n`: each tap's channels in turn."""
+    image, row, column = pixel_at(patches.grid, first)
+    for n in range(count):
+        top = row * patches.rows.stride - patches.rows.before
+        left = column * patches.columns.stride - patches.columns.before
+        copy_window(patches, image, top, left, block.channel, block.channels, block.data + n * block.row_stride)
+        image, row, column = following(patches.grid, image, row, column)
+
+
+@compiled
+def load_cell(window: tuple[Pointer, int, int, int], i: int, j: int) -> Lanes:
+    data, row_stride, column_stride, count = window
+    return load(data, i * row_stride + j * column_stride, count)
+
+
+@compiled
+def store_cell(window: tuple[Pointer, int, int], i: int, j: int, lanes: Lanes) -> None:
+    data, row_stride, column_stride = window
+    store(data, i * row_stride + j * column_stride, lane_count(), lanes)
+
+
+@compiled
+def transform_patches(patches: Patches, matrix: Any, first: int, count: int, block: Block, staging: Pointer) -> None:
+    """Row n of each position's matrix comes from window `first + n`. `staging` has room for one window."""
+    x, size = patches.x, patches.rows.size
+    image, row, column = pixel_at(patches.grid, first)
+    for n in range(count):
+        top = row * patches.rows.stride - patches.rows.before
+        left = column * patches.columns.stride - patches.columns.before
+        source, row_stride, column_stride = (
+            x.data + index_of(x, image, top, left, block.channel),
+            x.row_stride,
+            x.pixel_stride,
+        )
+        if not (0 <= top <= x.height - size and 0 <= left <= x.width - size):
+            copy_window(patches, image, top, left, block.channel, block.channels, staging)
+            source, row_stride, column_stride = staging, size * block.channels, block.channels
+        target = block.data + n * block.row_stride
+        for channel in range(0, block.channels, lane_count()):
+            origin = source + channel, row_stride, column_stride, x.channels - block.channel - channel
+            cells = target + channel, matrix.rows * block.position_stride, block.position_stride
+            transform(matrix, load_cell, origin, store_cell, cells)
+        image, row, column = following(patches.grid, image, row, column)

@@ -1,0 +1,110 @@
+"""What CPU kernels have beyond kernels/lanes.py. These exist only in compiled code; `emitters` has their machine code.
+
+Compiled CPU code can also add an integer to a `Pointer`.
+"""
+
+from typing import Any
+
+from darknet_cli.backends.cpu.machine import Tile
+from darknet_cli.kernels.lanes import Lanes
+from darknet_cli.kernels.launch import Body
+from darknet_cli.kernels.memory import Pointer
+
+STACK_VECTORS = 64
+
+
+def multiply_tile(
+    tile: Tile,
+    rows: int,
+    a: tuple[Pointer, int, int],
+    b: Pointer,
+    depth: int,
+    upcoming: tuple[Pointer, int],
+    sink: Body,
+    target: Any,
+) -> None:
+    """a[rows, depth] × b[depth, tile.width], in registers; then `sink(target, row, column, lanes)` for each vector.
+
+    `a` is its start, its step between rows and its step along the depth. `upcoming` is memory to draw into the cache
+    meanwhile, and the bytes of it to cover for each step of depth. There is code for every count of rows.
+    """
+    raise NotImplementedError
+
+
+def multiply_whole_tile(
+    tile: Tile,
+    rows: int,
+    a: tuple[Pointer, int, int],
+    b: Pointer,
+    depth: int,
+    upcoming: tuple[Pointer, int],
+    sink: Body,
+    target: Any,
+) -> None:
+    """The same with one copy of a large sink: a tile with too few rows repeats its last."""
+    raise NotImplementedError
+
+
+def transform(matrix: Any, source: Body, origin: Any, sink: Body, target: Any) -> None:
+    """M·X·Mᵀ for a constant M, with X[i, j] = `source(origin, i, j)`, into `sink(target, i, j, lanes)`."""
+    raise NotImplementedError
+
+
+def load_apart(data: Pointer, stride: int, first: int, stop: int) -> Lanes:
+    """data[lane·stride] in the lanes from `first` up to `stop`, and zero in the others."""
+    raise NotImplementedError
+
+
+def store_apart(data: Pointer, stride: int, first: int, stop: int, lanes: Lanes) -> None:
+    raise NotImplementedError
+
+
+def stack_floats() -> Pointer:
+    """Room for `STACK_VECTORS` vectors. Nothing else can point there, so LLVM is free to keep them in registers."""
+    raise NotImplementedError
+
+
+def as_integers(data: Pointer) -> Pointer:
+    """The same memory as int64."""
+    raise NotImplementedError
+
+
+def load_shared(address: int) -> int:
+    """An int64 that other threads write. This and the next three order all memory accesses around them."""
+    raise NotImplementedError
+
+
+def store_shared(address: int, value: int) -> None:
+    raise NotImplementedError
+
+
+def add_shared(address: int, amount: int) -> int:
+    """Returns the earlier value."""
+    raise NotImplementedError
+
+
+def swap_shared(address: int, expected: int, value: int) -> bool:
+    """Store the value if the word is still as expected."""
+    raise NotImplementedError
+
+
+def call_kernel(function: int, words: int, task: int, scratch: int) -> None:
+    raise NotImplementedError
+
+
+def call_c(function: int, argument: int) -> None:
+    raise NotImplementedError
+
+
+def relax() -> None:
+    """Tell the core that this is a waiting loop."""
+    raise NotImplementedError
+
+
+def flush_denormals() -> int:
+    """Have this thread treat denormal floats, which cost x86 a hundred cycles each, as zero. Returns the old mode."""
+    raise NotImplementedError
+
+
+def restore_float_mode(mode: int) -> None:
+    raise NotImplementedError

@@ -1,0 +1,37 @@
+"""The unit of work on the CPU."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from darknet_cli.kernels.launch import Body, compiled
+from darknet_cli.kernels.memory import Buffer
+
+ALIGNMENT = 64
+
+
+class Step(NamedTuple):
+    """`kernel(arguments, task, scratch)` for every task, on any threads. A step starts when the last has ended."""
+
+    kernel: Body
+    arguments: Any
+    tasks: int
+    scratch: int = 0  # Floats that a task needs for itself.
+
+
+def allocate(size: int) -> Buffer:
+    room = np.zeros(size + ALIGNMENT, np.uint8)
+    aligned = room[-room.ctypes.data % ALIGNMENT :]
+    return Buffer(aligned.ctypes.data, aligned)
+
+
+@compiled
+def parts(length: int, part: int) -> int:
+    """How many parts of this size cover the length."""
+    return (length + part - 1) // part
+
+
+@compiled
+def share(length: int, index: int, count: int) -> tuple[int, int]:
+    """The start and end of one of `count` even shares."""
+    return length * index // count, length * (index + 1) // count

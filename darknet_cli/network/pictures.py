@@ -1,0 +1,101 @@
+"""Feeding pictures of any size to a graph, through Darknet's resize on the device."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_cli.backends.program import Program
+from darknet_cli.graph.graph import Graph
+from darknet_cli.graph.movement import Resample
+from darknet_cli.graph.values import Shape
+
+Picture = NDArray[np.uint8]
+Table = NDArray[np.int32]
+
+
+class Placement(NamedTuple):
+    """The picture is resized to `width` × `height` and laid with its corner at (left, top) of the network's input."""
+
+    width: int
+    height: int
+    left: int = 0
+    top: int = 0
+    grey_border: bool = False  # What it leaves uncovered is grey, or else repeats its edge.
+    mirrored: bool = False  # The network's input is then flipped left to right.
+
+
+def stretch(picture_width: int, picture_height: int, width: int, height: int) -> Placement:
+    return Placement(width, height)
+
+
+def letterbox(picture_width: int, picture_height: int, width: int, height: int) -> Placement:
+    if width * picture_height < height * picture_width:
+        inner = width, max(1, picture_height * width // picture_width)
+    else:
+        inner = max(1, picture_width * height // picture_height), height
+    return Placement(*inner, (width - inner[0]) // 2, (height - inner[1]) // 2, grey_border=True)
+
+
+def centre_crop(picture_width: int, picture_height: int, width: int, height: int) -> Placement:
+    """The short side becomes the network's width."""
+    short = min(picture_width, picture_height)
+    inner = picture_width * width // short, picture_height * width // short
+    return Placement(*inner, -int((inner[0] - width) / 2), -int((inner[1] - height) / 2))
+
+
+class PictureInput:
+    def __init__(self, graph: Graph, shape: Shape) -> None:
+        self.shape = shape
+        # The resize reads four pixels for each that it writes, so no picture needs more room than this.
+        self._capacity = 4 * shape.height * shape.width * shape.channels
+        self.value = graph.apply(
+            Resample(shape.channels),
+            graph.input("pictures", Shape(shape.batch, 1, 1, self._capacity), "uint8"),
+            graph.input("picture rows", Shape(shape.batch, 1, shape.height, 3), "int32"),
+            graph.input("picture columns", Shape(shape.batch, 1, shape.width, 3), "int32"),
+        )
+
+    def write(self, program: Program, pictures: Sequence[Picture], placements: Sequence[Placement]) -> None:
+        """Pictures are (height, width, channels). With fewer than a batch, the rest keep what they held."""
+        all_rows, all_columns = [], []
+        for number, (picture, place) in enumerate(zip(pictures, placements, strict=True)):
+            picture = picture.reshape(*picture.shape[:2], self.shape.channels)
+            rows = _neighbours(picture.shape[0], place.height, place.top, self.shape.height, place.grey_border)
+            columns = _neighbours(picture.shape[1], place.width, place.left, self.shape.width, place.grey_border)
+            if picture.size > self._capacity:
+                picture, rows = _only_needed(picture, rows, 0)
+            if picture.size > self._capacity:
+                picture, columns = _only_needed(picture, columns, 1)
+            program.write("pictures", picture, number * self._capacity)
+            line, pixel = picture[0].size, self.shape.channels
+            all_rows.append(rows * np.array([line, line, 1], np.int32))
+            all_columns.append(columns[:: -1 if place.mirrored else 1] * np.array([pixel, pixel, 1], np.int32))
+        program.write("picture rows", all_rows)
+        program.write("picture columns", all_columns)
+
+
+@lru_cache(maxsize=256)
+def _neighbours(source: int, resized: int, start: int, length: int, grey_border: bool) -> Table:
+    """For each place along one axis of the input, the two source places around it and the second one's share.
+
+    Corners are aligned, and the arithmetic is float32, as Darknet's is.
+    """
+    places = np.arange(length) - start
+    inside = places.clip(0, resized - 1)
+    exact = inside.astype(np.float32) * (np.float32(source - 1) / np.float32(max(resized - 1, 1)))
+    exact[inside == resized - 1] = source - 1
+    first = exact.astype(np.int32)
+    table = np.stack([first, np.minimum(first + 1, source - 1), (exact - first) * 2**24], 1).astype(np.int32)
+    if grey_border:
+        table[places != inside] = -1, 0, 0
+    return table
+
+
+def _only_needed(picture: Picture, table: Table, axis: int) -> tuple[Picture, Table]:
+    """Drop the rows or columns that the table does not name."""
+    kept, renumbered = np.unique(table[:, :2].clip(0), return_inverse=True)
+    table = np.column_stack([np.where(table[:, :2] < 0, -1, renumbered.reshape(-1, 2)), table[:, 2]])
+    return picture.take(kept, axis), table.astype(np.int32)
