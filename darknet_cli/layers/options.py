@@ -63,7 +63,7 @@ class Options:
     def __init__(self, section: Section, index: int = -1) -> None:
         self.section, self.index = section, index
         self.warnings: list[DarknetError] = []
-        options = _options(type(self))
+        options = declared_options(type(self))
         for key, (name, kind, declared) in options.items():
             setattr(self, name, self._read(key, kind, declared))
         known = {*options, *self._keys("ignored"), *self._keys("refused"), *self._keys("refused_in_training")}
@@ -161,7 +161,7 @@ def _word(text: str, choices: tuple[str, ...]) -> str:
 
 
 @cache
-def _options(owner: type) -> dict[str, tuple[str, Any, Option]]:
+def declared_options(owner: type) -> dict[str, tuple[str, Any, Option]]:
     """The attribute, type and declaration behind each key."""
     options = {}
     for name, kind in get_type_hints(owner).items():

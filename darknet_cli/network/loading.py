@@ -62,12 +62,11 @@ def supplied_arrays(
 
 
 def leading_arrays(architecture: Architecture, file: WeightsFile, layers: int) -> list[StoredArray]:
-    """The arrays of the first so many layers. The file may be for other classes, if those layers do not depend on them."""
+    """The arrays of the first so many layers. The file may be for other classes, if only later layers differ."""
     arrays = [array for array in architecture.stored_arrays(file.header) if array.layer < layers]
-    classes_differ = _other_classes(architecture, file) is not None
-    if not classes_differ or layers > _class_layers(architecture)[0][0].index:
-        if len(supplied_arrays(architecture, file, partial=True, resuming=True)) < len(arrays):
-            raise _mismatch(architecture, file, arrays)
+    rest_differs = _other_classes(architecture, file) and layers <= class_layers(architecture)[0][0].index
+    if not rest_differs and len(supplied_arrays(architecture, file, partial=True, resuming=True)) < len(arrays):
+        raise _mismatch(architecture, file, arrays)
     check_finite(file, arrays)
     return arrays
 
@@ -115,8 +114,8 @@ def _mismatch(architecture: Architecture, file: WeightsFile, arrays: list[Stored
     needed = file.size_for(_count(arrays))
     sizes = f"it has {file.size:,} bytes, and {architecture.path.name} needs {needed:,}"
     if (classes := _other_classes(architecture, file)) is not None:
-        layer, per_class = _class_layers(architecture)[0]
-        ours, outputs = _classes(architecture), architecture.shapes[layer.index].channels
+        layer, per_class = class_layers(architecture)[0]
+        ours, outputs = class_count(architecture), architecture.shapes[layer.index].channels
         message = (
             f"these weights seem to be for {classes} classes, and the cfg is for {ours}: layer {layer.index} has "
             f"{outputs + (classes - ours) * per_class} outputs in the file and {outputs} in the cfg ({sizes}). "
@@ -136,11 +135,11 @@ def _mismatch(architecture: Architecture, file: WeightsFile, arrays: list[Stored
     return DarknetError(message, file.path)
 
 
-def _classes(architecture: Architecture) -> int:
+def class_count(architecture: Architecture) -> int:
     return architecture.heads[-1].classes if architecture.heads else architecture.outline.output.shape.size
 
 
-def _class_layers(architecture: Architecture) -> list[tuple[Layer, int]]:
+def class_layers(architecture: Architecture) -> list[tuple[Layer, int]]:
     """Each layer whose size follows the number of classes, with the outputs that one class adds to it."""
     readers = [(head.index, head.values_per_class) for head in architecture.heads]
     readers = readers or [(layer.index, 1) for layer in architecture.layers if layer.kind == "softmax"]
@@ -155,10 +154,10 @@ def _other_classes(architecture: Architecture, file: WeightsFile) -> int | None:
     """The number of classes, if it is not the cfg's, at which the file would fit exactly."""
     bytes_per_class = sum(
         4 * per_class * _count(architecture.stored_arrays(file.header, [layer])) // architecture.shapes[layer.index][3]
-        for layer, per_class in _class_layers(architecture)
+        for layer, per_class in class_layers(architecture)
     )
     surplus = file.size - file.size_for(_count(architecture.stored_arrays(file.header)))
     if not surplus or not bytes_per_class or surplus % bytes_per_class:
         return None
-    classes = _classes(architecture) + surplus // bytes_per_class
+    classes = class_count(architecture) + surplus // bytes_per_class
     return classes if classes > 0 else None

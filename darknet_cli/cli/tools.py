@@ -1,0 +1,127 @@
+"""Commands that inspect or rewrite a network's files."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from darknet_cli.cli.common import FILE, POSITIVE, network_arguments, together
+from darknet_cli.progress import note
+
+if TYPE_CHECKING:
+    from darknet_cli.layers.architecture import Architecture
+    from darknet_cli.tasks.surgery import Weights
+
+_cfg, _weights, _out = (click.argument(name, type=FILE) for name in ("cfg", "weights", "out"))
+_rewriting = together(_cfg, _weights, _out)
+
+
+def _architecture(cfg: Path) -> "Architecture":
+    from darknet_cli.layers.architecture import Architecture
+
+    architecture = Architecture.read(cfg)
+    note(architecture.table())
+    for warning in architecture.warnings:
+        note(f"warning: {warning}")
+    return architecture
+
+
+def _read(cfg: Path, weights: Path | None) -> "Weights":
+    from darknet_cli.tasks.surgery import Weights
+
+    return Weights.read(_architecture(cfg), weights)
+
+
+def _save(weights: "Weights", out: Path) -> None:
+    weights.write(out)
+    note(f"Saved {out}")
+
+
+@click.command()
+@_rewriting
+@click.argument("layers", type=POSITIVE)
+def partial(cfg: Path, weights: Path, out: Path, layers: int) -> None:
+    """Keep the first LAYERS layers, as a start for training."""
+    from darknet_cli.tasks.surgery import write_partial
+
+    write_partial(_architecture(cfg), weights, out, layers)
+    note(f"Saved {out}")
+
+
+@click.command()
+@_cfg
+@_out
+@click.argument("weights", type=FILE, nargs=-1, required=True)
+def average(cfg: Path, out: Path, weights: tuple[Path, ...]) -> None:
+    """Average several weights files. OUT comes before them."""
+    from darknet_cli.tasks import surgery
+
+    _save(surgery.average(_architecture(cfg), weights), out)
+
+
+@click.command()
+@_rewriting
+def denormalize(cfg: Path, weights: Path, out: Path) -> None:
+    """Fold batch normalisation into the weights, for a cfg without batch_normalize."""
+    _save(_read(cfg, weights).denormalize(), out)
+
+
+@click.command()
+@_rewriting
+def normalize(cfg: Path, weights: Path, out: Path) -> None:
+    """Add batch normalisation's arrays, for a cfg with batch_normalize=1 throughout."""
+    _save(_read(cfg, weights).normalize(), out)
+
+
+@click.command()
+@_rewriting
+def reset(cfg: Path, weights: Path, out: Path) -> None:
+    """Fold batch normalisation into the weights, for the same cfg."""
+    _save(_read(cfg, weights).reset(), out)
+
+
+@click.command()
+@_rewriting
+def rgbgr(cfg: Path, weights: Path, out: Path) -> None:
+    """Swap red and blue in the first convolution."""
+    _save(_read(cfg, weights).rgbgr(), out)
+
+
+@click.command()
+@_rewriting
+def rescale(cfg: Path, weights: Path, out: Path) -> None:
+    """Make weights that took inputs in [-1, 1] take [0, 1]."""
+    _save(_read(cfg, weights).rescale(), out)
+
+
+@click.command()
+@_cfg
+@_weights
+def statistics(cfg: Path, weights: Path) -> None:
+    """Print statistics of the connected and recurrent layers that have batch normalisation."""
+    from darknet_cli.tasks import survey
+
+    click.echo("\n".join(survey.statistics(_read(cfg, weights))))
+
+
+@click.command()
+@_cfg
+def ops(cfg: Path) -> None:
+    """Count the floating-point operations for one picture."""
+    from darknet_cli.tasks.survey import count_operations
+
+    count = count_operations(_architecture(cfg))
+    click.echo(f"Floating Point Operations: {count}\nFloating Point Operations: {count / 1e9:.2f} Bn")
+
+
+@click.command()
+@network_arguments
+@click.option("-layer", type=click.IntRange(min=0), help="The layer to show.  [default: the first convolution]")
+@click.option("-out", type=FILE, default="filters.png", help="The picture to write.")
+def visualize(cfg: Path, weights: Path | None, layer: int | None, out: Path) -> None:
+    """Save a convolution's filters as a picture."""
+    from darknet_cli.formats.images import write_image
+    from darknet_cli.tasks.survey import filter_picture
+
+    write_image(out, filter_picture(_read(cfg, weights), layer))
+    note(f"Saved {out}")
