@@ -13,6 +13,7 @@ from darknet_cli.data.loader import Batch, Request, blank_pixels
 from darknet_cli.data.order import Draw, Order
 from darknet_cli.data.settings import Augmentation
 from darknet_cli.formats.images import Picture
+from darknet_cli.formats.tree import Tree
 
 # The target of an output that the loss must leave alone.
 MASKED = -1234
@@ -30,14 +31,13 @@ class ClassifierSampler:
     ) -> None:
         self._settings, self._mixes = settings, settings.mixes
         self._outputs = len(pictures.labels)
-        self._classes = np.arange(len(pictures)) % self._outputs if settings.unsupervised else pictures.classes
+        self._classes = pictures.classes
         # A classifier's contrastive pair differs in everything but the picture.
         pairing = replace(settings, contrastive_jit_flip=True, contrastive_color=True)
         self._order = Order(len(pictures), pairing, seed)
         self._cache = cached_pictures(pictures.picture, settings)
         self._parents = None if parents is None else [int(parent) for parent in parents]
-        # A softmax group is a run of nodes with one parent.
-        self._groups = np.cumsum(np.diff(self._parents or [], prepend=-2) != 0) - 1
+        self._groups = Tree([], np.array(self._parents or [], np.int32)).groups
 
     def __len__(self) -> int:
         return len(self._classes)

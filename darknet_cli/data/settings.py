@@ -45,7 +45,6 @@ class Augmentation:
     angle: float = 0
     aspect: float = 1
     label_smooth_eps: float = 0
-    unsupervised: bool = False
 
     @classmethod
     def of(cls, options: object, **others: Any) -> Self:

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from os.path import exists
+from itertools import filterfalse
+from os.path import exists, isdir
 from pathlib import Path
 
 from darknet_cli.errors import DarknetError
+from darknet_cli.formats import exports
 from darknet_cli.formats.atomic import prepare_folder, write_atomically
+from darknet_cli.formats.bundled import find_file
 from darknet_cli.formats.lists import read_list
 from darknet_cli.formats.names import read_names
 from darknet_cli.formats.paths import locate
@@ -20,6 +23,7 @@ _DEFAULT_FILES = {
     "names": ("data/names.list",),
     "labels": ("data/labels.list",),
 }
+_ORDER = "the data file comes first; the order of the arguments is data, cfg, weights"
 _STANDS_IN = {"valid": "train", "names": "labels", "labels": "names"}
 
 
@@ -35,14 +39,29 @@ class DataFile:
 
     @classmethod
     def read(cls, path: PathName) -> "DataFile":
-        path = Path(locate(str(path)))
+        """Read a .data file, an Ultralytics data.yaml, or the folder that a labelling tool exported."""
+        path = Path(_located(str(path)))
+        if isdir(path):  # noqa: PTH112 (unlike Path.is_dir, it accepts any text)
+            if own := exports.description_file(path):
+                return cls._read_file(own)
+            found = exports.describe_folder(path)
+            return cls(path, found.values, own_names=found.names)
+        return cls._read_file(path)
+
+    @classmethod
+    def _read_file(cls, path: Path) -> "DataFile":
+        if exports.is_yaml(path):
+            found = exports.describe_yaml(path)
+            return cls(path, found.values, own_names=found.names)
+        if path.suffix.lower() == ".weights" or ".conv." in path.name:
+            raise DarknetError(f"this is a weights file, but {_ORDER}", path)
         values: dict[str, str] = {}
         lines: dict[str, int] = {}
         for number, line in read_lines(path):
             if line[0] in "#;":
                 continue
             if line.startswith("["):
-                raise DarknetError("this is a cfg file, but the data file comes first: data cfg weights", path, number)
+                raise DarknetError(f"this is a cfg file, but {_ORDER}", path, number)
             key, equals, value = line.partition("=")
             if not equals:
                 raise DarknetError(f"expected `key = value`, as in a .data file, not {line[:60]!r}", path, number)
@@ -65,25 +84,34 @@ class DataFile:
         return int(match[1])
 
     def file(self, key: str) -> Path:
-        """The file or folder that `key` names. `train` stands in for `valid`; `labels` and `names` for each other."""
+        """The existing file or folder that `key` names."""
+        return self.files(key)[0]
+
+    def files(self, key: str) -> list[Path]:
+        """A data.yaml may name several. `train` stands in for `valid`, and `labels` and `names` for each other."""
         given = next((each for each in (key, _STANDS_IN.get(key)) if each in self.values), None)
         if given is None:
             for default in _DEFAULT_FILES.get("train" if key == "valid" else key, ()):
                 if Path(default).exists():
-                    return Path(default)
+                    return [Path(default)]
+            if self.path.is_dir():
+                raise self.error(key, f"found no `{key}` in this folder; write a .data file that names it")
             raise self.error(key, f"`{key}` is missing; add a line `{key} = PATH`")
-        found = locate(self.values[given], self.path)
-        if not exists(found):  # noqa: PTH110 (unlike Path.exists, it accepts any text)
-            message = f"`{given}` names {found!r}, which is neither in the working folder nor beside this file"
+        places = [_located(text, self.path) for text in self.values[given].split("\n")]
+        for missing in filterfalse(exists, places):
+            message = f"`{given}` names {missing[:200]!r}, which is neither in the working folder nor beside this file"
             raise self.error(given, message)
-        return Path(found)
+        return list(map(Path, places))
 
     def images(self, key: str) -> list[str]:
-        return read_list(self.file(key))
+        return [image for place in self.files(key) for image in read_list(place)]
+
+    def has_names(self) -> bool:
+        return bool(self.own_names or self.values.keys() & {"names", "labels"})
 
     def names(self, key: str = "names", classes: int | None = None) -> list[str]:
         """The class names; with key="labels", a classifier's labels. There must be `classes` of them, if given."""
-        names = list(self.own_names) or read_names(self.file(key))
+        names = list(self.own_names) or _names_in(self.file(key))
         if classes is not None and len(names) != classes:
             message = f"there are {len(names)} class names, but the network has {classes} classes; make them agree"
             raise DarknetError(message, self.path if self.own_names else self.file(key))
@@ -94,6 +122,15 @@ class DataFile:
         if "\0" in self.text(key):
             raise self.error(key, f"`{key}` is not a folder's name")
         return prepare_folder(locate(self.values[key], self.path) if key in self.values else key)
+
+
+def _located(text: str, named_in: Path | None = None) -> str:
+    found = locate(text, named_in)
+    return str(find_file(found)) if re.fullmatch(r"(cfg|data)/[\w.-]{1,100}", found) else found
+
+
+def _names_in(path: Path) -> list[str]:
+    return exports.describe_yaml(path).names if exports.is_yaml(path) else read_names(path)
 
 
 def _bare(value: str) -> str:

@@ -34,11 +34,18 @@ def read_image(path: PathName, channels: int = 3, at_least: tuple[int, int] | No
     With `at_least`, a JPEG may be decoded at a half, a quarter or an eighth of its size, which is much faster, as long
     as its sides keep those lengths.
     """
+    return decode_image(image_bytes(path), path, channels, at_least)
+
+
+def image_bytes(path: PathName) -> bytes:
     try:
-        data = read_bytes(path)
+        return read_bytes(path)
     except DarknetError as error:
         kind = Kind.BAD_IMAGE if os.path.exists(path) else Kind.MISSING_IMAGE  # noqa: PTH110
         raise Problem(kind, error.message, error.path) from None
+
+
+def decode_image(data: bytes, path: PathName, channels: int = 3, at_least: tuple[int, int] | None = None) -> Picture:
     size = _checked_size(data, path)
     flags = cv2.IMREAD_COLOR
     if at_least and data.startswith(_JPEG):

@@ -6,6 +6,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import write_atomically
@@ -18,21 +19,35 @@ IMAGE_SUFFIXES = (
 )
 
 
+class Entry(NamedTuple):
+    image: str
+    place: PathName
+    line: int | None = None
+
+
 def is_image_name(path: PathName) -> bool:
     return os.fspath(path).lower().endswith(IMAGE_SUFFIXES)
 
 
 def read_list(path: PathName) -> list[str]:
     """The paths of a list's images, in its order. A missing image stays in, for its reader to report."""
+    return [entry.image for entry in list_entries(path)]
+
+
+def list_entries(path: PathName) -> Iterator[Entry]:
+    entries: Iterator[Entry]
     if os.path.isdir(path):
-        images = list(images_under(path))
+        entries = (Entry(image, path) for image in images_under(path))
     elif is_image_name(path):
-        images = [os.fspath(path)]
+        entries = iter([Entry(os.fspath(path), path)])
     else:
-        images = [image for _, line in read_lines(path) if (image := listed_path(line, path))]
-    if not images:
+        entries = (
+            Entry(image, path, number) for number, line in read_lines(path) if (image := listed_path(line, path))
+        )
+    if (first := next(entries, None)) is None:
         raise DarknetError("there are no images in it", path)
-    return images
+    yield first
+    yield from entries
 
 
 def listed_path(line: str, named_in: PathName | None = None) -> str | None:

@@ -22,7 +22,6 @@ class Kind(Enum):
     CLASS_RANGE = "class id out of range", "Correct the id, or `classes` in the cfg and data files."
     NO_CLASS = "image with no class", "Put a label in the file's name, or move it to a folder named after one."
     TWO_CLASSES = "image with several classes", "Leave one label in the name, or use a folder for each class."
-    # The kinds below are only warnings.
     NO_LABEL = "missing label file", "Label the image, or add an empty file if it shows no object."
     EMPTY_BOX = "box with no area", "Training ignores it; correct or delete its line."
     CROWDED = "more boxes than `max`", "Raise `max` in the cfg's heads; training drops the rest at random."
@@ -31,6 +30,10 @@ class Kind(Enum):
 
     def __init__(self, title: str, remedy: str) -> None:
         self.title, self.remedy = title, remedy
+
+
+# Training can use the files that have these.
+WARNINGS = frozenset({Kind.NO_LABEL, Kind.EMPTY_BOX, Kind.CROWDED, Kind.UNUSED_CLASS, Kind.IN_BOTH})
 
 
 class Problem(DarknetError):

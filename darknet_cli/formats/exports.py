@@ -1,0 +1,107 @@
+"""Data sets that come without a .data file: Ultralytics' data.yaml, and the folders that labelling tools export."""
+
+import glob
+from collections.abc import Iterator
+from os.path import exists
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.paths import locate
+from darknet_cli.formats.text import read_text
+
+# What other tools call the lists of a .data file.
+SPLITS = {"train": ("train", "training"), "valid": ("valid", "val", "validation"), "test": ("test",)}
+# Roboflow's, labelImg's and CVAT's.
+_NAMES_FILES = ("_darknet.labels", "classes.txt", "*.names", "labels.txt")
+
+
+class Description(NamedTuple):
+    # The keys of a .data file. A list may be made of several places, one on each line.
+    values: dict[str, str]
+    names: list[str]
+
+
+def is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
+def description_file(folder: Path) -> Path | None:
+    """The folder's own .data or YAML file."""
+    for pattern in "*.data", "data.yaml", "dataset.yaml", "data.yml":
+        found = _matches(folder, pattern)
+        if len(found) > 1:
+            raise DarknetError(f"the folder holds both {found[0].name} and {found[1].name}; name one of them", folder)
+        if found:
+            return found[0]
+    return None
+
+
+def describe_folder(folder: Path) -> Description:
+    """Without a `train` part, all of the folder is one. Without a names file, subfolders are a classifier's classes."""
+    values = {key: str(place) for key, words in SPLITS.items() if (place := next(_splits(folder, words), None))}
+    train = Path(values.setdefault("train", str(folder)))
+    if train == folder:
+        values = {"train": str(folder)}
+    places = folder, train, folder / "labels", folder / "images", folder / "labels" / train.name
+    if names := next((file for name in _NAMES_FILES for place in places for file in _matches(place, name)), None):
+        return Description({**values, "names": str(names)}, [])
+    classes = [each.name for each in _matches(train, "*") if each.is_dir() and each.name != "__MACOSX"]
+    layout = {"images", "labels", "jpegimages", "annotations"}.intersection(map(str.lower, classes))
+    return Description(values, [] if layout or len(classes) < 2 else classes)
+
+
+def _splits(folder: Path, words: tuple[str, ...]) -> Iterator[Path]:
+    for word in words:
+        for name in word, word.capitalize():
+            yield from filter(Path.exists, (folder / f"{name}.txt", folder / name, folder / "images" / name))
+
+
+def _matches(folder: Path, pattern: str) -> list[Path]:
+    # Unlike pathlib's, this glob passes over hidden files.
+    return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder))]  # noqa: PTH207
+
+
+def describe_yaml(path: Path) -> Description:
+    document = _read_yaml(path)
+    values = {}
+    for key, words in SPLITS.items():
+        if given := next((document[word] for word in words if document.get(word)), None):
+            places = _texts(given if isinstance(given, list) else [given], key, path)
+            values[key] = "\n".join(_place(place, document.get("path"), path) for place in places)
+    names = document.get("names") or []
+    if isinstance(names, dict):
+        if set(names) != set(map(str, range(len(names)))):
+            raise DarknetError("the ids under `names` must run from 0 without a gap", path)
+        names = [names[str(index)] for index in range(len(names))]
+    if not names:
+        raise DarknetError("`names` is missing; list the classes under it", path)
+    return Description(values, _texts(names, "names", path))
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    import yaml
+
+    try:
+        # This loader leaves every value as text, so that a class called `no` or `007` keeps its name.
+        document = yaml.load(read_text(path).expandtabs(2), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or "it cannot be parsed"
+        raise DarknetError(f"this is not valid YAML: {problem}", path, mark and mark.line + 1) from None
+    if not isinstance(document, dict):
+        raise DarknetError("expected the keys `train`, `val` and `names`", path)
+    return document
+
+
+def _texts(values: object, key: str, path: Path) -> list[str]:
+    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
+        raise DarknetError(f"`{key}` must be a list of plain entries", path)
+    return values
+
+
+def _place(text: str, root: object, path: Path) -> str:
+    """`path:` often describes another machine, and Roboflow writes `../train` for the folder beside the file."""
+    text = text.replace("\\", "/")
+    roots = [path.parent / root, Path(locate(root))] if isinstance(root, str) else []
+    readings = [*(each / text for each in roots), path.parent / text.removeprefix("../"), path.parent / text]
+    return str(next(filter(exists, readings), text))
