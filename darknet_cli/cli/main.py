@@ -9,6 +9,7 @@ import click
 
 from darknet_cli.cli.syntax import LazyGroup, Root
 from darknet_cli.errors import DarknetError
+from darknet_cli.progress import note
 
 
 def _family(name: str, summary: str, **verbs_by_module: str) -> LazyGroup:
@@ -73,6 +74,9 @@ class Darknet(Root):
             sys.stdout.flush()
         except BrokenPipeError:
             raise  # The reader has seen enough. Click leaves quietly.
+        except KeyboardInterrupt:
+            note("\nInterrupted.")
+            ctx.exit(130)
         except DarknetError as error:
             raise click.ClickException(str(error)) from error
         except OSError as error:

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import TypeVar
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.datafile import DataFile
-from darknet_cli.formats.images import Picture, as_picture
+from darknet_cli.formats.images import Picture
 from darknet_cli.formats.names import read_names
 from darknet_cli.formats.tree import Tree
 from darknet_cli.layers.heads.hierarchy import absolute_probabilities
@@ -57,7 +56,7 @@ class Scorer:
         for size, jobs in by_size.items():
             forward = self._forward(size)
             for batch in batches(jobs, forward.shape.batch):
-                shown = [_mirror(pictures[index]) if view.mirrored else pictures[index] for index, view in batch]
+                shown = [pictures[index] for index, _ in batch]
                 outputs.append(forward.pictures(shown, [view.placement for _, view in batch]).reshape(len(batch), -1))
                 owners += [index for index, _ in batch]
         if len({output.shape[1] for output in outputs}) > 1:
@@ -74,10 +73,6 @@ class Scorer:
         """The tags that `read` gave and the scores, some pictures at a time. It reads ahead while the network runs."""
         for chunk in batches(readable(read, items, skipped, self._chunk), self._chunk):
             yield [tag for tag, _ in chunk], self.score([picture for _, picture in chunk])
-
-
-def _mirror(picture: Picture) -> Picture:
-    return as_picture(cv2.flip(picture, 1))
 
 
 def hierarchy(network: Network) -> Tree | None:

@@ -14,7 +14,6 @@ _SHORT_SIDES = (224, 288, 320, 352, 384)
 class View(NamedTuple):
     size: Size  # At which the network runs.
     placement: Placement
-    mirrored: bool = False
 
 
 Views = Callable[[Size, Size], list[View]]  # From the sizes of the picture and of the network.
@@ -29,10 +28,12 @@ def stretched(picture: Size, network: Size) -> list[View]:
 
 
 def ten_crops(picture: Size, network: Size) -> list[View]:
-    """Darknet's five windows on a slightly larger picture, which are not centred on it, and their mirror images."""
+    """Darknet's five windows on a slightly larger picture, which are not centred on it, and the same on its mirror image."""
     offsets = (-_SHIFT, -_SHIFT), (_SHIFT, -_SHIFT), (0, 0), (-_SHIFT, _SHIFT), (_SHIFT, _SHIFT)
-    windows = [Placement(network[0] + _SHIFT, network[1] + _SHIFT, -x, -y) for x, y in offsets]
-    return [View(network, window, mirrored) for mirrored in (False, True) for window in windows]
+    larger = network[0] + _SHIFT, network[1] + _SHIFT
+    plain = [Placement(*larger, -x, -y) for x, y in offsets]
+    mirrored = [Placement(*larger, x - _SHIFT, -y, mirrored=True) for x, y in offsets]
+    return [View(network, window) for window in plain + mirrored]
 
 
 def whole(picture: Size, network: Size) -> list[View]:
@@ -41,7 +42,7 @@ def whole(picture: Size, network: Size) -> list[View]:
 
 def scales(picture: Size, network: Size) -> list[View]:
     plain = [view for side in _SHORT_SIDES for view in stretched(picture, _with_short_side(picture, side))]
-    return plain + [view._replace(mirrored=True) for view in plain]
+    return plain + [View(size, placement._replace(mirrored=True)) for size, placement in plain]
 
 
 def _with_short_side(picture: Size, side: int) -> Size:

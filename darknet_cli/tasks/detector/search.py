@@ -10,8 +10,9 @@ import numpy as np
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.images import Picture, read_image
 from darknet_cli.network.detections import Detections
-from darknet_cli.network.finder import BoxFinder, suppress
+from darknet_cli.network.finder import BoxFinder
 from darknet_cli.network.network import Network
+from darknet_cli.network.sifting import suppress
 from darknet_cli.progress import progress
 from darknet_cli.tasks.detector import tiles
 from darknet_cli.tasks.detector.boxes import rows
@@ -89,17 +90,7 @@ class Seeker:
 
 
 def _wanted(found: Detections, search: Search) -> Detections:
-    if search.classes is not None:
-        found = rows(found, np.isin(found.classes, search.classes))
-    # An untrained network can overflow a box's size, which no result file could hold.
-    usable = np.abs(found.boxes) < 1e9
-    return found if usable.all() else rows(found, usable.all(axis=1))
-
-
-def class_count(network: Network) -> int:
-    if not (heads := network.architecture.heads):
-        raise DarknetError("this is no detector: it has no [yolo], [region] or [detection]", network.architecture.path)
-    return heads[-1].classes
+    return found if search.classes is None else rows(found, np.isin(found.classes, search.classes))
 
 
 def tile_shape(network: Network, tile: bool | int) -> tuple[int, int] | None:
