@@ -140,7 +140,7 @@ class GridLoss(BoxLoss):
 
 @dataclass(frozen=True)
 class CellTargets(Op):
-    """The truth of March 2015. (boxes) → each cell's classes and y, x, h, w; and 0 for a class in its dark zone, else 1."""
+    """The truth of March 2015. (boxes) → each cell's classes and y, x, h, w; 0 for a class in its dark zone, or 1."""
 
     side: int
     classes: int

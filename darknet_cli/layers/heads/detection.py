@@ -92,7 +92,7 @@ class Detection(DetectionHead):
         return graph.gather(activated, np.unique(table, return_index=True)[1])
 
     def _grid_table(self) -> NDArray[np.intp]:
-        """The input is three blocks: classes, confidences and boxes. Each prediction gets a copy of its cell's classes."""
+        """The input is three blocks: classes, confidences and boxes. Each prediction copies its cell's classes."""
         cells, num = self.side**2, self.num
         classes, confidences, boxes = np.split(
             np.arange(cells * (self.classes + 5 * num)), [cells * self.classes, cells * (self.classes + num)]

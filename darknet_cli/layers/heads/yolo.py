@@ -52,8 +52,11 @@ class MaskedHead(AnchoredHead):
         """How one prediction is activated."""
 
     def check(self) -> None:
-        super().check()
         self.mask = list(self.listed_mask or range(self.num))
+        if self.num <= max(self.mask) < len(self.listed_anchors) // 2:
+            self.warn(f"num={self.num} ends before anchor {max(self.mask)} of mask=, so all of anchors= count", "num")
+            self.num = len(self.listed_anchors) // 2
+        super().check()
         if max(self.mask) >= self.num:
             raise self.error(f"mask= names anchor {max(self.mask)}, but num={self.num} ends at {self.num - 1}", "mask")
         self.check_anchors_reach(max(self.mask))
