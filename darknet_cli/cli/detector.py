@@ -172,10 +172,10 @@ def _prepare(
     **rest: Any,
 ) -> tuple["Seeker", list[str], dict[str, Any]]:
     """Act on the flags that `test` and `demo` share, and hand back the others."""
-    from darknet_cli.tasks.detector.search import Search, Seeker, class_count, shown_classes, tile_shape
+    from darknet_cli.tasks.detector.search import Search, Seeker, shown_classes, tile_shape
 
     network = load_network(cfg, weights)
-    names = data.names(classes=class_count(network))
     tiles = tile_shape(network, tile_size or tile)
-    search = Search(thresh, nms, hier, classes=shown_classes(names, classes), tile=tiles)
-    return Seeker(network, search, pictures, letter_box=letter_box or None), names, rest
+    search = Search(thresh, nms, hier, classes=shown_classes(data.names(), classes), tile=tiles)
+    seeker = Seeker(network, search, pictures, letter_box=letter_box or None)
+    return seeker, data.names(classes=seeker.classes), rest

@@ -25,6 +25,7 @@ FAMILIES = [
         train="train",
         detector="test demo valid valid2 map recall calc_anchors",
         check="check",
+        project="new",
     ),
     _family(
         "classifier",
@@ -62,6 +63,7 @@ COMMANDS: dict[str, str | LazyGroup] = {
     "classify": "classifier.classify",
     "nightmare": "nightmare.nightmare",
     **{tool: f"tools.{tool}" for tool in TOOLS},
+    "download": "download.download",
     "speed": "machine.speed",
     "version": "machine.version",
 }

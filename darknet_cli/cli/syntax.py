@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import click
@@ -45,9 +44,7 @@ class LazyGroup(click.Group):
         if not isinstance(entry, str):
             return entry
         module, function = entry.split(".")
-        if not find_spec(f"darknet_cli.cli.{module}"):  # TEMPORARY
-            return None
-        command: click.Command = getattr(import_module(f"darknet_cli.cli.{module}"), function, None)
+        command: click.Command = getattr(import_module(f"darknet_cli.cli.{module}"), function)
         return command
 
     def enter(self, ctx: click.Context, word: str) -> click.Context:

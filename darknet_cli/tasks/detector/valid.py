@@ -15,7 +15,7 @@ from darknet_cli.formats.tree import read_map
 from darknet_cli.network.network import Network
 from darknet_cli.progress import note
 from darknet_cli.tasks.detector.result_files import COCO_CATEGORIES, WRITERS, Job, Writer
-from darknet_cli.tasks.detector.search import Search, Seeker, class_count
+from darknet_cli.tasks.detector.search import Search, Seeker
 from darknet_cli.tasks.streaming import Skipped
 
 VALID = Search(thresh=0.001, nms=0.6, in_pixels=True)
@@ -33,10 +33,10 @@ def write_results(
     if name is not None and (Path(name).name != name or name == ".."):
         raise DarknetError(f"-out takes a name, not the path {name!r}. The data file's `results` sets the folder")
     start, results, paths = time.perf_counter(), data.output_folder("results"), data.images("valid")
-    class_map = read_map(data.file("map"), class_count(network)).tolist() if "map" in data.values else None
+    class_map = read_map(data.file("map")).tolist() if "map" in data.values else None
     seeker = Seeker(network, search, len(paths), mirror=mirror, class_map=class_map)
     names = data.names()
-    if class_map and len(names) == class_count(network) != seeker.classes:
+    if class_map and len(names) == network.architecture.heads[-1].classes != seeker.classes:
         # The names are the tree's, and the map picks a data set's classes out of it.
         names, is_coco = [names[node] for node in class_map], len(class_map) == len(COCO_CATEGORIES)
     else:
