@@ -8,7 +8,7 @@ import click
 from darknet_cli.cli.common import data_argument, network_arguments, together
 
 if TYPE_CHECKING:
-    from darknet_cli.tasks.check import Report
+    from darknet_cli.tasks.check import Inspector
 
 _arguments = together(
     data_argument,
@@ -21,21 +21,26 @@ _arguments = together(
 @_arguments
 def detector_check(data: Path, cfg: Path, weights: Path | None, clear: bool) -> None:
     """Find the mistakes in a cfg, weights, pictures and labels, all at once."""
-    from darknet_cli.tasks.check import check_files, inspect_detector
+    from darknet_cli.tasks.check import inspect_detector
 
-    _finish(check_files(inspect_detector, data, cfg, weights, clear))
+    _run(inspect_detector, data, cfg, weights, clear)
 
 
 @click.command()
 @_arguments
 def classifier_check(data: Path, cfg: Path, weights: Path | None, clear: bool) -> None:
     """Find the mistakes in a cfg, weights, pictures and labels, all at once."""
-    from darknet_cli.tasks.check import check_files, inspect_classifier
+    from darknet_cli.tasks.check import inspect_classifier
 
-    _finish(check_files(inspect_classifier, data, cfg, weights, clear))
+    _run(inspect_classifier, data, cfg, weights, clear)
 
 
-def _finish(report: "Report") -> None:
+def _run(inspect: "Inspector", data: Path, cfg: Path, weights: Path | None, clear: bool) -> None:
+    from darknet_cli.data.threads import limit_threads
+    from darknet_cli.tasks.check import check_files
+
+    limit_threads(click.get_current_context().find_root().params["threads"])
+    report = check_files(inspect, data, cfg, weights, clear)
     click.echo("\n".join([*report.findings.lines(), report.summary()]))
     if report.findings.error_count:
         raise SystemExit(1)

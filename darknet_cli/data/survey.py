@@ -126,6 +126,19 @@ def _records(path: str, found: Inspection) -> Iterator[tuple[int, list[str]]]:
         found.problems.append(Problem(Kind.BAD_LABEL, error.message, error.path, error.line))
 
 
+def target_reader(read_targets: Callable[[str], object]) -> LabelReader:
+    """For regressors and segmenters, whose label files are either right or of no use."""
+
+    def read(found: Inspection) -> None:
+        try:
+            if not found.problems:
+                read_targets(found.image)
+        except DarknetError as error:
+            found.problems.append(Problem(Kind.BAD_TARGET, error.message, error.path, error.line))
+
+    return read
+
+
 def class_reader(labels: Sequence[str]) -> LabelReader:
     finder = ClassFinder(labels)
 

@@ -1,6 +1,5 @@
 """An ordered, bounded, threaded map, for everything that streams pictures."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -10,17 +9,27 @@ from typing import TypeVar
 
 import cv2
 
+from darknet_cli.cores import usable_cores
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Beyond this, threads only queue for the interpreter's lock.
+_MOST_THREADS = 16
+
+_limit: int | None = None
 _lock = threading.Lock()
 _saved_counts: list[int] = []
 
 
+def limit_threads(count: int | None) -> None:
+    """Bound every later pool of this process, as `-threads` asks. None lifts the bound."""
+    global _limit
+    _limit = count
+
+
 def default_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # Beyond this, threads only queue for the interpreter's lock.
-    return min(cores, 16)
+    return min(_limit or usable_cores(), _MOST_THREADS)
 
 
 def prefetch(

@@ -20,6 +20,7 @@ class Kind(Enum):
     PIXELS = "pixel coordinates", "Give the box's centre and size as fractions of the image's width and height."
     OUTSIDE = "box outside the image", "Correct the box or delete its line."
     CLASS_RANGE = "class id out of range", "Correct the id, or `classes` in the cfg and data files."
+    BAD_TARGET = "missing or malformed target file", "Correct the file, or take its image off the list."
     NO_CLASS = "image with no class", "Put a label in the file's name, or move it to a folder named after one."
     TWO_CLASSES = "image with several classes", "Leave one label in the name, or use a folder for each class."
     NO_LABEL = "missing label file", "Label the image, or add an empty file if it shows no object."

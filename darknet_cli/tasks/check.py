@@ -6,11 +6,13 @@ from pathlib import Path
 
 from darknet_cli.data.classes import ClassFinder, ClassifiedPictures
 from darknet_cli.data.findings import Findings
-from darknet_cli.data.survey import LabelReader, Survey, box_reader, class_reader, survey
+from darknet_cli.data.survey import LabelReader, Survey, box_reader, class_reader, survey, target_reader
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.cifar import batch_files
 from darknet_cli.formats.datafile import DataFile
+from darknet_cli.formats.images import read_image
 from darknet_cli.formats.problems import Kind, Problem
+from darknet_cli.formats.targets import runs_of, values_of
 from darknet_cli.formats.weights import open_weights
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.loading import supplied_arrays
@@ -73,6 +75,20 @@ def checked_classifier_pictures(
         return ClassifiedPictures.read(data, "train")
     labels = data.names("labels")
     return ClassifiedPictures.of(labels, images, map(ClassFinder(labels), images))
+
+
+def checked_regressor_images(data: DataFile, outputs: int, skip_bad: bool = False) -> list[str]:
+    return _checked_with_targets(data, lambda image: values_of(image, outputs), skip_bad)
+
+
+def checked_segmenter_images(data: DataFile, classes: int, skip_bad: bool = False) -> list[str]:
+    return _checked_with_targets(data, lambda image: runs_of(image, read_image(image, 1).size, classes), skip_bad)
+
+
+def _checked_with_targets(data: DataFile, read_targets: Callable[[str], object], skip_bad: bool) -> list[str]:
+    report = Report()
+    report.train = survey(data.files("train"), target_reader(read_targets), report.findings)
+    return _usable(report, skip_bad)
 
 
 def inspect_detector(report: Report, data: DataFile, architecture: Architecture | None) -> None:
