@@ -1,0 +1,138 @@
+"""The verbs that train on pictures, and `test` for regressors and segmenters."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from darknet_cli.cli.common import (
+    FILE,
+    FRACTION,
+    POSITIVE,
+    data_argument,
+    images_argument,
+    load_network,
+    network_arguments,
+    open_device,
+    read_data,
+    together,
+)
+from darknet_cli.cli.presets import COCO, YOLO, Preset
+
+if TYPE_CHECKING:
+    from darknet_cli.training.course import Options
+
+SEED = click.IntRange(0, 2**63 - 1)
+
+run_options = together(
+    click.option("-clear", is_flag=True, help="Start at iteration 0, whatever the weights have seen."),
+    click.option(
+        "-srand", "seed", type=SEED, help="The random seed.  [default: a resumed run's own, or else a new one]"
+    ),
+)
+picture_options = together(
+    run_options, click.option("-skip_bad", is_flag=True, help="Go on without the files that fail the check.")
+)
+show_option = click.option("-show_imgs", is_flag=True, help="Save the first augmented samples as aug_*.jpg.")
+# The chart carries on by itself, from the run's history.
+chart_option = click.option("-chart", hidden=True, expose_value=False)
+
+
+def read_options(**flags: Any) -> "Options":
+    from darknet_cli.training.course import Options
+
+    return Options(device=open_device(), **flags)
+
+
+@click.command()
+@data_argument
+@network_arguments
+@click.option("-map", "measure", is_flag=True, help="Measure mAP on the `valid` list, and keep the best weights.")
+@click.option("-mAP_epochs", "epochs", type=POSITIVE, default=4, help="Epochs between measurements.")
+@click.option("-thresh", type=FRACTION, default=0.25, help="The score above which -map counts hits and misses.")
+@click.option("-iou_thresh", type=FRACTION, default=0.5, help="The IoU that -map needs for a match.")
+@picture_options
+@show_option
+@chart_option
+def detector_train(
+    data: Path, cfg: Path, measure: bool, epochs: int, thresh: float, iou_thresh: float, show_imgs: bool, **flags: Any
+) -> None:
+    """Train a detector, from nothing, from a backbone or from a checkpoint."""
+    from darknet_cli.tasks.detector.train import MapSettings, train_detector
+
+    scoring = MapSettings(epochs, thresh, iou_thresh) if measure else None
+    train_detector(read_data(data), cfg, read_options(**flags), scoring, show_imgs)
+
+
+def _preset_train(preset: Preset) -> click.Command:
+    @click.command(help=f"Train a detector on {preset.train}. Checkpoints go to backup/.")
+    @network_arguments
+    @picture_options
+    @show_option
+    def train(cfg: Path, show_imgs: bool, **flags: Any) -> None:
+        from darknet_cli.tasks.detector.train import train_detector
+
+        train_detector(preset.data(), cfg, read_options(**flags), show_samples=show_imgs, first_form=True)
+
+    return train
+
+
+yolo_train, coco_train = _preset_train(YOLO), _preset_train(COCO)
+
+
+@click.command()
+@data_argument
+@network_arguments
+@click.option("-topk", is_flag=True, help="Measure accuracy on the `valid` list, and keep the best weights.")
+@picture_options
+@show_option
+@chart_option
+def classifier_train(data: Path, cfg: Path, topk: bool, show_imgs: bool, **flags: Any) -> None:
+    """Train a classifier. With max_batches=0 it runs until it is stopped."""
+    from darknet_cli.tasks.classifier.train import train_classifier
+
+    train_classifier(read_data(data), cfg, read_options(**flags), topk, show_imgs)
+
+
+def _dense_train(task: str, summary: str) -> click.Command:
+    @click.command(help=summary)
+    @data_argument
+    @network_arguments
+    @picture_options
+    def train(data: Path, cfg: Path, **flags: Any) -> None:
+        from darknet_cli.tasks import dense
+
+        dense.train(getattr(dense, task), read_data(data), cfg, read_options(**flags))
+
+    return train
+
+
+regressor_train = _dense_train("regression", "Learn the numbers in each picture's label file.")
+segmenter_train = _dense_train("segmentation", "Learn a mask for each class, from the run lengths under mask/.")
+isegmenter_train = _dense_train(
+    "instance_segmentation", "Learn classes and instances, from the run lengths under mask/."
+)
+test_arguments = together(click.argument("data", type=FILE, expose_value=False), network_arguments, images_argument)
+
+
+@click.command()
+@test_arguments
+def regressor_test(cfg: Path, weights: Path | None, images: tuple[str, ...]) -> None:
+    """Print the network's numbers for pictures."""
+    from darknet_cli.tasks.dense import test
+
+    test(load_network(cfg, weights), images)
+
+
+@click.command()
+@test_arguments
+@click.option("-out_dir", type=FILE, help="Keep each picture's masks here, in place of predictions.png.")
+def segmenter_test(cfg: Path, weights: Path | None, images: tuple[str, ...], out_dir: Path | None) -> None:
+    """Paint what the network finds at each pixel into predictions.png."""
+    from darknet_cli.tasks.dense import MaskWriter, test
+
+    network = load_network(cfg, weights)
+    test(network, images, MaskWriter(network.architecture, out_dir))
+
+
+isegmenter_test = segmenter_test

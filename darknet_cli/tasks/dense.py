@@ -1,0 +1,107 @@
+"""Regressors, segmenters and instance segmenters: networks that give numbers for a picture, or for each pixel."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from darknet_cli.data.dense import InstanceSampler, RegressorSampler, SegmenterSampler
+from darknet_cli.data.loader import Loader, Sampler
+from darknet_cli.data.settings import Augmentation
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.atomic import prepare_folder
+from darknet_cli.formats.datafile import DataFile
+from darknet_cli.formats.images import Picture, read_image, write_image
+from darknet_cli.formats.weights import Floats
+from darknet_cli.layers.architecture import Architecture
+from darknet_cli.layers.heads.cost import InstanceSegmentation
+from darknet_cli.network.forward import Forward
+from darknet_cli.network.network import Network
+from darknet_cli.network.pictures import letterbox
+from darknet_cli.tasks import check
+from darknet_cli.tasks.detector.drawing import class_colour
+from darknet_cli.tasks.file_names import FileNames
+from darknet_cli.tasks.reports import report_classifier
+from darknet_cli.tasks.requests import Requests
+from darknet_cli.tasks.streaming import Skipped, readable
+from darknet_cli.training.checkpoints import Checkpoints
+from darknet_cli.training.course import Course, Options
+from darknet_cli.training.trainer import open_trainer
+
+MakeSampler = Callable[[Augmentation, int], Sampler]
+Task = Callable[[DataFile, Architecture, bool], MakeSampler]
+"""Checks a data set, leaving out its bad files if so told."""
+
+
+def regression(data: DataFile, architecture: Architecture, skip_bad: bool) -> MakeSampler:
+    outputs = architecture.shapes[-1].size
+    return partial(RegressorSampler, check.checked_regressor_images(data, outputs, skip_bad), outputs)
+
+
+def segmentation(data: DataFile, architecture: Architecture, skip_bad: bool) -> MakeSampler:
+    output = architecture.shapes[-1]
+    return partial(SegmenterSampler, check.checked_segmenter_images(data, output.channels, skip_bad), output[1:])
+
+
+def instance_segmentation(data: DataFile, architecture: Architecture, skip_bad: bool) -> MakeSampler:
+    head, output = architecture.layers[-1], architecture.shapes[-1]
+    if not isinstance(head, InstanceSegmentation):
+        raise DarknetError("an instance segmenter ends with an [iseg] layer", architecture.path)
+    images = check.checked_segmenter_images(data, head.classes, skip_bad)
+    return partial(InstanceSampler, images, (output.height, output.width, head.classes))
+
+
+def train(task: Task, data: DataFile, cfg: Path, options: Options) -> None:
+    architecture = Architecture.read(cfg)
+    net = architecture.net
+    with open_trainer(architecture, options, Checkpoints.named_in(data, cfg), may_be_endless=True) as trainer:
+        settings = Augmentation.of(net, streams=net.mini_batch // net.time_steps)
+        sampler = task(data, architecture, options.skip_bad)(settings, trainer.seed)
+        trainer.run(Course(partial(Loader, sampler), partial(report_classifier, len(sampler), with_hours=False)))
+
+
+class MaskWriter:
+    """Paints each pixel in its likeliest class's colour, the brighter the likelier, over the picture's own area."""
+
+    def __init__(self, architecture: Architecture, folder: Path | None) -> None:
+        head = architecture.layers[-1]
+        self._net, self._folder, self._names = architecture.net, folder and prepare_folder(folder), FileNames()
+        self._classes = head.classes if isinstance(head, InstanceSegmentation) else architecture.shapes[-1].channels
+        self._colours = np.array([class_colour(number) for number in range(self._classes)], np.float32)
+
+    def write(self, path: str, picture: Picture, output: Floats) -> None:
+        name = self._folder / self._names.take(Path(path).stem) if self._folder else "predictions"
+        scores, embedding = output[: self._classes], output[self._classes :]
+        strength = scores.max(axis=0).clip(0, 1)[..., None]
+        write_image(f"{name}.png", self._fitted(self._colours[scores.argmax(axis=0)] * strength, picture))
+        if len(embedding):
+            # Pixels of one instance have near embeddings, and so get near colours.
+            shown = embedding.take(range(3), axis=0, mode="wrap").transpose(1, 2, 0)
+            shown = (shown - shown.min(axis=(0, 1))) / (np.ptp(shown, axis=(0, 1)) + 1e-12)
+            write_image(f"{name}_instances.png", self._fitted(255 * shown * strength, picture))
+
+    def _fitted(self, colours: Floats, picture: Picture) -> Picture:
+        size, net_size = (picture.shape[1], picture.shape[0]), (self._net.width, self._net.height)
+        place = letterbox(*size, *net_size)
+        whole = cv2.resize(np.ascontiguousarray(colours, np.uint8), net_size, interpolation=cv2.INTER_NEAREST_EXACT)
+        inner = whole[place.top : place.top + place.height, place.left : place.left + place.width]
+        return np.asarray(cv2.resize(inner, size, interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
+
+
+def test(network: Network, images: Sequence[str], masks: MaskWriter | None = None) -> None:
+    """Print a regressor's outputs or, with `masks`, save a segmenter's."""
+    net, forward, requests = network.architecture.net, Forward(network), Requests(images)
+    with Skipped() as skipped:
+        for paths in requests:
+            for path, picture in readable(lambda path: (path, read_image(path, net.channels)), paths, skipped):
+                start = time.perf_counter()
+                place = letterbox(picture.shape[1], picture.shape[0], net.width, net.height)
+                (output,) = forward.pictures([picture], [place])
+                seconds = time.perf_counter() - start
+                if masks:
+                    masks.write(path, picture, output)
+                numbers = " ".join(f"{number:f}" for number in output.ravel()[: 1 if masks else None])
+                requests.answer(f"Predicted: {numbers}\n{path}: Predicted in {seconds:f} seconds.\n")

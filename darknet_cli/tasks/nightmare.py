@@ -1,0 +1,157 @@
+"""`nightmare`: changing a picture by gradient ascent, so that it excites a layer or matches that layer's features."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import cv2
+import numpy as np
+
+from darknet_cli.backends.program import Program
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.images import Picture
+from darknet_cli.formats.weights import Floats
+from darknet_cli.graph.activation import Activation
+from darknet_cli.graph.graph import Graph
+from darknet_cli.graph.values import Shape, Value
+from darknet_cli.layers.activations import above
+from darknet_cli.layers.base import SizeError
+from darknet_cli.network.forward import Forward
+from darknet_cli.network.network import Network
+from darknet_cli.planner.differentiate import differentiate
+from darknet_cli.progress import progress
+
+OCTAVE = 3 / 4
+MOST_SHIFT = 8
+FEATURE_NOISE = 0.19
+
+
+@dataclass(frozen=True)
+class Dream:
+    """Fields are named after the command's flags."""
+
+    layer: int
+    rounds: int = 1
+    iters: int = 10
+    range: int = 1
+    octaves: int = 4
+    rate: float = 0.04
+    thresh: float = 1
+    norm: bool = True
+    zoom: float = 1
+    rotate: float = 0
+    reconstruct: bool = False
+    momentum: float = 0.9
+    smoothing: float = 0.01  # -lambda
+    smooth: int = 1
+    srand: int | None = None
+
+    @property
+    def layers(self) -> tuple[int, int]:
+        """The first and the last that a step may pick."""
+        first = self.layer - self.range // 2
+        return (self.layer, self.layer) if self.reconstruct else (first, first + self.range - 1)
+
+
+def nightmares(network: Network, picture: Picture, dream: Dream) -> Iterator[Picture]:
+    """The picture after each round."""
+    count = len(network.architecture.layers)
+    if dream.layers[0] < 0 or dream.layers[1] >= count:
+        message = f"the layer, with its -range, must lie within 0 to {count - 1}"
+        raise DarknetError(message, network.architecture.path)
+    random = np.random.default_rng(dream.srand)
+    image = picture.astype(np.float32) / 255
+    if dream.reconstruct:
+        step = _reconstruction(network, image, dream, random)
+        image = random.random(image.shape, np.float32) / 2 + np.float32(0.25)
+    else:
+        step = _excitement(network, dream, random)
+    for _ in range(dream.rounds):
+        for _ in progress(range(dream.iters), unit="step"):
+            image = np.clip(image + np.float32(dream.rate) * step(image), 0, 1)
+        yield np.rint(image * 255).astype(np.uint8)
+        centre = (image.shape[1] - 1) / 2, (image.shape[0] - 1) / 2
+        image = _warp(image, cv2.getRotationMatrix2D(centre, np.degrees(dream.rotate), 1 / dream.zoom))
+
+
+class _Ascent:
+    """δ of a picture, given a rule for δ of a layer. The network runs at about this size."""
+
+    def __init__(self, network: Network, layer: int, width: int, height: int, rule: Callable[[Graph, Value], Value]):
+        try:
+            graph, x, output = self._lower(network, layer, width, height)
+        except SizeError:  # Its branches meet only at round sizes.
+            step = 2 * network.architecture.net.resize_step
+            graph, x, output = self._lower(network, layer, *(max(1, round(n / step)) * step for n in (width, height)))
+        graph.emit_delta(output, rule(graph, output))
+        self._delta = differentiate(graph, [x])[x]
+        self.size = x.shape.width, x.shape.height
+        self.program = Program(graph, [self._delta], network.store)
+
+    @staticmethod
+    def _lower(network: Network, layer: int, width: int, height: int) -> tuple[Graph, Value, Value]:
+        graph = Graph(training=True)
+        x = graph.input("input", network.architecture.net.input_shape(1, width, height))
+        return graph, x, network.architecture.lower(graph, x, last=layer, learning=False).output
+
+    def __call__(self, image: Floats) -> Floats:
+        self.program.write("input", _resize(image, *self.size))
+        self.program.run()
+        return _resize(self.program.read(self._delta)[0], image.shape[1], image.shape[0])
+
+
+def _excitement(network: Network, dream: Dream, random: np.random.Generator) -> Callable[[Floats], Floats]:
+    ascent = lru_cache(maxsize=4)(partial(_Ascent, network, rule=partial(_strongest, dream.thresh)))
+
+    def step(image: Floats) -> Floats:
+        layer, scale = random.integers(*dream.layers, endpoint=True), OCTAVE ** int(random.integers(dream.octaves))
+        height, width = (max(1, int(side * scale)) for side in image.shape[:2])
+        # A random shift and mirroring keep the network's grid from printing itself on the picture.
+        (right, down), way = random.integers(-MOST_SHIFT, MOST_SHIFT, 2), random.choice((1, -1))
+        shifted = _warp(image, np.array([[1, 0, right], [0, 1, down]], float))
+        delta = ascent(int(layer), width, height)(shifted[:, ::way])[:, ::way]
+        delta = _warp(delta, np.array([[1, 0, -right], [0, 1, -down]], float))
+        return (delta - delta.mean()) / (delta.std() + np.float32(1e-20)) if dream.norm else delta
+
+    return step
+
+
+def _strongest(thresh: float, graph: Graph, output: Value) -> Value:
+    """The outputs that are more than `thresh` deviations above their mean; 0 for the rest."""
+
+    def mean(x: Value) -> Value:
+        return graph.scale(graph.sum_to(x, Shape(1, 1, 1, 1)), 1 / x.shape.size)
+
+    centred = graph.subtract(output, mean(output))
+    deviation = graph.activate(mean(graph.multiply(centred, centred)), Activation("power", 0.5))
+    return graph.multiply(output, above(graph, graph.subtract(centred, graph.scale(deviation, thresh))))
+
+
+def _reconstruction(
+    network: Network, original: Floats, dream: Dream, random: np.random.Generator
+) -> Callable[[Floats], Floats]:
+    def rule(graph: Graph, output: Value) -> Value:
+        return graph.subtract(graph.input("features", output.shape), output)
+
+    ascent = _Ascent(network, dream.layer, original.shape[1], original.shape[0], rule)
+    features = Forward(network, 1, *ascent.size, dream.layer).floats(_resize(original, *ascent.size))
+    features = features.transpose(0, 2, 3, 1)
+    ascent.program.write("features", features + random.uniform(-FEATURE_NOISE, FEATURE_NOISE, features.shape))
+    velocity, side = np.zeros_like(original), 2 * dream.smooth + 1
+
+    def step(image: Floats) -> Floats:
+        towards_neighbours = (cv2.blur(image, (side, side)).reshape(image.shape) - image) * side**2
+        velocity[:] = dream.momentum * velocity + ascent(image) + dream.smoothing * towards_neighbours
+        return velocity
+
+    return step
+
+
+def _resize(image: Floats, width: int, height: int) -> Floats:
+    return np.asarray(cv2.resize(np.ascontiguousarray(image), (width, height)), np.float32).reshape(height, width, -1)
+
+
+def _warp(image: Floats, matrix: cv2.typing.MatLike) -> Floats:
+    size = image.shape[1], image.shape[0]
+    moved = cv2.warpAffine(np.ascontiguousarray(image), matrix, size, borderMode=cv2.BORDER_REPLICATE)
+    return np.asarray(moved, np.float32).reshape(image.shape)

@@ -1,0 +1,1 @@
+"""Models of text, one byte or token at a time."""

@@ -1,0 +1,31 @@
+"""`-show_imgs`: saving training samples as the network sees them."""
+
+from collections.abc import Generator, Iterable, Sequence
+
+import numpy as np
+
+from darknet_cli.data.loader import Batch, Loader, Request, Sampler
+from darknet_cli.formats.images import write_image
+from darknet_cli.network.detections import Detections
+from darknet_cli.progress import note
+from darknet_cli.tasks.detector.drawing import draw
+
+MOST_SHOWN = 200  # A whole run's samples would fill the disk.
+
+
+def load_and_show(sampler: Sampler, names: Sequence[str], requests: Iterable[Request]) -> Generator[Batch, None, None]:
+    note(f"Saving the first {MOST_SHOWN} samples as aug_*.jpg")
+    shown = 0
+    with Loader(sampler, requests) as batches:
+        for batch in batches:
+            for row, pixels in enumerate(batch["pixels"][: MOST_SHOWN - shown]):
+                canvas = np.ascontiguousarray(pixels[..., [0, 1, 2] if pixels.shape[2] >= 3 else [0, 0, 0]])
+                if "boxes" in batch:
+                    truth = batch["boxes"][row, 0]
+                    truth = truth[(truth[:, 3] > 0) & (truth[:, 3] <= 1)]
+                    sure, numbers = np.ones(len(truth), np.float32), np.arange(len(truth), dtype=np.int32)
+                    draw(canvas, Detections(truth[:, 1:5], truth[:, 0].astype(np.int32), sure, numbers), names)
+                label = f"_class{batch['targets'][row].argmax()}" if "targets" in batch else ""
+                write_image(f"aug_{shown:03}{label}.jpg", canvas)
+                shown += 1
+            yield batch

@@ -1,0 +1,61 @@
+"""What a task tells the training loop, and what it hears back."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from darknet_cli.backends.choice import Device
+from darknet_cli.data.loader import Batch, Request
+from darknet_cli.layers.loss import Reading
+from darknet_cli.network.network import Network
+
+
+@dataclass(frozen=True)
+class Options:
+    """The user's choices, whatever the task."""
+
+    weights: Path | None = None
+    clear: bool = False
+    seed: int | None = None
+    skip_bad: bool = False
+    device: Device = Device()  # noqa: RUF009 (it is frozen)
+
+
+class Progress(NamedTuple):
+    """One finished iteration."""
+
+    iteration: int
+    loss: float
+    average_loss: float
+    rate: float
+    seconds: float
+    waited: float  # Of those seconds, the ones spent waiting for data.
+    seen: int
+    hours_left: float  # −1 where it is not known.
+    readings: list[Reading]  # Of each loss layer, for each mini-batch.
+
+
+class Score(NamedTuple):
+    value: float  # From 0 to 1; more is better.
+    report: str
+
+
+class Validation(NamedTuple):
+    name: str
+    measure: Callable[[Network], Score]
+    every: int  # Iterations, though the loop keeps a least distance.
+
+
+class Batches(Protocol):
+    def __next__(self) -> Batch: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Course:
+    load: Callable[[Iterable[Request]], Batches]
+    report: Callable[[Progress], None]
+    size_range: float = 0  # See `size_at`.
+    validation: Validation | None = None

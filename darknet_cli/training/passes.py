@@ -1,0 +1,66 @@
+"""The forward and backward pass over one mini-batch."""
+
+from typing import NamedTuple
+
+from darknet_cli.backends.program import Program
+from darknet_cli.data.loader import Batch
+from darknet_cli.errors import DarknetError
+from darknet_cli.graph.graph import Graph
+from darknet_cli.graph.values import Shape
+from darknet_cli.layers.architecture import Architecture
+from darknet_cli.layers.loss import Reading
+from darknet_cli.layers.scope import Scope
+from darknet_cli.network.network import Network
+from darknet_cli.planner.differentiate import differentiate
+
+CONTINUES = "continues"
+"""The input that is 1 for each stream whose recurrent state lives on into the next mini-batch, and 0 for the others."""
+
+
+class Stage(NamedTuple):
+    """What a plan depends on. When it changes, the pass is planned again."""
+
+    width: int
+    height: int
+    backward_stop: int
+
+
+def lower_for_training(architecture: Architecture, width: int, height: int, iteration: int = 1) -> Scope:
+    net, graph = architecture.net, Graph(training=True)
+    pixels = graph.input("pixels", net.input_shape(net.mini_batch, width, height), "uint8")
+    scope = architecture.lower(graph, graph.scale(pixels, 1 / 255), net.time_steps, iteration=iteration)
+    if not scope.losses:
+        message = "this network has no loss to learn from; end it with a layer such as [yolo], [softmax] or [cost]"
+        raise DarknetError(message, architecture.path)
+    if graph.carried:
+        continues = graph.input(CONTINUES, Shape(net.mini_batch // net.time_steps, 1, 1, 1))
+        graph.carried = [(state, graph.multiply(value, continues)) for state, value in graph.carried]
+    return scope
+
+
+class Pass:
+    """Adds a mini-batch's δ to the store's gradients."""
+
+    def __init__(self, network: Network, stage: Stage, iteration: int) -> None:
+        self.stage = stage
+        scope = lower_for_training(network.architecture, stage.width, stage.height, iteration)
+        differentiate(scope.graph)
+        self._losses = scope.losses
+        self._program = Program(scope.graph, [loss.totals for loss in scope.losses], network.store)
+        self._path = network.architecture.path
+
+    def write(self, inputs: Batch) -> None:
+        for name, value in self._program.inputs.items():
+            if name not in inputs or inputs[name].size != value.shape.size:
+                raise DarknetError(
+                    f"the network's loss needs {name!r} of {value.shape.size // value.shape.batch} values a sample, "
+                    "which this command's data does not give; check the command, and the last layer's size",
+                    self._path,
+                )
+            self._program.write(name, inputs[name])
+
+    def run(self) -> None:
+        self._program.run()
+
+    def read(self) -> list[Reading]:
+        return [loss.read(self._program.read(loss.totals).ravel()) for loss in self._losses]
