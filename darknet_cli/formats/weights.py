@@ -95,7 +95,7 @@ def _parse_header(start: bytes, path: Path) -> Header:
         plausible = all(0 <= number <= 1 for number in struct.unpack_from("<3f", padded))
     else:
         plausible = min(header.version) >= 0 and header.version[2] <= 1000
-    if not plausible or _is_text(start):
+    if not plausible or _is_text(start) or start.startswith(b"PK\x03\x04"):
         raise DarknetError(f"this is not a weights file: it seems to be {_guess_kind(start)}", path)
     if len(start) < _header_format(header).size:
         raise DarknetError(f"this weights file is cut short: it has only {len(start)} bytes", path)

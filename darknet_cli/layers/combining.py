@@ -8,8 +8,9 @@ import numpy as np
 from darknet_cli.graph.activation import Activation
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.values import BATCH, CHANNELS, Shape, Value
+from darknet_cli.graph.window import Span, Window
 from darknet_cli.layers.activations import EXP, RELU, activate, shares
-from darknet_cli.layers.arrange import check_table, flatten, gather_planar, planar_numbers
+from darknet_cli.layers.arrange import check_table, flatten, gather_planar, planar_numbers, zeros
 from darknet_cli.layers.base import Layer, LayerRef, dimensions, layer, option
 from darknet_cli.layers.scope import Scope
 
@@ -115,8 +116,15 @@ def _meeting(shape: Shape, other: Shape) -> tuple[slice, ...]:
 
 
 def _aligned(graph: Graph, source: Value, shape: Shape) -> Value:
-    if source.shape[1:3] == shape[1:3] and source.shape.channels >= shape.channels:
-        return graph.slice(source, CHANNELS, 0, shape.channels)
+    """The source in this shape, with zeros where the two do not meet."""
+    _, rows, columns = _meeting(source.shape, shape)
+    sampling = Window(Span(stride=rows.step), Span(stride=columns.step))
+    if sampling.slide(source.shape, shape.channels) == shape:
+        # The cases of the ResNets, without the slower `gather`.
+        met = graph.slice(source, CHANNELS, 0, min(source.shape.channels, shape.channels))
+        met = met if sampling == Window() else graph.pool(met, sampling, "sum")
+        missing = shape.channels - met.shape.channels
+        return graph.concatenate([met, zeros(graph, shape._replace(channels=missing))]) if missing else met
     check_table(shape.size // shape.batch)
     table = np.full((shape.channels, shape.height, shape.width), -1, np.int32)
     table[_meeting(shape, source.shape)] = planar_numbers(source)[_meeting(source.shape, shape)]

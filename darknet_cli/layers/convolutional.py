@@ -158,7 +158,7 @@ class Local(Sliding):
 
     def _patches(self, scope: Scope, x: Value) -> Value:
         padded = np.pad(planar_numbers(x), ((0, 0), (self.pad,) * 2, (self.pad,) * 2), constant_values=-1)
-        patches = sliding_window_view(padded, (self.size, self.size), (1, 2))  # type: ignore[call-overload]
+        patches = sliding_window_view(padded, (self.size, self.size), (1, 2))
         return scope.graph.gather(x, patches[:, :: self.stride, :: self.stride].transpose(1, 2, 0, 3, 4).ravel())
 
     def summary(self) -> str:

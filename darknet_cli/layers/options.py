@@ -63,7 +63,8 @@ class Options:
     def __init__(self, section: Section, index: int = -1) -> None:
         self.section, self.index = section, index
         self.warnings: list[DarknetError] = []
-        options = declared_options(type(self))
+        self._class: type = type(self)
+        options = declared_options(self._class)
         for key, (name, kind, declared) in options.items():
             setattr(self, name, self._read(key, kind, declared))
         known = {*options, *self._keys("ignored"), *self._keys("refused"), *self._keys("refused_in_training")}
@@ -89,7 +90,7 @@ class Options:
         self.warnings.append(self.error(message, key))
 
     def _keys(self, group: str) -> tuple[str, ...]:
-        return _inherited_keys(type(self), group)
+        return _inherited_keys(self._class, group)
 
     def _refuse(self, group: str, verdict: str) -> None:
         for key in self._keys(group):
@@ -112,6 +113,9 @@ class Options:
 
     def _parse(self, text: str, kind: Any, key: str, declared: Option) -> Any:
         if kind in (int, float, bool, LayerRef):
+            if (joined := "".join(text.split())) != text and _NUMBER.fullmatch(joined):
+                self.warn(f"in {key}=, {text[:40]!r} is read as {joined[:40]}, as in Darknet; is a comma missing?", key)
+                text = joined
             number = _number(text, declared) if kind is float else self._integer(text, key, declared)
             return self._layer_index(int(number)) if kind is LayerRef else kind(number)
         if get_origin(kind) is tuple:

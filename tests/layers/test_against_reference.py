@@ -138,7 +138,7 @@ def test_training(tmp_path, layers):
         direction = random(gradient.shape, index + 2)
         up, down = ([*point[:index], point[index] + step * direction, *point[index + 1 :]] for step in (1e-7, -1e-7))
         slope = (objective(*up) - objective(*down)) / 2e-7
-        assert (gradient * direction).sum() == pytest.approx(slope, abs=1e-3 * np.linalg.norm(gradient) + 1e-4), index
+        assert abs((gradient * direction).sum() - slope) <= 1e-3 * np.linalg.norm(gradient) + 1e-4, index
 
 
 @pytest.mark.parametrize("xnor", [0, 1])
