@@ -20,9 +20,7 @@ def _architecture(cfg: Path) -> "Architecture":
     from darknet_cli.layers.architecture import Architecture
 
     architecture = Architecture.read(cfg)
-    note(architecture.table())
-    for warning in architecture.warnings:
-        note(f"warning: {warning}")
+    architecture.announce()
     return architecture
 
 

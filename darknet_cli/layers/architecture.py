@@ -20,11 +20,13 @@ from darknet_cli.layers.net import NetOptions
 from darknet_cli.layers.options import suggestion
 from darknet_cli.layers.recurrent import History, Recurrent
 from darknet_cli.layers.scope import Scope
+from darknet_cli.progress import note
 
 MAX_VALUES = 1 << 30  # In one layer's output for one picture.
 MAX_BATCH_VALUES = 1 << 33  # The same for a batch.
 
 _NET_NAMES = ("net", "network")
+_WARNINGS_WITH_AN_ERROR = 5
 
 
 class Architecture:
@@ -37,12 +39,18 @@ class Architecture:
             raise first.error(f"a cfg starts with [net], not with [{first.name}]")
         if not sections:
             raise first.error("this cfg has no layers")
-        self.net = NetOptions(first)
-        self.layers = [_layer_class(section)(section, index) for index, section in enumerate(sections)]
+        found = list(cfg.warnings)
+        try:
+            self.net = NetOptions(first, found)
+            self.layers = [_layer_class(section)(section, found, index) for index, section in enumerate(sections)]
+            self.outline = self._lower_with_advice(*_blank(self.net.input_shape(1)))
+        except DarknetError as error:
+            # A mistyped key is often the cause of an error further on.
+            notes = "".join(f"\nwarning: {warning}" for warning in found[:_WARNINGS_WITH_AN_ERROR])
+            raise type(error)(error.message + notes, error.path, error.line) from None
+        self.warnings = sorted(found, key=lambda warning: warning.line or 0)
         self.heads = [layer for layer in self.layers if isinstance(layer, DetectionHead)]
         self.is_recurrent = any(isinstance(layer, Recurrent | History) for layer in self.layers)
-
-        self.outline = self._lower_with_advice(*_blank(self.net.input_shape(1)))
         self.parameters = self.outline.graph.parameters
         self.parameter_count = self.parameters[-1].span.stop if self.parameters else 0
 
@@ -50,15 +58,17 @@ class Architecture:
     def read(cls, path: PathName) -> "Architecture":
         return cls(read_cfg(find_file(path)))
 
-    @property
-    def warnings(self) -> list[DarknetError]:
-        found = [*self.cfg.warnings, *(warning for each in (self.net, *self.layers) for warning in each.warnings)]
-        return sorted(found, key=lambda warning: warning.line or 0)
-
     @cached_property
     def shapes(self) -> list[Shape]:
         """Of each layer's output, for one picture of the cfg's size."""
         return [output.shape for output in self.outline.outputs]
+
+    def announce(self, table: bool = True) -> None:
+        """Write the layer table and the warnings to stderr."""
+        if table:
+            note(self.table())
+        for warning in self.warnings:
+            note(f"warning: {warning}")
 
     def check_trainable(self) -> None:
         for each in (self.net, *self.layers):

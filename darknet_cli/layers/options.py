@@ -60,17 +60,18 @@ class Options:
     refused_in_training: ClassVar[tuple[str, ...]] = ()
     """Keys that would change results but are not implemented. Any value but 0 is an error."""
 
-    def __init__(self, section: Section, index: int = -1) -> None:
-        self.section, self.index = section, index
-        self.warnings: list[DarknetError] = []
+    def __init__(self, section: Section, warnings: list[DarknetError], index: int = -1) -> None:
+        self.section, self.index, self._warnings = section, index, warnings
         self._class: type = type(self)
         options = declared_options(self._class)
-        for key, (name, kind, declared) in options.items():
-            setattr(self, name, self._read(key, kind, declared))
         known = {*options, *self._keys("ignored"), *self._keys("refused"), *self._keys("refused_in_training")}
         for key in section.entries:
             if key not in known:
+                if key.lower() in map(str.lower, known):
+                    raise self.error(f"keys are case-sensitive, so Darknet skips {key}={suggestion(key, known)}", key)
                 self.warn(f"[{section.name}] has no key {key}, so it is ignored{suggestion(key, known)}", key)
+        for key, (name, kind, declared) in options.items():
+            setattr(self, name, self._read(key, kind, declared))
         self._refuse("refused", "is not supported")
         self.check()
 
@@ -87,7 +88,7 @@ class Options:
         return self.section.error(message, key)
 
     def warn(self, message: str, key: str | None = None) -> None:
-        self.warnings.append(self.error(message, key))
+        self._warnings.append(self.error(message, key))
 
     def _keys(self, group: str) -> tuple[str, ...]:
         return _inherited_keys(self._class, group)

@@ -50,19 +50,14 @@ class Network:
             architecture.check_trainable()
         file = None if weights is None else open_weights(weights)
         arrays = supplied_arrays(architecture, file, partial=for_training, resuming=resuming) if file else []
-        loaded = {array.layer for array in arrays}
-        fresh = sorted({parameter.layer for parameter in architecture.parameters} - loaded)
-        if not quiet:
-            note(architecture.table())
-            if file:
-                extent = f"; {len(fresh)} layers start afresh, from layer {fresh[0]} on" if fresh else ""
-                note(f"Loaded {file.path}, which has seen {file.header.seen:,} images{extent}")
-        for warning in architecture.warnings:
-            note(f"warning: {warning}")
+        architecture.announce(table=not quiet)
+        fresh = sorted({parameter.layer for parameter in architecture.parameters} - {array.layer for array in arrays})
+        if file and not quiet:
+            extent = f"; {len(fresh)} layers start afresh, from layer {fresh[0]} on" if fresh else ""
+            note(f"Loaded {file.path}, which has seen {file.header.seen:,} images{extent}")
         if fresh and not for_training and (file or not quiet):
-            note(
-                f"warning: no weights were loaded for {f'layers {fresh}' if file else 'this network'}: they are random"
-            )
+            missing = f"layer {fresh[0]} has dontload=1" if file else "no weights file was given"
+            note(f"warning: {missing}, so the results come from random weights")
         flat = initial_weights(architecture, file, arrays, seed, for_training)
         return cls(architecture, flat, device, file.header.seen if file else 0)
 

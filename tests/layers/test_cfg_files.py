@@ -53,6 +53,8 @@ def test_ordinary_files_read_as_clean_ones(darknet, data):
         ("conv filters=(classes+5)*3", NET, "filters=(classes+5)*3", "is not a number"),
         ("conv", f"{NET} learning_rate=0,001", "learning_rate=0,001", "a point, not a comma"),
         ("conv", f"{NET} max_batches=1e5", "max_batches=1e5", "write 100000 in full"),
+        ("conv Filters=2", NET, "Filters=2", "case-sensitive"),
+        ("conv | route layer=-1", NET, "[route]", "did you mean layers?"),
         ("conv filters=0", NET, "filters=0", "at least 1"),
         ("conv filters=4 groups=3", NET, "groups=3", "must divide"),
         ("conv size=5", NET, "size=5", "too small"),
@@ -109,6 +111,13 @@ def test_doubtful_lines_warn_and_read_as_in_darknet(darknet):
     warnings = re.findall(r"warning: net.cfg:(\d+): (.*)", outcome.err)
     assert [int(line) for line, _ in warnings] == [7, 8, 9, 10]
     assert "did you mean stride?" in warnings[2][1]
+
+
+def test_a_missing_comma_reads_as_in_darknet_with_a_warning(darknet):
+    Path("net.cfg").write_text(cfg_text("conv") + "filters=1 0\n")
+    outcome = darknet("ops", "net.cfg")
+    assert "Operations: 1920\n" in outcome.out
+    assert "is a comma missing?" in outcome.err
 
 
 def test_training_only_keys_are_refused_only_in_training():
