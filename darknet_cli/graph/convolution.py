@@ -44,9 +44,12 @@ class Convolution(Op):
 class Convolve(Convolution):
     """Cross-correlation with zero padding."""
 
+    pooled: bool = False  # Only the largest of each 2×2 block is kept. Fused in for back ends that ask for it.
+
     def shapes(self, x: Value, weights: Value, *epilogue: Value | None) -> list[Shape]:
         assert weights.shape[1:] == (x.shape.channels // self.groups, self.window.rows.size, self.window.columns.size)
-        return [self.window.slide(x.shape, weights.shape[0])]
+        batch, height, width, filters = self.window.slide(x.shape, weights.shape[0])
+        return [Shape(batch, height >> self.pooled, width >> self.pooled, filters)]
 
     def gradient(self, graph: Graph, node: Node, delta: Value) -> Deltas:
         x, weights = node.operands

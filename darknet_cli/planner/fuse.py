@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from darknet_cli.graph.activation import LINEAR
-from darknet_cli.graph.convolution import Convolution, ConvolutionInputs
+from darknet_cli.graph.convolution import Convolution, ConvolutionInputs, Convolve
 from darknet_cli.graph.elementwise import Activate, Add, Multiply
 from darknet_cli.graph.op import Node
+from darknet_cli.graph.pooling import Pool
 from darknet_cli.graph.values import Shape, Value
+from darknet_cli.planner.layout import Layout
 
 
-def fuse(nodes: Sequence[Node], outputs: Sequence[Value], static: set[Value]) -> list[Node]:
+def fuse(nodes: Sequence[Node], outputs: Sequence[Value], static: set[Value], layout: Layout) -> list[Node]:
     """A fused convolution takes the place of the last op that it absorbs, where all its inputs are ready."""
     readers = Counter([*outputs, *(value for node in nodes for value in node.operands)])
     kept: list[Node | None] = []
@@ -19,10 +21,13 @@ def fuse(nodes: Sequence[Node], outputs: Sequence[Value], static: set[Value]) ->
     for node in nodes:
         candidates = dict(open_results.pop(value) for value in node.operands if value in open_results)
         for place in sorted(candidates, reverse=True):
-            if fused := _absorb(candidates[place], node, static):
+            convolution = candidates[place]
+            if fused := _absorb(convolution, node, static) or (
+                layout.fuses_pooling and _absorb_pool(convolution, node)
+            ):
                 kept[place], node = None, fused
                 break
-        if isinstance(node.op, Convolution) and readers[node.outputs[0]] == 1:
+        if isinstance(node.op, Convolution) and readers[node.outputs[0]] == 1 and not getattr(node.op, "pooled", False):
             open_results[node.outputs[0]] = len(kept), node
         kept.append(node)
     return [node for node in kept if node]
@@ -49,3 +54,15 @@ def _absorb(convolution: Node, follower: Node, static: set[Value]) -> Node | Non
         case _:
             return None
     return Node(op, inputs, follower.outputs, convolution.layer)
+
+
+def _absorb_pool(convolution: Node, follower: Node) -> Node | None:
+    """A 2×2 maximum may come before a rising activation, and spares writing the largest maps of the older networks."""
+    op, pool, (_, height, width, _) = convolution.op, follower.op, convolution.outputs[0].shape
+    if not (isinstance(op, Convolve) and isinstance(pool, Pool) and pool.kind == "max" and not pool.records_choice):
+        return None
+    halves = all(span[:3] == (2, 2, 0) and span.after < 2 for span in pool.window) and height % 2 == width % 2 == 0
+    _, _, _, _, before, after = ConvolutionInputs(*convolution.inputs)
+    if not halves or op.activation.function != "rectify" or op.groups > 1 or before or after:
+        return None
+    return Node(replace(op, pooled=True), convolution.inputs, follower.outputs, convolution.layer)

@@ -10,6 +10,7 @@ class Layout(NamedTuple):
     dtype: str = "float32"  # How temporary values are stored, unless they must be precise.
     pixel_stride: Callable[[int], int] = int  # The room that a pixel of so many channels gets.
     channel_alignment: int = 1  # A part is computed inside its concatenation only at a multiple of this.
+    fuses_pooling: bool = False  # Whether it can run a `Convolve` that is `pooled`.
 
 
 class Placement(NamedTuple):

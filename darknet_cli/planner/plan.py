@@ -27,7 +27,7 @@ def make_plan(graph: Graph, outputs: Sequence[Value], layout: Layout) -> Plan:
     nodes = _prune(graph.nodes + carrying, outputs)
     static = _static_values(nodes)
     setup = [node for node in nodes if not static.isdisjoint(node.outputs)]
-    step = fuse([node for node in nodes if static.isdisjoint(node.outputs)], outputs, static)
+    step = fuse([node for node in nodes if static.isdisjoint(node.outputs)], outputs, static, layout)
     placements = place(setup + step, outputs, static, layout)
     setup, step = ([node for node in part if not isinstance(node.op, Slice)] for part in (setup, step))
     return Plan(setup, step, placements, *assign_offsets(setup + step, static.union(outputs), placements))

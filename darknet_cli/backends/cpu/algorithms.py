@@ -20,6 +20,7 @@ class Matrix:
     algorithm: "Algorithm"
     index: int
     transposed: bool = False
+    pooled: bool = False  # Only the largest of each 2×2 block of results is kept.
 
     @property
     def array(self) -> Array:
@@ -28,7 +29,7 @@ class Matrix:
 
     @property
     def rows(self) -> int:
-        return len(self.array)
+        return len(self.array) >> self.pooled
 
     @property
     def columns(self) -> int:

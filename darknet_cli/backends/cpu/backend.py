@@ -44,13 +44,16 @@ class CpuExecutable:
 
 class CpuBackend(Backend):
     def __init__(self, threads: int | None = None, half: bool = False) -> None:
-        self.machine, self.threads, self.half = this_machine(), threads or usable_cores(), half
+        self.machine, self.threads = this_machine(), threads or usable_cores()
+        self.half = half and bool(self.machine.instructions.pair_product)
         self.description = f"CPU, {self.machine.instructions.name}, {self.threads} thread{'s' * (self.threads > 1)}"
+        if half:
+            self.description += ", 16-bit inference" if self.half else ", float32 (16 bits would be no faster here)"
         self._library = Library(self.machine)
         self._pool = Pool(self.threads, self._library)
 
     def layout(self, training: bool) -> Layout:
-        return Layout()
+        return Layout(fuses_pooling=True)
 
     def allocate(self, size: int) -> Buffer:
         return allocate(size)
@@ -63,7 +66,7 @@ class CpuBackend(Backend):
 
     def build(self, setup: Sequence[Call], step: Sequence[Call]) -> CpuExecutable:
         training = any(isinstance(call.op, WeightGradient) for call in step)
-        context = Context(self.machine.instructions, self.threads, training, self.half)
+        context = Context(self.machine.instructions, self.threads, training, self.half and not training)
         for call in setup:
             context.preparation.extend(call_steps(call, context))
         steps = [call_steps(call, context) for call in step]

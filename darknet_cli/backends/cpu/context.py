@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from darknet_cli.backends.cpu.machine import InstructionSet
+from darknet_cli.backends.cpu.product import Packed
 from darknet_cli.backends.cpu.step import Step, allocate
 from darknet_cli.kernels.memory import Buffer, Pointer
 
@@ -15,7 +16,7 @@ class Context:
         self.instructions, self.threads, self.training, self.half = instructions, threads, training, half
         self.lanes = instructions.lanes
         self.preparation: list[Step] = []  # Runs whenever the weights have changed.
-        self.packed: dict[Hashable, Pointer] = {}
+        self.packed: dict[Hashable, Packed] = {}
         # Launchers point into these two before their sizes are known; `allocate` gives them memory.
         self._workspace, self._workspace_bytes, self._taken = Buffer(0, None), 0, 0
         self._lasting, self._lasting_bytes = Buffer(0, None), 0

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from darknet_cli.backends.cpu.context import Context
-from darknet_cli.backends.cpu.costs import best_algorithm
+from darknet_cli.backends.cpu.costs import best_method
 from darknet_cli.backends.cpu.depthwise import MOST_TAPS, depthwise_gradient_steps, depthwise_steps
 from darknet_cli.backends.cpu.direct import direct_steps
 from darknet_cli.backends.cpu.product import Epilogue, Filters, Patches, Product
 from darknet_cli.backends.cpu.step import Step, parts
 from darknet_cli.backends.cpu.weight_gradient import weight_gradient_steps
 from darknet_cli.backends.cpu.winograd import winograd_steps
-from darknet_cli.graph.convolution import Convolution, ConvolutionInputs, Deconvolve, WeightGradient
+from darknet_cli.graph.convolution import Convolution, ConvolutionInputs, Convolve, Deconvolve, WeightGradient
 from darknet_cli.graph.values import CHANNELS, Shape
 from darknet_cli.graph.window import Span
 from darknet_cli.kernels.functions import formula
@@ -35,7 +35,9 @@ def convolution_steps(op: Convolution | WeightGradient, tensors: Sequence[Any], 
         output.width,
         1,
     )
-    product = Product(Patches(x, *op.window, output.shape), _filters(weights, op.groups), gain and gain.data, epilogue)
+    pooled = isinstance(op, Convolve) and op.pooled
+    grid = op.window.slide(x.shape, output.channels) if pooled else output.shape
+    product = Product(Patches(x, *op.window, grid), _filters(weights, op.groups), gain and gain.data, epilogue, pooled)
     products = _phases(product) if isinstance(op, Deconvolve) else [product]
     return [step for product in products for step in _product_steps(product, context)]
 
@@ -50,7 +52,7 @@ def _filters(weights: Tensor, groups: int) -> Filters:
 
 def _phases(transposed: Product) -> Iterator[Product]:
     """A transposed convolution of stride s is s² plain ones, each with every s-th tap and every s-th output."""
-    (x, rows, columns, grid), filters, gain, epilogue = transposed
+    (x, rows, columns, grid), filters, gain, epilogue, _ = transposed
     for row in range(min(rows.stride, grid.height)):
         down, last_row, row_step = _phase(rows, row)
         for column in range(min(columns.stride, grid.width)):
@@ -118,9 +120,9 @@ def _product_steps(product: Product, context: Context) -> list[Step]:
     for patches, filters, first in _bundles(product.patches, product.filters, context):
         context.free_workspace()
         epilogue = _moved(product.epilogue, 0, first, filters.all_filters)
-        bundle = Product(patches, filters, product.gain and product.gain + first, epilogue)
-        algorithm = best_algorithm(patches, filters, context)
-        steps += winograd_steps(bundle, algorithm, context) if algorithm else direct_steps(bundle, context)
+        bundle = Product(patches, filters, product.gain and product.gain + first, epilogue, product.pooled)
+        algorithm, half = best_method(patches, filters, context, product.pooled)
+        steps += winograd_steps(bundle, algorithm, half, context) if algorithm else direct_steps(bundle, half, context)
     return steps
 
 
@@ -131,5 +133,7 @@ def _gradient_steps(inputs: Patches, delta: Tensor, target: Filters, context: Co
     for patches, filters, first in _bundles(inputs, target, context):
         context.free_workspace()
         part = delta.slice(CHANNELS, first, filters.all_filters)
-        steps += weight_gradient_steps(patches, part, filters, best_algorithm(patches, filters, context), context)
+        steps += weight_gradient_steps(
+            patches, part, filters, best_method(patches, filters, context).algorithm, context
+        )
     return steps

@@ -1,9 +1,13 @@
 """Choosing between direct and Winograd convolution by a rough count of cycles."""
 
+import math
+from typing import NamedTuple
+
 from darknet_cli.backends.cpu.algorithms import Algorithm
 from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.matrices import best_tile, tile_cost
 from darknet_cli.backends.cpu.product import Filters, Patches
+from darknet_cli.backends.cpu.shortening import DEEPEST
 from darknet_cli.backends.cpu.step import parts
 
 CANDIDATES = {
@@ -16,30 +20,44 @@ CANDIDATES = {
 CYCLES_PER_FMA = 0.5
 CYCLES_PER_TRANSFORMED_VECTOR = 3.0
 CYCLES_PER_COPIED_VECTOR = 1.5
+CYCLES_PER_SHORTENED_ROW = 15
 CYCLES_PER_WEIGHT = 0.9  # To fetch it from main memory, which the products overlap.
 CYCLES_PER_REPACKED_WEIGHT = 1.0  # In training, to write it out and read it back.
 MARGIN = 1.1  # A close call goes to the earlier choice, which keeps the number of compiled kernels down.
 
 
-def best_algorithm(patches: Patches, filters: Filters, context: Context) -> Algorithm | None:
-    """None stands for direct convolution."""
+class Method(NamedTuple):
+    algorithm: Algorithm | None  # None stands for direct convolution.
+    half: bool
+
+
+def best_method(patches: Patches, filters: Filters, context: Context, pooled: bool = False) -> Method:
     rows, columns = patches.rows, patches.columns
-    best, least = None, _cycles(patches, filters, None, context)
-    if (rows.size, rows.stride, rows.dilation, columns.dilation) == (columns.size, columns.stride, 1, 1):
-        for algorithm in CANDIDATES.get((rows.size, rows.stride), []):
-            if (cycles := _cycles(patches, filters, algorithm, context)) * MARGIN < least:
-                best, least = algorithm, cycles
+    square = (rows.size, rows.stride, rows.dilation, columns.dilation) == (columns.size, columns.stride, 1, 1)
+    algorithms = [
+        each for each in CANDIDATES.get((rows.size, rows.stride), []) if square and not (pooled and each.outputs % 2)
+    ]
+    precisions = (False, True) if context.half and filters.taps * filters.all_channels <= DEEPEST else (False,)
+    best, least = Method(None, False), math.inf
+    for method in (Method(algorithm, half) for half in precisions for algorithm in (None, *algorithms)):
+        if (cycles := _cycles(patches, filters, method, context)) * MARGIN < least:
+            best, least = method, cycles
     return best
 
 
-def _cycles(patches: Patches, filters: Filters, algorithm: Algorithm | None, context: Context) -> float:
-    grid, channels, count = patches.grid, filters.all_channels, filters.all_filters
-    side, positions = (algorithm.outputs, algorithm.positions) if algorithm else (1, filters.taps)
-    items = grid.batch * parts(grid.height, side) * parts(grid.width, side) * positions
-    products = items * channels * tile_cost(best_tile(count, context), count) * CYCLES_PER_FMA
-    weights = positions * channels * count
+def _cycles(patches: Patches, filters: Filters, method: Method, context: Context) -> float:
+    (algorithm, half), grid, count = method, patches.grid, filters.all_filters
     if algorithm:
-        moving = items * (parts(channels, context.lanes) + parts(count, context.lanes)) * CYCLES_PER_TRANSFORMED_VECTOR
+        depth, matrices = filters.all_channels, algorithm.positions
+        rows = matrices * grid.batch * parts(grid.height, algorithm.outputs) * parts(grid.width, algorithm.outputs)
+        moving = (parts(depth, context.lanes) + parts(count, context.lanes)) * CYCLES_PER_TRANSFORMED_VECTOR
     else:
-        moving = items * channels / context.lanes * CYCLES_PER_COPIED_VECTOR
-    return moving + max(products, weights * CYCLES_PER_WEIGHT) + context.training * weights * CYCLES_PER_REPACKED_WEIGHT
+        depth, matrices, rows = filters.all_channels * filters.taps, 1, grid.pixels
+        moving = depth / context.lanes * CYCLES_PER_COPIED_VECTOR
+    if half:
+        moving += CYCLES_PER_SHORTENED_ROW + (depth + count) / context.lanes * CYCLES_PER_COPIED_VECTOR
+    words = depth / 2 if half else depth
+    products = rows * words * tile_cost(best_tile(count, context), count) * CYCLES_PER_FMA
+    weights = matrices * words * count
+    repacking = weights * CYCLES_PER_REPACKED_WEIGHT if context.training else 0
+    return rows * moving + max(products, weights * CYCLES_PER_WEIGHT) + repacking

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from darknet_cli.backends.cpu.context import Context
-from darknet_cli.backends.cpu.packing import Packed, packed_layout, packed_weights, unpacking
+from darknet_cli.backends.cpu.packing import packed_layout, packed_weights, unpacking
 from darknet_cli.backends.cpu.primitives import STACK_VECTORS, stack_floats
-from darknet_cli.backends.cpu.product import Epilogue, Filters, Patches, Product, finish, pixel_number
+from darknet_cli.backends.cpu.product import Epilogue, Filters, Packed, Patches, Product, finish, pixel_number
 from darknet_cli.backends.cpu.step import Step, parts, share
 from darknet_cli.kernels.lanes import At, Lanes, index_of, lane_count, load, read, splat, store
 from darknet_cli.kernels.launch import Body, Fixed, compiled

@@ -5,17 +5,19 @@ from typing import Any, NamedTuple
 from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.machine import Tile
 from darknet_cli.backends.cpu.matrices import best_tile, tile_cost
-from darknet_cli.backends.cpu.packing import Packed, packed_weights
+from darknet_cli.backends.cpu.packing import packed_weights
 from darknet_cli.backends.cpu.patches import Block, copy_patches, following, row_room
 from darknet_cli.backends.cpu.primitives import as_integers, multiply_whole_tile
-from darknet_cli.backends.cpu.product import Epilogue, Patches, Product, finish, pixel_number
+from darknet_cli.backends.cpu.product import Epilogue, Packed, Patches, Product, finish, pixel_number
+from darknet_cli.backends.cpu.shortening import ShortRows, short_row_room, shorten_rows
 from darknet_cli.backends.cpu.step import Step, parts, share
 from darknet_cli.graph.window import Span
 from darknet_cli.kernels.lanes import Lanes, pixel_at
 from darknet_cli.kernels.launch import Body, compiled
 from darknet_cli.kernels.memory import Pointer
 
-BLOCK_PIXELS = 192  # A multiple of every tile's rows.
+BLOCK_ROWS = 192  # A multiple of every tile's rows, as is its half.
+SHALLOW = 64  # Copied rows up to this depth come in blocks of half the size, which stay in L1.
 CACHED_FLOATS = 100_000  # What stays in L2 beside a block of inputs.
 
 
@@ -28,7 +30,9 @@ class Direct(NamedTuple):
     sink: Body
     depth: int
     row_stride: int
+    short_rows: ShortRows | None
     pixels: int
+    block_tiles: int
     pixel_tasks: int
     panel_tasks: int
 
@@ -47,13 +51,22 @@ def finish_in_order(target: Any, row: int, column: int, total: Lanes) -> None:
 
 @compiled
 def copied(a: Direct, first: int, count: int, scratch: Pointer) -> tuple[Pointer, Any]:
-    pixels, matrix = as_integers(scratch), scratch + 2 * BLOCK_PIXELS
-    image, row, column = pixel_at(a.patches.grid, first)
+    pixels, matrix = as_integers(scratch), scratch + 2 * BLOCK_ROWS
+    x, rows, columns, grid = a.patches
+    image, row, column = pixel_at(grid, first)
     for n in range(count):
         pixels[n] = pixel_number(a.epilogue, image, row, column)
-        image, row, column = following(a.patches.grid, image, row, column)
-    copy_patches(a.patches, None, first, count, Block(matrix, a.row_stride, 0, 0, a.patches.x.channels), scratch)
+        image, row, column = following(grid, image, row, column)
+    for member in range(a.tile.rows_per_result):  # The four windows of a pooled output are half a stride apart.
+        down, across = moved(rows, member // 2 * rows.stride // 2), moved(columns, member % 2 * columns.stride // 2)
+        block = Block(matrix + member * a.row_stride, a.tile.rows_per_result * a.row_stride, 0, 0, x.channels)
+        copy_patches(Patches(x, down, across, grid), None, first, count, block, scratch)
     return matrix, pixels
+
+
+@compiled
+def moved(span: Span, distance: int) -> Span:
+    return Span(span.size, span.stride, span.before - distance, span.after, span.dilation)
 
 
 @compiled
@@ -63,58 +76,87 @@ def finish_listed(target: Any, row: int, column: int, total: Lanes) -> None:
 
 
 @compiled
+def operand(
+    short: ShortRows | None, a: Direct, matrix: Pointer, rows: int, scratch: Pointer
+) -> tuple[Pointer, int, int]:
+    """The matrix as the tiles read it, with its step between rows and its depth."""
+    if short is None:
+        return matrix, a.row_stride, a.depth
+    shorten_rows(matrix, a.row_stride, rows, a.depth, scratch + short.start, short.stride)
+    return scratch + short.start, short.stride, parts(a.depth, 2)
+
+
+@compiled
 def direct(a: Direct, task: int, scratch: Pointer) -> None:
     tile, packed = a.tile, a.packed
-    first_tile, end_tile = share(parts(a.pixels, tile.rows), task % a.pixel_tasks, a.pixel_tasks)
+    first_tile, end_tile = share(parts(a.pixels, tile.results), task % a.pixel_tasks, a.pixel_tasks)
     first_panel, end_panel = share(packed.panels, task // a.pixel_tasks, a.panel_tasks)
-    blocks = parts(end_tile - first_tile, BLOCK_PIXELS // tile.rows)
+    blocks = parts(end_tile - first_tile, a.block_tiles)
     for block in range(blocks):
         start, end = share(end_tile - first_tile, block, blocks)
-        first = (first_tile + start) * tile.rows
-        count = min((end - start) * tile.rows, a.pixels - first)
-        matrix, pixels = a.arrange(a, first, count, scratch)
+        first = (first_tile + start) * tile.results
+        count = min((end - start) * tile.results, a.pixels - first)
+        floats, pixels = a.arrange(a, first, count, scratch)
+        matrix, stride, depth = operand(a.short_rows, a, floats, count * tile.rows_per_result, scratch)
         pace = parts(tile.width, end - start) if packed.panel_stride <= CACHED_FLOATS else 0
         for panel in range(first_panel, end_panel):
             weights = packed.data + panel * packed.panel_stride
             for number in range(end - start):
-                row = number * tile.rows
-                multiply_whole_tile(
-                    tile,
-                    min(tile.rows, count - row),
-                    (matrix + row * a.row_stride, a.row_stride, 1),
-                    weights,
-                    a.depth,
-                    (weights + (packed.panel_stride + number * pace * a.depth), 4 * pace),
-                    a.sink,
-                    (a.epilogue, pixels + row, panel * tile.width),
-                )
+                rows, done = matrix + number * tile.rows * stride, number * tile.results
+                next_weights = weights + (packed.panel_stride + number * pace * depth), pace
+                upcoming = next_weights, (rows + tile.rows * stride, tile.rows)
+                target = a.epilogue, pixels + done, panel * tile.width
+                multiply_whole_tile(tile, count - done, (rows, stride, 1), weights, depth, upcoming, a.sink, target)
 
 
-def direct_steps(product: Product, context: Context) -> list[Step]:
-    patches, filters, _, epilogue = product
-    tile, depth, pixels = (
-        best_tile(filters.all_filters, context),
-        filters.taps * filters.all_channels,
-        patches.grid.pixels,
-    )
-    packed, steps = packed_weights(product, tile.width, None, context)
-    tasks = context.tasks(pixels * packed.panels, pixels * (depth + 4) * tile_cost(tile, filters.all_filters) / 2)
+def direct_steps(product: Product, half: bool, context: Context) -> list[Step]:
+    patches, filters, _, epilogue, pooled = product
+    tile, depth = best_tile(filters.all_filters, context, half, pooled), filters.taps * filters.all_channels
+    packed, steps = packed_weights(product, tile.width, None, context, half)
+    cycles = patches.grid.pixels * (depth + 4) * tile_cost(tile, filters.all_filters) / 2
+    if pooled:
+        rows, columns = (span._replace(stride=2 * span.stride) for span in (patches.rows, patches.columns))
+        patches = Patches(patches.x, rows, columns, epilogue.output.shape)
+    pixels = patches.grid.pixels
     pointwise = (
         patches.rows[:3] == patches.columns[:3] == Span()[:3]
         and patches.grid[:3] == patches.x.shape[:3] == epilogue.output.shape[:3]
         and epilogue.column_step == 1
     )
-    if filters.all_filters >= pixels:
-        # The weights outweigh the input, so let each be read by one thread alone.
-        panel_tasks = min(packed.panels, tasks if pointwise else 2 * context.threads)
-        pixel_tasks = 1 if panel_tasks % context.threads == 0 else min(context.threads, parts(tasks, panel_tasks))
-    else:
-        # Weights that leave the cache are fetched again for each block, so blocks must not be small.
-        most = context.threads * parts(pixels, context.threads * BLOCK_PIXELS)
-        panel_tasks, pixel_tasks = 1, tasks if packed.floats <= CACHED_FLOATS else min(tasks, most)
-    pixel_tasks = min(pixel_tasks, parts(pixels, tile.rows))
-    row_stride = patches.x.pixel_stride if pointwise else row_room(depth, context.lanes)
     arrange, sink = (in_place, finish_in_order) if pointwise else (copied, finish_listed)
-    a = Direct(patches, epilogue, packed, tile, arrange, sink, depth, row_stride, pixels, pixel_tasks, panel_tasks)
-    scratch = 0 if pointwise else BLOCK_PIXELS * (2 + row_stride) + context.lanes
-    return [*steps, Step(direct, a, pixel_tasks * panel_tasks, scratch)]
+    stride = patches.x.pixel_stride if pointwise else row_room(depth + context.lanes - 1, context.lanes)
+    scratch = 0 if pointwise else BLOCK_ROWS * (2 + stride)
+    short = ShortRows(scratch, short_row_room(depth, context.lanes)) if half else None
+    block_tiles = BLOCK_ROWS // tile.rows // (2 if depth <= SHALLOW and not pointwise else 1)
+    pixel_tasks, panel_tasks = _tasks(
+        pixels, packed, context.tasks(pixels * packed.panels, cycles), half or not pointwise, context
+    )
+    pixel_tasks = min(pixel_tasks, parts(pixels, tile.results))
+    a = Direct(
+        patches,
+        epilogue,
+        packed,
+        tile,
+        arrange,
+        sink,
+        depth,
+        stride,
+        short,
+        pixels,
+        block_tiles,
+        pixel_tasks,
+        panel_tasks,
+    )
+    return [*steps, Step(direct, a, pixel_tasks * panel_tasks, scratch + (BLOCK_ROWS * short.stride if short else 0))]
+
+
+def _tasks(pixels: int, packed: Packed, wanted: int, copies_input: bool, context: Context) -> tuple[int, int]:
+    """Into how many tasks to cut the pixels, and the panels."""
+    threads = context.threads
+    if packed.panels * packed.width >= pixels * (2 if copies_input else 1):
+        # The weights outweigh the input, so let each be read by one thread alone.
+        panel_tasks = min(packed.panels, wanted, threads if copies_input else wanted)
+        return 1 if panel_tasks % threads == 0 else min(threads, parts(wanted, panel_tasks)), panel_tasks
+    # Weights that leave the cache are fetched again for each block, so blocks must not be small.
+    most = threads * parts(pixels, threads * BLOCK_ROWS)
+    return wanted if packed.floats <= CACHED_FLOATS else min(wanted, most), 1

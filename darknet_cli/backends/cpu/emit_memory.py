@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 
 from darknet_cli.backends.compilation.extending import F32, I32, I64, Site, primitive
-from darknet_cli.backends.compilation.vectors import Vectors, call, llvm_name, spread
+from darknet_cli.backends.compilation.vectors import ROUNDER, Vectors, call, like, llvm_name, spread
 from darknet_cli.backends.cpu import primitives
 from darknet_cli.backends.cpu.machine import InstructionSet
 
@@ -92,6 +92,36 @@ class MachineVectors(Vectors):
             pointers, mask = self._apart(site)
             name = f"llvm.masked.scatter.{llvm_name(self.floats.llvm)}.v{self.count}p0"
             call(site.builder, name, ir.VoidType(), site.values[4], pointers, I32(4), mask)
+
+        self._install_shortening()
+
+    def _install_shortening(self) -> None:
+        def nearest(site: Site, position: int) -> Any:
+            value = site.values[position]
+            rounded = site.builder.fadd(value, like(value, ROUNDER), flags=["contract"])
+            return site.builder.bitcast(rounded, ir.VectorType(I32, self.count))  # Its low half is the int16.
+
+        def store_at(site: Site, value: Any) -> None:
+            address = site.builder.gep(site.values[0], [site.integer(1)])
+            site.builder.store(value, site.builder.bitcast(address, value.type.as_pointer()), align=4)
+
+        @primitive(primitives.store_shorts, types.void)
+        def store_shorts(site: Site) -> None:
+            store_at(site, site.builder.trunc(nearest(site, 2), ir.VectorType(ir.IntType(16), self.count)))
+
+        @primitive(primitives.store_pairs, types.void)
+        def store_pairs(site: Site) -> None:
+            builder, low, high = site.builder, nearest(site, 2), nearest(site, 3)
+            store_at(
+                site, builder.or_(builder.and_(low, like(low, 0xFFFF, I32)), builder.shl(high, like(low, 16, I32)))
+            )
+
+        @primitive(primitives.sum_lanes, types.float32)
+        def sum_lanes(site: Site) -> Any:
+            name = f"llvm.vector.reduce.fadd.{llvm_name(self.floats.llvm)}"
+            total = call(site.builder, name, F32, F32(-0.0), site.values[0])
+            total.fastmath.add("reassoc")
+            return total
 
     def _apart(self, site: Site) -> tuple[Any, Any]:
         builder = site.builder

@@ -1,6 +1,8 @@
 """Machine code for the register-tiled product and the Winograd transforms. Runs in compiler processes only."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,15 +12,15 @@ from numba.core import cgutils
 from numpy.typing import NDArray
 
 from darknet_cli.backends.compilation.extending import I32, I64, Site, primitive
-from darknet_cli.backends.compilation.vectors import Vectors, call, like, maths, spread
+from darknet_cli.backends.compilation.vectors import call, like, maths, pick, spread
 from darknet_cli.backends.cpu import primitives
+from darknet_cli.backends.cpu.emit_memory import MachineVectors
 
-BYTES = ir.IntType(8).as_pointer()
-CACHE_LINE = 64
+LINE_FLOATS = 16
 READ, INTO_L2, DATA = I32(0), I32(2), I32(1)
 
 
-def install_products(vectors: Vectors) -> None:
+def install_products(vectors: MachineVectors) -> None:
     @primitive(primitives.multiply_tile, types.void)
     def multiply_tile(site: Site) -> None:
         builder = site.builder
@@ -36,7 +38,7 @@ def install_products(vectors: Vectors) -> None:
     def multiply_whole_tile(site: Site) -> None:
         last = site.builder.sub(site.integer(1), I64(1))
         _product(
-            site, vectors, [maths("smin", site.builder, I64(row), last) for row in range(site.types[0].value.rows)]
+            site, vectors, [maths("smin", site.builder, I64(row), last) for row in range(site.types[0].value.results)]
         )
 
     @primitive(primitives.transform, types.void)
@@ -47,39 +49,79 @@ def install_products(vectors: Vectors) -> None:
             _combine(builder, matrix, [site.call(1, site.argument(2), _number(i), _number(j)) for i in inputs])
             for j in inputs
         ]
-        for i, row in enumerate(zip(*columns, strict=True)):
-            for j, value in enumerate(_combine(builder, matrix, row)):
-                site.call(3, site.argument(4), _number(i), _number(j), (vectors.floats, value))
+        cells = [_combine(builder, matrix, row) for row in zip(*columns, strict=True)]
+        side = 2 if site.types[0].value.pooled else 1
+        for i, j in product(range(len(cells) // side), repeat=2):
+            block = [cells[i * side + down][j * side + across] for down, across in product(range(side), repeat=2)]
+            site.call(3, site.argument(4), _number(i), _number(j), (vectors.floats, _largest(builder, block)))
 
 
 def _number(value: int) -> tuple[Any, Any]:
     return types.int64, I64(value)
 
 
-def _product(site: Site, vectors: Vectors, rows: Sequence[Any]) -> None:
-    builder, tile, kind = site.builder, site.types[0].value, vectors.floats.llvm
-    a, row_step, depth_step = cgutils.unpack_tuple(builder, site.values[2])
-    upcoming, upcoming_step = cgutils.unpack_tuple(builder, site.values[5])
-    starts = [builder.gep(a, [builder.mul(row, row_step)]) for row in rows]
-    columns = range(0, tile.width, tile.lanes)
-    sums = [[cgutils.alloca_once_value(builder, ir.Constant(kind, None)) for _ in columns] for _ in rows]
+def _product(site: Site, vectors: MachineVectors, results: Sequence[Any]) -> None:
+    builder, tile = site.builder, site.types[0].value
+    a, row_step, _ = cgutils.unpack_tuple(builder, site.values[2])
+    group = tile.rows_per_result
+    rows = [builder.add(builder.mul(result, I64(group)), I64(member)) for result in results for member in range(group)]
+    sums = _sums(site, vectors, [builder.gep(a, [builder.mul(row, row_step)]) for row in rows])
+    for number, result in enumerate(results):
+        for vector, members in enumerate(zip(*sums[number * group : (number + 1) * group], strict=True)):
+            place = (types.int64, result), _number(vector * tile.lanes)
+            site.call(6, site.argument(7), *place, (vectors.floats, _largest(builder, members)))
+
+
+def _sums(site: Site, vectors: MachineVectors, starts: Sequence[Any]) -> list[list[Any]]:
+    """The loop along the depth. In int16 a step is a pair, and the operands begin with their scales."""
+    builder, tile, b = site.builder, site.types[0].value, site.values[3]
+    depth_step = cgutils.unpack_tuple(builder, site.values[2])[2]
+    kind = ir.VectorType(I32, tile.lanes) if tile.half else vectors.floats.llvm
+
+    def line(number: Any, kind: Any) -> list[Any]:
+        start = builder.bitcast(builder.gep(b, [builder.mul(number, I64(tile.width))]), kind.as_pointer())
+        return [builder.load(builder.gep(start, [I64(vector)]), align=4) for vector in range(tile.vectors)]
+
+    def multiply_add(factor: Any, weight: Any, total: Any) -> Any:
+        if not tile.half:
+            return maths("fmuladd", builder, factor, weight, total)
+        shorts = (builder.bitcast(value, ir.VectorType(ir.IntType(16), 2 * tile.lanes)) for value in (factor, weight))
+        return builder.add(total, call(builder, vectors.instructions.pair_product, kind, *shorts))
+
+    slots = [[cgutils.alloca_once_value(builder, ir.Constant(kind, None)) for _ in range(tile.vectors)] for _ in starts]
     with cgutils.for_range(builder, site.integer(4)) as loop:
-        line = builder.gep(site.values[3], [builder.mul(loop.index, I64(tile.width))])
-        weights = [
-            builder.load(builder.bitcast(builder.gep(line, [I64(at)]), kind.as_pointer()), align=4) for at in columns
-        ]
-        ahead = builder.gep(builder.bitcast(upcoming, BYTES), [builder.mul(loop.index, upcoming_step)])
-        # Enough lines to cover all of the next b in two tiles.
-        for offset in range(0, 2 * tile.width, CACHE_LINE):
-            call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(ahead, [I64(offset)]), READ, INTO_L2, DATA)
-        along = builder.mul(loop.index, depth_step)
-        for start, row_sums in zip(starts, sums, strict=True):
-            factor = spread(builder, builder.load(builder.gep(start, [along])), tile.lanes)
-            for weight, total in zip(weights, row_sums, strict=True):
-                builder.store(maths("fmuladd", builder, factor, weight, builder.load(total)), total)
-    for row, row_sums in zip(rows, sums, strict=True):
-        for column, total in zip(columns, row_sums, strict=True):
-            site.call(6, site.argument(7), (types.int64, row), _number(column), (vectors.floats, builder.load(total)))
+        weights = line(builder.add(loop.index, I64(int(tile.half))), kind)
+        _prefetch(site, loop.index)
+        along = builder.add(builder.mul(loop.index, depth_step), I64(primitives.ROW_HEADER * tile.half))
+        for start, row in zip(starts, slots, strict=True):
+            item = builder.load(builder.bitcast(builder.gep(start, [along]), kind.element.as_pointer()))
+            factor = spread(builder, item, tile.lanes)
+            for weight, slot in zip(weights, row, strict=True):
+                builder.store(multiply_add(factor, weight, builder.load(slot)), slot)
+    sums = [[builder.load(slot) for slot in row] for row in slots]
+    if tile.half:
+        column_scales = line(I64(0), vectors.floats.llvm)
+        for start, row in zip(starts, sums, strict=True):
+            row_scale = spread(builder, builder.load(start), tile.lanes)
+            for vector, scale in enumerate(column_scales):
+                total = builder.fmul(builder.sitofp(row[vector], scale.type), scale)
+                row[vector] = builder.fmul(total, row_scale, flags=["contract"])
+    return sums
+
+
+def _prefetch(site: Site, step: Any) -> None:
+    """Enough lines to cover the next b in two tiles, and one of the next a. A narrow tile has no loads to spare."""
+    builder, tile = site.builder, site.types[0].value
+    streams = cgutils.unpack_tuple(builder, site.values[5])
+    for stream, lines in zip(streams, (range(0, tile.width // 2, LINE_FLOATS), [0] * (tile.rows <= 8)), strict=True):
+        start, pace = cgutils.unpack_tuple(builder, stream)
+        for offset in lines if tile.vectors > 1 else []:
+            address = builder.gep(start, [builder.add(builder.mul(step, pace), I64(offset))])
+            call(builder, "llvm.prefetch.p0", ir.VoidType(), address, READ, INTO_L2, DATA)
+
+
+def _largest(builder: Any, values: Sequence[Any]) -> Any:
+    return reduce(partial(pick, ">", builder), values)
 
 
 def _combine(builder: Any, matrix: NDArray[np.float64], values: Sequence[Any]) -> list[Any]:

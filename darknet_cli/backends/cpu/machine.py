@@ -17,6 +17,16 @@ class Tile:
     rows: int
     vectors: int
     lanes: int
+    half: bool = False  # Its operands are int16, as `shortening` leaves them.
+    pooled: bool = False  # Four rows in a row make one result: their maximum.
+
+    @property
+    def rows_per_result(self) -> int:
+        return 4 if self.pooled else 1
+
+    @property
+    def results(self) -> int:
+        return self.rows // self.rows_per_result
 
     @property
     def width(self) -> int:
@@ -33,6 +43,7 @@ class InstructionSet:
     tile_shapes: tuple[tuple[int, int], ...]  # Rows and vectors, best first. Each leaves registers for its operands.
     masked_loads: bool = False  # Whether those cost no more than plain ones.
     masked_stores: bool = False
+    pair_product: str = ""  # LLVM's name for multiplying int16 and adding up neighbours, if that beats float32.
 
     @property
     def tiles(self) -> list[Tile]:
@@ -40,12 +51,14 @@ class InstructionSet:
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
-_32_REGISTERS, _16_REGISTERS = ((6, 4), (8, 3), (12, 2), (12, 1)), ((6, 2), (12, 1))
+_32_REGISTERS, _16_REGISTERS = ((6, 4), (8, 3), (12, 2), (12, 1)), ((6, 2), (4, 3), (4, 2), (12, 1))
 INSTRUCTION_SETS = {
     each.name: each
     for each in (
-        InstructionSet("avx512", "avx512bw", _X86, "skylake-avx512", 16, _32_REGISTERS, True, True),
-        InstructionSet("avx2", "avx2", _X86, "haswell", 8, _16_REGISTERS, True),
+        InstructionSet(
+            "avx512", "avx512bw", _X86, "skylake-avx512", 16, _32_REGISTERS, True, True, "llvm.x86.avx512.pmaddw.d.512"
+        ),
+        InstructionSet("avx2", "avx2", _X86, "haswell", 8, _16_REGISTERS, True, False, "llvm.x86.avx2.pmadd.wd"),
         InstructionSet("neon", "neon", _ARM, "generic", 4, _32_REGISTERS),
         InstructionSet("generic", "", _X86, "x86-64", 4, _16_REGISTERS),
     )

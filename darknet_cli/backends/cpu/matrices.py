@@ -1,5 +1,6 @@
 """A matrix times one packed panel, tile by tile."""
 
+from dataclasses import replace
 from typing import Any
 
 from darknet_cli.backends.cpu.context import Context
@@ -18,8 +19,11 @@ def tile_cost(tile: Tile, filters: int) -> float:
     return parts(filters, tile.width) * tile.vectors * (1 + LOADS_PER_FMA * (1 / tile.rows + 1 / tile.vectors))
 
 
-def best_tile(filters: int, context: Context) -> Tile:
-    return min(context.instructions.tiles, key=lambda tile: tile_cost(tile, filters))
+def best_tile(filters: int, context: Context, half: bool = False, pooled: bool = False) -> Tile:
+    tiles = [replace(tile, half=half, pooled=pooled) for tile in context.instructions.tiles]
+    return min(
+        (tile for tile in tiles if tile.rows % tile.rows_per_result == 0), key=lambda tile: tile_cost(tile, filters)
+    )
 
 
 @compiled
@@ -46,20 +50,23 @@ def multiply(
     result: Pointer,
     held: int,
 ) -> None:
-    """result[rows, tile.width] = a × b, while the next b is drawn into the cache. `add_sum` keeps `held` lanes of it."""
+    """result[rows, tile.width] = a × b, while the next b is fetched. `add_sum` keeps `held` lanes of it."""
     data, row_step, depth_step = a
     tiles = parts(rows, tile.rows)
     least, longer = rows // tiles, rows % tiles  # Even tiles: a last one of one or two rows would run slowly.
     pace = parts(tile.width, tiles)
     for number in range(tiles):
         first = number * least + min(number, longer)
+        start = data + first * row_step
+        # Rows follow one another, unless the matrix is transposed and the next tile lies a cache line on.
+        next_rows = (start + tile.rows * row_step, tile.rows) if depth_step == 1 else (start + 16, depth_step)
         multiply_tile(
             tile,
             least + (number < longer),
-            (data + first * row_step, row_step, depth_step),
+            (start, row_step, depth_step),
             b,
             depth,
-            (upcoming + number * pace * depth, 4 * pace),
+            ((upcoming + number * pace * depth, pace), next_rows),
             sink,
             (result + first * tile.width, tile.width, held),
         )

@@ -6,7 +6,8 @@ from darknet_cli.backends.cpu.algorithms import Algorithm, Matrix
 from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.patches import store_cell
 from darknet_cli.backends.cpu.primitives import load_apart, store_apart, transform
-from darknet_cli.backends.cpu.product import Filters, Product
+from darknet_cli.backends.cpu.product import Filters, Packed, Product
+from darknet_cli.backends.cpu.shortening import shortened_weights
 from darknet_cli.backends.cpu.step import Step, parts, share
 from darknet_cli.kernels.lanes import Lanes, lane_count, load, splat
 from darknet_cli.kernels.launch import Body, compiled
@@ -15,22 +16,8 @@ from darknet_cli.kernels.memory import Pointer
 CYCLES_PER_VECTOR = 20
 
 
-class Packed(NamedTuple):
-    """A position is a tap of the filter, or one of Winograd's products."""
-
-    data: Pointer
-    width: int  # Filters in a panel.
-    panels: int
-    position_stride: int
-    panel_stride: int
-
-    @property
-    def floats(self) -> int:
-        return self.panels * self.panel_stride
-
-
 def packed_layout(filters: Filters, width: int, algorithm: Algorithm | None) -> Packed:
-    """Its `data` is yet to be replaced. A spare cache line keeps Winograd's positions out of each other's cache sets."""
+    """Its `data` is yet to be replaced. A spare line keeps Winograd's positions out of each other's cache sets."""
     position_stride = filters.all_channels * width + (16 if algorithm else 0)
     positions = algorithm.positions if algorithm else filters.taps
     return Packed(filters.data, width, parts(filters.all_filters, width), position_stride, positions * position_stride)
@@ -130,21 +117,28 @@ def _step(a: Packing, context: Context) -> Step:
 
 
 def packed_weights(
-    product: Product, width: int, algorithm: Algorithm | None, context: Context
+    product: Product, width: int, algorithm: Algorithm | None, context: Context, half: bool = False
 ) -> tuple[Packed, list[Step]]:
     """The packed weights, and the steps (if any) to run just before they are used."""
     filters, gain = product.filters, product.gain
+    key = filters.data.address, filters[1:], gain and gain.address, width, algorithm, half
+    if key in context.packed:
+        return context.packed[key], []
+    # In training they change with every update, and keeping both directions would take eight times their memory.
+    passing = context.training and algorithm is not None
     packed = packed_layout(filters, width, algorithm)
-    packing = Packing(filters, packed, pack, algorithm and algorithm.from_filter, gain, 1, 0)
-    if context.training and algorithm:
-        # They change with every update, and keeping both directions would take eight times the weights' memory.
-        packed = packed._replace(data=context.workspace(packed.floats))
-        return packed, [_step(packing._replace(packed=packed), context)]
-    key = filters.data.address, filters[1:], gain and gain.address, width, algorithm
-    if key not in context.packed:
-        context.packed[key] = context.lasting(packed.floats)
-        context.preparation.append(_step(packing._replace(packed=packed._replace(data=context.packed[key])), context))
-    return packed._replace(data=context.packed[key]), []
+    packed = packed._replace(data=(context.workspace if passing or half else context.lasting)(packed.floats))
+    step = _step(Packing(filters, packed, pack, algorithm and algorithm.from_filter, gain, 1, 0), context)
+    if passing:
+        return packed, [step]
+    context.preparation.append(step)
+    if half:
+        positions, depth = (
+            (algorithm.positions, filters.all_channels) if algorithm else (1, filters.taps * filters.all_channels)
+        )
+        packed = shortened_weights(packed, positions, depth, context)
+    context.packed[key] = packed
+    return packed, []
 
 
 def unpacking(filters: Filters, packed: Packed, copies: int, algorithm: Algorithm | None, context: Context) -> Step:

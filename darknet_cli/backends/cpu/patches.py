@@ -11,6 +11,8 @@ from darknet_cli.kernels.lanes import Lanes, index_of, lane_count, load, pixel_a
 from darknet_cli.kernels.launch import compiled
 from darknet_cli.kernels.memory import Pointer
 
+SHORT_RUN = 32
+
 
 class Block(NamedTuple):
     """Where a stretch of windows goes, and which of their channels. Those past the input's last are zeros."""
@@ -62,7 +64,7 @@ def copy_window(
 ) -> None:
     x, rows, columns, _ = patches
     valid = min(channels, x.channels - channel)
-    # A picture's three channels would fill few lanes, but the taps of a row lie side by side.
+    # Where the taps of a row lie side by side, they are one run.
     joined = x.pixel_stride == valid == channels and columns.dilation == 1 and 0 <= left <= x.width - columns.size
     for down in range(rows.size):
         row = top + down * rows.dilation
@@ -80,13 +82,35 @@ def copy_window(
 
 @compiled
 def copy_patches(patches: Patches, matrix: None, first: int, count: int, block: Block, staging: Pointer) -> None:
-    """Row n is window `first + n`: each tap's channels in turn."""
-    image, row, column = pixel_at(patches.grid, first)
-    for n in range(count):
-        top = row * patches.rows.stride - patches.rows.before
-        left = column * patches.columns.stride - patches.columns.before
-        copy_window(patches, image, top, left, block.channel, block.channels, block.data + n * block.row_stride)
-        image, row, column = following(patches.grid, image, row, column)
+    """Row n is window `first + n`: each tap's channels in turn. Rows need a vector of room to spare."""
+    x, rows, columns, grid = patches
+    image, row, column = pixel_at(grid, first)
+    run = columns.size * block.channels
+    short_runs = run <= SHORT_RUN and x.pixel_stride == x.channels == block.channels and columns.dilation == 1
+    last_inside = (x.width - columns.size + columns.before) // columns.stride
+    n = 0
+    while n < count:
+        top, left = row * rows.stride - rows.before, column * columns.stride - columns.before
+        target, windows = block.data + n * block.row_stride, 1
+        if short_runs and left >= 0 and column <= last_inside:
+            windows = min(count - n, min(last_inside + 1, grid.width) - column)
+            for down in range(rows.size):
+                line = top + down * rows.dilation
+                source, valid = x.data + index_of(x, image, line, left, 0), run if 0 <= line < x.height else 0
+                for index in range(0, run, lane_count()):
+                    steps = columns.stride * x.pixel_stride, block.row_stride
+                    copy_column(source + index, valid - index, target + (down * run + index), steps, windows)
+        else:
+            copy_window(patches, image, top, left, block.channel, block.channels, target)
+        n += windows
+        image, row, column = following(grid, image, row, column + windows - 1)
+
+
+@compiled
+def copy_column(source: Pointer, valid: int, target: Pointer, steps: tuple[int, int], windows: int) -> None:
+    """The same vector of many windows, as a picture's three channels are too few to loop over."""
+    for window in range(windows):
+        store(target, window * steps[1], lane_count(), load(source, window * steps[0], valid))
 
 
 @compiled

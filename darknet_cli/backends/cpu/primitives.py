@@ -11,6 +11,7 @@ from darknet_cli.kernels.launch import Body
 from darknet_cli.kernels.memory import Pointer
 
 STACK_VECTORS = 64
+ROW_HEADER = 8  # Words before the pairs of an int16 row. The first is its scale.
 
 
 def multiply_tile(
@@ -19,14 +20,14 @@ def multiply_tile(
     a: tuple[Pointer, int, int],
     b: Pointer,
     depth: int,
-    upcoming: tuple[Pointer, int],
+    upcoming: tuple[tuple[Pointer, int], ...],
     sink: Body,
     target: Any,
 ) -> None:
     """a[rows, depth] × b[depth, tile.width], in registers; then `sink(target, row, column, lanes)` for each vector.
 
-    `a` is its start, its step between rows and its step along the depth. `upcoming` is memory to draw into the cache
-    meanwhile, and the bytes of it to cover for each step of depth. There is code for every count of rows.
+    `a` is its start, its step between rows and its step along the depth. `upcoming` is the next b and the next a,
+    to be drawn into the cache meanwhile, each with the floats to cover for each step of depth. There is code for every count of rows.
     """
     raise NotImplementedError
 
@@ -37,7 +38,7 @@ def multiply_whole_tile(
     a: tuple[Pointer, int, int],
     b: Pointer,
     depth: int,
-    upcoming: tuple[Pointer, int],
+    upcoming: tuple[tuple[Pointer, int], ...],
     sink: Body,
     target: Any,
 ) -> None:
@@ -56,6 +57,20 @@ def load_apart(data: Pointer, stride: int, first: int, stop: int) -> Lanes:
 
 
 def store_apart(data: Pointer, stride: int, first: int, stop: int, lanes: Lanes) -> None:
+    raise NotImplementedError
+
+
+def sum_lanes(lanes: Lanes) -> float:
+    raise NotImplementedError
+
+
+def store_shorts(data: Pointer, index: int, lanes: Lanes) -> None:
+    """The nearest int16 to each lane, into half as many words from data[index] on."""
+    raise NotImplementedError
+
+
+def store_pairs(data: Pointer, index: int, first: Lanes, second: Lanes) -> None:
+    """The nearest int16 to each lane of both, side by side in a word."""
     raise NotImplementedError
 
 

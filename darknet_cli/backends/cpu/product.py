@@ -40,6 +40,20 @@ class Filters(NamedTuple):
         return self.rows * self.columns
 
 
+class Packed(NamedTuple):
+    """Weights as the products stream them. A position is a tap of the filter, or one of Winograd's products."""
+
+    data: Pointer
+    width: int  # Filters in a panel.
+    panels: int
+    position_stride: int
+    panel_stride: int
+
+    @property
+    def floats(self) -> int:
+        return self.panels * self.panel_stride
+
+
 class Patches(NamedTuple):
     """The windows over an input, numbered through a grid of (batch, height, width)."""
 
@@ -68,6 +82,7 @@ class Product(NamedTuple):
     filters: Filters
     gain: Pointer | None
     epilogue: Epilogue
+    pooled: bool = False  # The output has half the height and width of the grid.
 
 
 @compiled

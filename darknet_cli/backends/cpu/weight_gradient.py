@@ -6,9 +6,9 @@ from darknet_cli.backends.cpu.algorithms import Algorithm, Matrix
 from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.machine import Tile
 from darknet_cli.backends.cpu.matrices import add_sum, best_tile, multiply
-from darknet_cli.backends.cpu.packing import Packed, packed_layout, unpacking
+from darknet_cli.backends.cpu.packing import packed_layout, unpacking
 from darknet_cli.backends.cpu.patches import Block, copy_patches, row_room, tiles_of, transform_patches
-from darknet_cli.backends.cpu.product import Filters, Patches
+from darknet_cli.backends.cpu.product import Filters, Packed, Patches
 from darknet_cli.backends.cpu.step import Step, parts, share
 from darknet_cli.graph.window import Span
 from darknet_cli.kernels.lanes import lane_count
@@ -78,7 +78,7 @@ def weight_gradient_steps(
     packed, count, row_stride = (
         packed_layout(target, tile.width, algorithm),
         inputs.grid.pixels,
-        row_room(depth, context.lanes),
+        row_room(depth + (0 if algorithm else context.lanes - 1), context.lanes),
     )
     fitting = BLOCK_FLOATS // (positions * (row_stride + tile.width)) if packed.floats <= CACHED_SUMS else LONGEST
     blocks = parts(count, min(max(fitting, SHORTEST), LONGEST))

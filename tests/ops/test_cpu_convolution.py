@@ -1,0 +1,114 @@
+"""Each of the CPU's convolution kernels, forced in turn, across the edges of its tiles, blocks and panels."""
+
+import numpy as np
+import pytest
+
+from darknet_cli.backends.cpu import convolution
+from darknet_cli.backends.cpu.backend import CpuBackend
+from darknet_cli.backends.cpu.costs import CANDIDATES, Method
+from darknet_cli.graph.activation import ACTIVATIONS
+from darknet_cli.graph.window import Span, Window
+from tests.ops import reference
+from tests.ops.harness import assert_close, normal, run
+from tests.ops.test_convolution import check_convolution, square
+
+ALGORITHMS = [algorithm for algorithms in CANDIDATES.values() for algorithm in algorithms]
+F4 = CANDIDATES[3, 1][0]
+HALF_TOLERANCE = 5e-3
+
+
+@pytest.fixture(scope="module", params=[1, 3], ids="{} threads".format)
+def cpu(request):
+    return CpuBackend(request.param)
+
+
+@pytest.fixture
+def force(monkeypatch):
+    def choose(algorithm, half=False):
+        def method(patches, *_):
+            suits = algorithm and patches.rows[:2] == patches.columns[:2] == (algorithm.taps, algorithm.stride)
+            return Method(algorithm if suits else None, half)
+
+        monkeypatch.setattr(convolution, "best_method", method)
+
+    return choose
+
+
+@pytest.fixture
+def half_cpu(cpu):
+    if not cpu.machine.instructions.pair_product:
+        pytest.skip("this processor has no fast 16-bit product")
+    return cpu
+
+
+def forward(cpu, x, weights, window):
+    return run(cpu, lambda graph, x, w: graph.convolve(x, w, window), [x], [weights], training=False).output
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_direct_at_every_count_of_rows_and_around_every_panel_width(cpu, force, size):
+    force(None)
+    for pixels in [*range(1, 27), 95, 97, 191, 192, 193, 400]:
+        check_convolution(cpu, (1, 1, pixels, 5), 33, square(size))
+    for count in (1, 7, 8, 9, 15, 16, 17, 24, 31, 32, 47, 48, 49, 63, 64, 65, 129, 255):
+        check_convolution(cpu, (2, 3, 5, count), count, square(size))
+        check_convolution(cpu, (1, 4, 9, 3), count, square(size))
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS, ids=str)
+def test_winograd_at_every_remainder_of_its_tile(cpu, force, algorithm):
+    force(algorithm)
+    for side in range(1, 2 * algorithm.side + 1):
+        check_convolution(
+            cpu, (2, side, 2 * algorithm.side + 1 - side, 61), 61, square(algorithm.taps, algorithm.stride)
+        )
+    check_convolution(cpu, (1, 11, 12, 61), 61, square(algorithm.taps, algorithm.stride, pad=0))
+
+
+def test_winograd_around_every_panel_width_and_block_size(cpu, force):
+    force(F4)
+    for count in (1, 15, 16, 17, 32, 33, 48, 64, 65, 130):
+        check_convolution(cpu, (1, 9, 6, count), count, square(3))
+    for tiles in (11, 12, 13, 25, 53, 55, 109, 260):
+        check_convolution(cpu, (1, 3, 4 * tiles, 64), 128, square(3))
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1)])
+def test_depthwise_at_every_width_and_remainder_of_channels(cpu, size, stride):
+    for width in range(1, 9):
+        for channels in (2, 4, 8, 15, 16, 17, 33):
+            check_convolution(cpu, (2, 9 - width, width, channels), channels, square(size, stride), channels)
+
+
+@pytest.mark.parametrize("algorithm", [None, F4], ids=str)
+@pytest.mark.parametrize("half", [False, True])
+def test_fused_pooling(half_cpu, force, algorithm, half):
+    force(algorithm, half)
+    window, block = square(3), Window(*[Span(2, 2, 0, 1)] * 2)
+
+    def build(graph, x, weights):
+        return graph.pool(graph.activate(graph.convolve(x, weights, window), ACTIVATIONS["leaky"]), block, "max")
+
+    for height, width in [(2, 2), (4, 6), (6, 10), (10, 44), (5, 6)]:
+        x, weights = normal(2, height, width, 3), normal(31, 3, 3, 3)
+        wanted = reference.pool(reference.ACTIVATIONS["leaky"](reference.convolve(x, weights, window)), block, "max")
+        got = run(half_cpu, build, [x], [weights], training=False).output
+        assert_close(got, wanted, HALF_TOLERANCE if half else 2e-5)
+
+
+@pytest.mark.parametrize(("size", "algorithm"), [(1, None), (3, None), (3, F4)], ids=str)
+def test_half_precision(half_cpu, force, size, algorithm):
+    force(algorithm, half=True)
+    for shape, filters in [((1, 5, 6, 1), 64), ((2, 7, 9, 33), 61), ((1, 4, 4, 256), 128), ((1, 30, 30, 16), 64)]:
+        x, weights = normal(*shape), normal(filters, shape[3], size, size)
+        wanted = reference.convolve(x, weights, square(size))
+        assert_close(forward(half_cpu, x, weights, square(size)), wanted, HALF_TOLERANCE)
+
+
+@pytest.mark.parametrize("magnitude", [0, 1e-12, 1, 1e12, 1e30])
+def test_half_precision_cannot_overflow(half_cpu, force, magnitude):
+    force(None, half=True)
+    # Inputs that are parallel to the weights reach the bound on the sum; a lone value reaches the bound on a factor.
+    patterns = np.array([np.ones(4096), -np.ones(4096), np.eye(4096)[7], normal(4096)])
+    x, weights = magnitude * patterns.reshape(1, 1, 4, -1), np.tile(patterns, (16, 1)).reshape(64, -1, 1, 1)
+    assert_close(forward(half_cpu, x, weights, square(1)), reference.convolve(x, weights, square(1)), HALF_TOLERANCE)
