@@ -60,7 +60,7 @@ def nightmares(network: Network, picture: Picture, dream: Dream) -> Iterator[Pic
         message = f"the layer, with its -range, must lie within 0 to {count - 1}"
         raise DarknetError(message, network.architecture.path)
     random = np.random.default_rng(dream.srand)
-    image = picture.astype(np.float32) / 255
+    image: Floats = np.divide(picture, 255, dtype=np.float32)
     if dream.reconstruct:
         step = _reconstruction(network, image, dream, random)
         image = random.random(image.shape, np.float32) / 2 + np.float32(0.25)

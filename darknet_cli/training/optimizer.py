@@ -93,7 +93,7 @@ def _tables(architecture: Architecture, learning: list[Parameter]) -> tuple[NDAr
         layer, is_weights = architecture.layers[parameter.layer], parameter.role == "weights"
         first = NEVER if layer.index <= last_held else max(layer.dont_update + 1, layer.burnin_update * net.burn_in)
         decay = net.decay * net.samples_per_iteration if is_weights or net.adam else 0
-        clip = layer.clip if layer.clip and is_weights else np.finfo(np.float32).max
+        clip = layer.clip if layer.clip and is_weights else float(np.finfo(np.float32).max)
         starts = np.arange(parameter.offset, parameter.span.stop, CHUNK)
         lengths = np.minimum(CHUNK, parameter.span.stop - starts)
         places.append(np.column_stack((starts, lengths, np.full_like(starts, np.clip(first, 0, NEVER)))))

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from darknet_cli.backends.base import DeviceMemoryError
 from darknet_cli.backends.program import Program
 from darknet_cli.data.loader import Batch
 from darknet_cli.errors import DarknetError
@@ -9,6 +10,7 @@ from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.values import Shape
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.loss import Reading
+from darknet_cli.layers.net import NetOptions
 from darknet_cli.layers.scope import Scope
 from darknet_cli.network.network import Network
 from darknet_cli.planner.differentiate import differentiate
@@ -46,7 +48,10 @@ class Pass:
         scope = lower_for_training(network.architecture, stage.width, stage.height, iteration)
         differentiate(scope.graph)
         self._losses = scope.losses
-        self._program = Program(scope.graph, [loss.totals for loss in scope.losses], network.store)
+        try:
+            self._program = Program(scope.graph, [loss.totals for loss in scope.losses], network.store)
+        except DeviceMemoryError as error:
+            raise _with_advice(error, network.architecture.net) from None
         self._path = network.architecture.path
 
     def write(self, inputs: Batch) -> None:
@@ -64,3 +69,11 @@ class Pass:
 
     def read(self) -> list[Reading]:
         return [loss.read(self._program.read(loss.totals).ravel()) for loss in self._losses]
+
+
+def _with_advice(error: DeviceMemoryError, net: NetOptions) -> DarknetError:
+    """Memory goes with the mini-batch. Some is left over for the convolutions' working space."""
+    least = net.subdivisions * max(1.01, 1.25 * error.needed / max(error.available, 1))
+    fitting = next((count for count in range(1, net.batch + 1) if count >= least and net.batch % count == 0), None)
+    advice = f"subdivisions={fitting} should fit" if fitting else "Lower width= and height=, or time_steps="
+    return net.error(f"{error.message}. {advice}", "subdivisions")

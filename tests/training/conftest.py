@@ -1,0 +1,33 @@
+import itertools
+import signal
+
+import pytest
+
+from darknet_cli.training import trainer
+from darknet_cli.training.stepper import Stepper
+
+
+@pytest.fixture(autouse=True)
+def _no_chart(request, monkeypatch):
+    """Drawing takes longer than most of these runs."""
+    if "chart" not in request.node.name:
+        monkeypatch.setattr(trainer, "draw_chart", lambda *_: b"")
+
+
+@pytest.fixture
+def ctrl_c(monkeypatch):
+    """Have Ctrl-C pressed once, during the nth iteration from now."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs start with it ignored.
+
+    def press_during(nth):
+        step, count = Stepper.step, itertools.count(1)
+
+        def interrupted_step(self):
+            if next(count) == nth:
+                signal.raise_signal(signal.SIGINT)
+            return step(self)
+
+        monkeypatch.setattr(Stepper, "step", interrupted_step)
+
+    yield press_during
+    signal.signal(signal.SIGINT, earlier)
