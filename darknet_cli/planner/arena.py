@@ -1,24 +1,28 @@
 """Packing temporary values into one block of memory, by their lifetimes."""
 
 from bisect import bisect
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from darknet_cli.graph.op import Node
 from darknet_cli.graph.values import Storage, Value
-from darknet_cli.planner.layout import Placement
+from darknet_cli.planner.layout import Layout, Placement
 
 ALIGNMENT = 256
 
 
 class _Arena:
-    def __init__(self) -> None:
-        self.size = 0
+    def __init__(self, small: int) -> None:
+        self.size, self.small = 0, small
+        self.spare: dict[int, list[int]] = defaultdict(list)  # The starts of free small blocks, by size.
         self.gaps: list[tuple[int, int]] = []  # Sorted (start, end) pairs.
 
     def take(self, size: int) -> int:
         """The smallest gap that fits, or else room at the end."""
+        if self.spare[size]:
+            return self.spare[size].pop()
         fitting = [(end - start, index) for index, (start, end) in enumerate(self.gaps) if end - start >= size]
         if fitting:
             index = min(fitting)[1]
@@ -30,6 +34,9 @@ class _Arena:
         return start
 
     def give_back(self, start: int, end: int) -> None:
+        if end - start <= self.small:
+            self.spare[end - start].append(start)
+            return
         index = bisect(self.gaps, (start, end))
         if index < len(self.gaps) and self.gaps[index][0] == end:
             end = self.gaps.pop(index)[1]
@@ -40,7 +47,7 @@ class _Arena:
 
 
 def assign_offsets(
-    nodes: Sequence[Node], lasting: set[Value], placements: dict[Value, Placement]
+    nodes: Sequence[Node], lasting: set[Value], placements: dict[Value, Placement], layout: Layout
 ) -> tuple[dict[Value, int], int]:
     """The byte offset of each temporary root, and the bytes needed. `lasting` values are never overwritten."""
 
@@ -57,7 +64,7 @@ def assign_offsets(
         root: node for node in nodes for root in roots([*node.operands, *node.outputs])
     }
     last_use.update(dict.fromkeys(roots([value for value in lasting if value in placements])))
-    arena, offsets = _Arena(), dict[Value, int]()
+    arena, offsets = _Arena(layout.cached_bytes), dict[Value, int]()
     for node in nodes:
         dying = [root for root in roots([*node.operands, *node.outputs]) if last_use[root] is node]
         if donor := _donor(node, dying, placements):

@@ -62,7 +62,8 @@ def _absorb_pool(convolution: Node, follower: Node) -> Node | None:
     if not (isinstance(op, Convolve) and isinstance(pool, Pool) and pool.kind == "max" and not pool.records_choice):
         return None
     halves = all(span[:3] == (2, 2, 0) and span.after < 2 for span in pool.window) and height % 2 == width % 2 == 0
+    plain = op.groups == op.window.columns.dilation == op.window.rows.dilation == 1
     _, _, _, _, before, after = ConvolutionInputs(*convolution.inputs)
-    if not halves or op.activation.function != "rectify" or op.groups > 1 or before or after:
+    if not halves or op.activation.function != "rectify" or not plain or before or after:
         return None
     return Node(replace(op, pooled=True), convolution.inputs, follower.outputs, convolution.layer)

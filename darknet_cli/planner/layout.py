@@ -11,6 +11,9 @@ class Layout(NamedTuple):
     pixel_stride: Callable[[int], int] = int  # The room that a pixel of so many channels gets.
     channel_alignment: int = 1  # A part is computed inside its concatenation only at a multiple of this.
     fuses_pooling: bool = False  # Whether it can run a `Convolve` that is `pooled`.
+    # Blocks up to this size are reused only whole. Threads then write where they wrote before, not into lines that
+    # another core's cache holds.
+    cached_bytes: int = 0
 
 
 class Placement(NamedTuple):

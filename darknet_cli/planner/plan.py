@@ -30,7 +30,7 @@ def make_plan(graph: Graph, outputs: Sequence[Value], layout: Layout) -> Plan:
     step = fuse([node for node in nodes if static.isdisjoint(node.outputs)], outputs, static, layout)
     placements = place(setup + step, outputs, static, layout)
     setup, step = ([node for node in part if not isinstance(node.op, Slice)] for part in (setup, step))
-    return Plan(setup, step, placements, *assign_offsets(setup + step, static.union(outputs), placements))
+    return Plan(setup, step, placements, *assign_offsets(setup + step, static.union(outputs), placements, layout))
 
 
 def _prune(nodes: Sequence[Node], outputs: Sequence[Value]) -> list[Node]:

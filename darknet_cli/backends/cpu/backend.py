@@ -22,6 +22,8 @@ from darknet_cli.kernels.catalog import portable_launches
 from darknet_cli.kernels.memory import Buffer, Pointer
 from darknet_cli.planner.layout import Layout
 
+CACHED_BYTES = 2_500_000
+
 
 class CpuExecutable:
     def __init__(self, pool: Pool, table: Table, bounds: list[int]) -> None:
@@ -53,7 +55,7 @@ class CpuBackend(Backend):
         self._pool = Pool(self.threads, self._library)
 
     def layout(self, training: bool) -> Layout:
-        return Layout(fuses_pooling=True)
+        return Layout(fuses_pooling=True, cached_bytes=CACHED_BYTES)
 
     def allocate(self, size: int) -> Buffer:
         return allocate(size)

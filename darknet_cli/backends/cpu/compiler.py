@@ -41,6 +41,7 @@ def compile_kernel(job: Job) -> bytes:
 
     def emit(*state: Any) -> Any:
         site = Site(*state)
+        site.builder.function.attributes.alignstack = 64  # Or every spilled vector would straddle two cache lines.
         words = (site.builder.load(site.builder.gep(site.values[0], [I64(index)])) for index in count())
         return assemble(site, signature, kind, words)
 

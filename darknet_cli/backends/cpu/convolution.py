@@ -9,6 +9,7 @@ from darknet_cli.backends.cpu.depthwise import MOST_TAPS, depthwise_gradient_ste
 from darknet_cli.backends.cpu.direct import direct_steps
 from darknet_cli.backends.cpu.product import Epilogue, Filters, Patches, Product
 from darknet_cli.backends.cpu.step import Step, parts
+from darknet_cli.backends.cpu.strips import needs_strips, strip_steps
 from darknet_cli.backends.cpu.weight_gradient import weight_gradient_steps
 from darknet_cli.backends.cpu.winograd import winograd_steps
 from darknet_cli.graph.convolution import Convolution, ConvolutionInputs, Convolve, Deconvolve, WeightGradient
@@ -122,7 +123,12 @@ def _product_steps(product: Product, context: Context) -> list[Step]:
         epilogue = _moved(product.epilogue, 0, first, filters.all_filters)
         bundle = Product(patches, filters, product.gain and product.gain + first, epilogue, product.pooled)
         algorithm, half = best_method(patches, filters, context, product.pooled)
-        steps += winograd_steps(bundle, algorithm, half, context) if algorithm else direct_steps(bundle, half, context)
+        if algorithm:
+            steps += winograd_steps(bundle, algorithm, half, context)
+        elif needs_strips(bundle):
+            steps += strip_steps(bundle, context)
+        else:
+            steps += direct_steps(bundle, half, context)
     return steps
 
 

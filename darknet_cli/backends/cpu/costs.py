@@ -12,13 +12,13 @@ from darknet_cli.backends.cpu.step import parts
 
 CANDIDATES = {
     (3, 1): [Algorithm(4, 3), Algorithm(3, 3), Algorithm(2, 3)],
-    (3, 2): [Algorithm(4, 3, 2)],
+    (3, 2): [Algorithm(3, 3, 2), Algorithm(2, 3, 2)],
     (5, 1): [Algorithm(2, 5)],
 }
 """By filter size and stride."""
 
 CYCLES_PER_FMA = 0.5
-CYCLES_PER_TRANSFORMED_VECTOR = 3.0
+CYCLES_PER_TRANSFORMED_VECTOR = 3.5
 CYCLES_PER_COPIED_VECTOR = 1.5
 CYCLES_PER_SHORTENED_ROW = 15
 CYCLES_PER_WEIGHT = 0.9  # To fetch it from main memory, which the products overlap.
@@ -40,6 +40,8 @@ def best_method(patches: Patches, filters: Filters, context: Context, pooled: bo
     precisions = (False, True) if context.half and filters.taps * filters.all_channels <= DEEPEST else (False,)
     best, least = Method(None, False), math.inf
     for method in (Method(algorithm, half) for half in precisions for algorithm in (None, *algorithms)):
+        if pooled and method == (None, True):
+            continue  # Direct pooling reads strips of the input, which cannot be shortened row by row.
         if (cycles := _cycles(patches, filters, method, context)) * MARGIN < least:
             best, least = method, cycles
     return best

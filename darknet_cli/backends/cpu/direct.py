@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.machine import Tile
-from darknet_cli.backends.cpu.matrices import best_tile, tile_cost
+from darknet_cli.backends.cpu.matrices import best_tile, fitted, tile_cost
 from darknet_cli.backends.cpu.packing import packed_weights
 from darknet_cli.backends.cpu.patches import Block, copy_patches, following, row_room
-from darknet_cli.backends.cpu.primitives import as_integers, multiply_whole_tile
-from darknet_cli.backends.cpu.product import Epilogue, Packed, Patches, Product, finish, pixel_number
+from darknet_cli.backends.cpu.primitives import as_integers, multiply_whole_tile, plain_rows
+from darknet_cli.backends.cpu.product import Epilogue, Packed, Patches, Product, finish, finish_in_order, pixel_number
 from darknet_cli.backends.cpu.shortening import ShortRows, short_row_room, shorten_rows
 from darknet_cli.backends.cpu.step import Step, parts, share
 from darknet_cli.graph.window import Span
@@ -16,8 +16,7 @@ from darknet_cli.kernels.lanes import Lanes, pixel_at
 from darknet_cli.kernels.launch import Body, compiled
 from darknet_cli.kernels.memory import Pointer
 
-BLOCK_ROWS = 192  # A multiple of every tile's rows, as is its half.
-SHALLOW = 64  # Copied rows up to this depth come in blocks of half the size, which stay in L1.
+BLOCK_ROWS = 192  # A multiple of every tile's rows.
 CACHED_FLOATS = 100_000  # What stays in L2 beside a block of inputs.
 
 
@@ -32,7 +31,6 @@ class Direct(NamedTuple):
     row_stride: int
     short_rows: ShortRows | None
     pixels: int
-    block_tiles: int
     pixel_tasks: int
     panel_tasks: int
 
@@ -44,29 +42,14 @@ def in_place(a: Direct, first: int, count: int, scratch: Pointer) -> tuple[Point
 
 
 @compiled
-def finish_in_order(target: Any, row: int, column: int, total: Lanes) -> None:
-    epilogue, pixels, channel = target
-    finish(epilogue, pixels + row, channel + column, total)
-
-
-@compiled
 def copied(a: Direct, first: int, count: int, scratch: Pointer) -> tuple[Pointer, Any]:
     pixels, matrix = as_integers(scratch), scratch + 2 * BLOCK_ROWS
-    x, rows, columns, grid = a.patches
-    image, row, column = pixel_at(grid, first)
+    image, row, column = pixel_at(a.patches.grid, first)
     for n in range(count):
         pixels[n] = pixel_number(a.epilogue, image, row, column)
-        image, row, column = following(grid, image, row, column)
-    for member in range(a.tile.rows_per_result):  # The four windows of a pooled output are half a stride apart.
-        down, across = moved(rows, member // 2 * rows.stride // 2), moved(columns, member % 2 * columns.stride // 2)
-        block = Block(matrix + member * a.row_stride, a.tile.rows_per_result * a.row_stride, 0, 0, x.channels)
-        copy_patches(Patches(x, down, across, grid), None, first, count, block, scratch)
+        image, row, column = following(a.patches.grid, image, row, column)
+    copy_patches(a.patches, None, first, count, Block(matrix, a.row_stride, 0, 0, a.patches.x.channels), scratch)
     return matrix, pixels
-
-
-@compiled
-def moved(span: Span, distance: int) -> Span:
-    return Span(span.size, span.stride, span.before - distance, span.after, span.dilation)
 
 
 @compiled
@@ -89,35 +72,34 @@ def operand(
 @compiled
 def direct(a: Direct, task: int, scratch: Pointer) -> None:
     tile, packed = a.tile, a.packed
-    first_tile, end_tile = share(parts(a.pixels, tile.results), task % a.pixel_tasks, a.pixel_tasks)
+    first_tile, end_tile = share(parts(a.pixels, tile.rows), task % a.pixel_tasks, a.pixel_tasks)
     first_panel, end_panel = share(packed.panels, task // a.pixel_tasks, a.panel_tasks)
-    blocks = parts(end_tile - first_tile, a.block_tiles)
+    blocks = parts(end_tile - first_tile, BLOCK_ROWS // tile.rows)
     for block in range(blocks):
         start, end = share(end_tile - first_tile, block, blocks)
-        first = (first_tile + start) * tile.results
-        count = min((end - start) * tile.results, a.pixels - first)
+        # The last tile steps back to end on the last pixel, so that every tile is whole.
+        first = min((first_tile + start) * tile.rows, a.pixels - tile.rows)
+        count = min((end - start) * tile.rows, a.pixels - first)
         floats, pixels = a.arrange(a, first, count, scratch)
-        matrix, stride, depth = operand(a.short_rows, a, floats, count * tile.rows_per_result, scratch)
+        matrix, stride, depth = operand(a.short_rows, a, floats, count, scratch)
         pace = parts(tile.width, end - start) if packed.panel_stride <= CACHED_FLOATS else 0
         for panel in range(first_panel, end_panel):
             weights = packed.data + panel * packed.panel_stride
             for number in range(end - start):
-                rows, done = matrix + number * tile.rows * stride, number * tile.results
+                done = min(number * tile.rows, count - tile.rows)
+                rows = matrix + done * stride
                 next_weights = weights + (packed.panel_stride + number * pace * depth), pace
                 upcoming = next_weights, (rows + tile.rows * stride, tile.rows)
                 target = a.epilogue, pixels + done, panel * tile.width
-                multiply_whole_tile(tile, count - done, (rows, stride, 1), weights, depth, upcoming, a.sink, target)
+                multiply_whole_tile(tile, plain_rows(rows, stride, depth, 1), weights, upcoming, a.sink, target)
 
 
 def direct_steps(product: Product, half: bool, context: Context) -> list[Step]:
-    patches, filters, _, epilogue, pooled = product
-    tile, depth = best_tile(filters.all_filters, context, half, pooled), filters.taps * filters.all_channels
+    patches, filters, _, epilogue, _ = product
+    depth, pixels = filters.taps * filters.all_channels, patches.grid.pixels
+    tile = fitted(best_tile(filters.all_filters, context, half), pixels)
     packed, steps = packed_weights(product, tile.width, None, context, half)
-    cycles = patches.grid.pixels * (depth + 4) * tile_cost(tile, filters.all_filters) / 2
-    if pooled:
-        rows, columns = (span._replace(stride=2 * span.stride) for span in (patches.rows, patches.columns))
-        patches = Patches(patches.x, rows, columns, epilogue.output.shape)
-    pixels = patches.grid.pixels
+    cycles = pixels * (depth + 4) * tile_cost(tile, filters.all_filters) / 2
     pointwise = (
         patches.rows[:3] == patches.columns[:3] == Span()[:3]
         and patches.grid[:3] == patches.x.shape[:3] == epilogue.output.shape[:3]
@@ -127,11 +109,10 @@ def direct_steps(product: Product, half: bool, context: Context) -> list[Step]:
     stride = patches.x.pixel_stride if pointwise else row_room(depth + context.lanes - 1, context.lanes)
     scratch = 0 if pointwise else BLOCK_ROWS * (2 + stride)
     short = ShortRows(scratch, short_row_room(depth, context.lanes)) if half else None
-    block_tiles = BLOCK_ROWS // tile.rows // (2 if depth <= SHALLOW and not pointwise else 1)
     pixel_tasks, panel_tasks = _tasks(
         pixels, packed, context.tasks(pixels * packed.panels, cycles), half or not pointwise, context
     )
-    pixel_tasks = min(pixel_tasks, parts(pixels, tile.results))
+    pixel_tasks = min(pixel_tasks, parts(pixels, tile.rows))
     a = Direct(
         patches,
         epilogue,
@@ -143,7 +124,6 @@ def direct_steps(product: Product, half: bool, context: Context) -> list[Step]:
         stride,
         short,
         pixels,
-        block_tiles,
         pixel_tasks,
         panel_tasks,
     )

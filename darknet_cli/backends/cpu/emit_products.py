@@ -1,6 +1,7 @@
 """Machine code for the register-tiled product and the Winograd transforms. Runs in compiler processes only."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial, reduce
 from itertools import product
 from typing import Any
@@ -25,21 +26,18 @@ def install_products(vectors: MachineVectors) -> None:
     def multiply_tile(site: Site) -> None:
         builder = site.builder
         done = builder.append_basic_block()
-        choice = builder.switch(site.integer(1), done)
+        choice = builder.switch(site.integer(6), done)
         for count in range(1, site.types[0].value.rows + 1):
             case = builder.append_basic_block()
             choice.add_case(I64(count), case)
             builder.position_at_end(case)
-            _product(site, vectors, [I64(row) for row in range(count)])
+            _product(site, vectors, count)
             builder.branch(done)
         builder.position_at_end(done)
 
     @primitive(primitives.multiply_whole_tile, types.void)
     def multiply_whole_tile(site: Site) -> None:
-        last = site.builder.sub(site.integer(1), I64(1))
-        _product(
-            site, vectors, [maths("smin", site.builder, I64(row), last) for row in range(site.types[0].value.results)]
-        )
+        _product(site, vectors, site.types[0].value.rows)
 
     @primitive(primitives.transform, types.void)
     def transform(site: Site) -> None:
@@ -60,22 +58,23 @@ def _number(value: int) -> tuple[Any, Any]:
     return types.int64, I64(value)
 
 
-def _product(site: Site, vectors: MachineVectors, results: Sequence[Any]) -> None:
+def _product(site: Site, vectors: MachineVectors, rows: int) -> None:
     builder, tile = site.builder, site.types[0].value
-    a, row_step, _ = cgutils.unpack_tuple(builder, site.values[2])
-    group = tile.rows_per_result
-    rows = [builder.add(builder.mul(result, I64(group)), I64(member)) for result in results for member in range(group)]
-    sums = _sums(site, vectors, [builder.gep(a, [builder.mul(row, row_step)]) for row in rows])
-    for number, result in enumerate(results):
-        for vector, members in enumerate(zip(*sums[number * group : (number + 1) * group], strict=True)):
-            place = (types.int64, result), _number(vector * tile.lanes)
-            site.call(6, site.argument(7), *place, (vectors.floats, _largest(builder, members)))
+    a, group = primitives.Rows(*cgutils.unpack_tuple(builder, site.values[1])), tile.rows_per_result
+    members = [I64(0), a.across, a.down, builder.add(a.across, a.down)][:group]
+    offsets = [
+        builder.add(builder.mul(I64(result), a.step), each) for result in range(rows // group) for each in members
+    ]
+    sums = _sums(site, vectors, a, [builder.gep(a.data, [offset]) for offset in offsets])
+    for result in range(rows // group):
+        for vector, block in enumerate(zip(*sums[result * group : (result + 1) * group], strict=True)):
+            largest = vectors.floats, _largest(builder, block)
+            site.call(4, site.argument(5), _number(result), _number(vector * tile.lanes), largest)
 
 
-def _sums(site: Site, vectors: MachineVectors, starts: Sequence[Any]) -> list[list[Any]]:
+def _sums(site: Site, vectors: MachineVectors, a: Any, starts: Sequence[Any]) -> list[list[Any]]:
     """The loop along the depth. In int16 a step is a pair, and the operands begin with their scales."""
-    builder, tile, b = site.builder, site.types[0].value, site.values[3]
-    depth_step = cgutils.unpack_tuple(builder, site.values[2])[2]
+    builder, tile, b = site.builder, site.types[0].value, site.values[2]
     kind = ir.VectorType(I32, tile.lanes) if tile.half else vectors.floats.llvm
 
     def line(number: Any, kind: Any) -> list[Any]:
@@ -89,10 +88,11 @@ def _sums(site: Site, vectors: MachineVectors, starts: Sequence[Any]) -> list[li
         return builder.add(total, call(builder, vectors.instructions.pair_product, kind, *shorts))
 
     slots = [[cgutils.alloca_once_value(builder, ir.Constant(kind, None)) for _ in range(tile.vectors)] for _ in starts]
-    with cgutils.for_range(builder, site.integer(4)) as loop:
-        weights = line(builder.add(loop.index, I64(int(tile.half))), kind)
-        _prefetch(site, loop.index)
-        along = builder.add(builder.mul(loop.index, depth_step), I64(primitives.ROW_HEADER * tile.half))
+    with _rolled_loop(builder, a.runs) as run, _rolled_loop(builder, a.depth) as step:
+        weights = line(builder.add(builder.add(builder.mul(run, a.depth), step), I64(int(tile.half))), kind)
+        _prefetch(site, step)
+        along = builder.add(builder.mul(run, a.run_step), builder.mul(step, a.depth_step))
+        along = builder.add(along, I64(primitives.ROW_HEADER * tile.half))
         for start, row in zip(starts, slots, strict=True):
             item = builder.load(builder.bitcast(builder.gep(start, [along]), kind.element.as_pointer()))
             factor = spread(builder, item, tile.lanes)
@@ -109,11 +109,22 @@ def _sums(site: Site, vectors: MachineVectors, starts: Sequence[Any]) -> list[li
     return sums
 
 
+@contextmanager
+def _rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
+    """Unrolled, it would run out of registers for the rows' addresses, and a short one would mostly be set-up."""
+    with cgutils.for_range(builder, count) as loop:
+        yield loop.index
+        latch = builder.block
+    hint = ir.MDValue(builder.module, [], name=str(len(builder.module.metadata)))
+    hint.operands = hint, builder.module.add_metadata(["llvm.loop.unroll.disable"])
+    latch.terminator.set_metadata("llvm.loop", hint)
+
+
 def _prefetch(site: Site, step: Any) -> None:
     """Enough lines to cover the next b in two tiles, and one of the next a. A narrow tile has no loads to spare."""
     builder, tile = site.builder, site.types[0].value
-    streams = cgutils.unpack_tuple(builder, site.values[5])
-    for stream, lines in zip(streams, (range(0, tile.width // 2, LINE_FLOATS), [0] * (tile.rows <= 8)), strict=True):
+    streams = cgutils.unpack_tuple(builder, site.values[3])
+    for stream, lines in zip(streams, (range(0, tile.width // 2, LINE_FLOATS), [0] * (tile.rows <= 8)), strict=False):
         start, pace = cgutils.unpack_tuple(builder, stream)
         for offset in lines if tile.vectors > 1 else []:
             address = builder.gep(start, [builder.add(builder.mul(step, pace), I64(offset))])

@@ -5,7 +5,7 @@ from typing import Any
 
 from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.machine import Tile
-from darknet_cli.backends.cpu.primitives import multiply_tile
+from darknet_cli.backends.cpu.primitives import multiply_tile, plain_rows
 from darknet_cli.backends.cpu.step import parts
 from darknet_cli.kernels.lanes import Lanes, lane_count, load, store
 from darknet_cli.kernels.launch import Body, compiled
@@ -24,6 +24,11 @@ def best_tile(filters: int, context: Context, half: bool = False, pooled: bool =
     return min(
         (tile for tile in tiles if tile.rows % tile.rows_per_result == 0), key=lambda tile: tile_cost(tile, filters)
     )
+
+
+def fitted(tile: Tile, results: int) -> Tile:
+    """A shorter tile, if there are too few results for a whole one."""
+    return tile if results >= tile.results else replace(tile, rows=4 if tile.pooled or results >= 4 else 1)
 
 
 @compiled
@@ -62,11 +67,10 @@ def multiply(
         next_rows = (start + tile.rows * row_step, tile.rows) if depth_step == 1 else (start + 16, depth_step)
         multiply_tile(
             tile,
-            least + (number < longer),
-            (start, row_step, depth_step),
+            plain_rows(start, row_step, depth, depth_step),
             b,
-            depth,
             ((upcoming + number * pace * depth, pace), next_rows),
             sink,
             (result + first * tile.width, tile.width, held),
+            least + (number < longer),
         )

@@ -3,46 +3,48 @@
 Compiled CPU code can also add an integer to a `Pointer`.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from darknet_cli.backends.cpu.machine import Tile
 from darknet_cli.kernels.lanes import Lanes
-from darknet_cli.kernels.launch import Body
+from darknet_cli.kernels.launch import Body, compiled
 from darknet_cli.kernels.memory import Pointer
 
 STACK_VECTORS = 64
 ROW_HEADER = 8  # Words before the pairs of an int16 row. The first is its scale.
 
 
-def multiply_tile(
-    tile: Tile,
-    rows: int,
-    a: tuple[Pointer, int, int],
-    b: Pointer,
-    depth: int,
-    upcoming: tuple[tuple[Pointer, int], ...],
-    sink: Body,
-    target: Any,
-) -> None:
-    """a[rows, depth] × b[depth, tile.width], in registers; then `sink(target, row, column, lanes)` for each vector.
+class Rows(NamedTuple):
+    """The left factor of a product. Each row is `runs` runs of `depth` items."""
 
-    `a` is its start, its step between rows and its step along the depth. `upcoming` is the next b and the next a,
-    to be drawn into the cache meanwhile, each with the floats to cover for each step of depth. There is code for every count of rows.
+    data: Pointer
+    step: int  # From one result's row to the next one's.
+    depth: int
+    depth_step: int
+    runs: int
+    run_step: int
+    down: int  # From the first of a pooled result's four rows to the others.
+    across: int
+
+
+@compiled
+def plain_rows(data: Pointer, step: int, depth: int, depth_step: int) -> Rows:
+    return Rows(data, step, depth, depth_step, 1, 0, 0, 0)
+
+
+def multiply_whole_tile(
+    tile: Tile, a: Rows, b: Pointer, upcoming: tuple[tuple[Pointer, int], ...], sink: Body, target: Any
+) -> None:
+    """A tile of a × b, summed in registers; then `sink(target, row, column, lanes)` for each vector of it.
+
+    `upcoming` may give the next b and the next a, to be drawn into the cache meanwhile, each with the floats to
+    cover for each step of depth.
     """
     raise NotImplementedError
 
 
-def multiply_whole_tile(
-    tile: Tile,
-    rows: int,
-    a: tuple[Pointer, int, int],
-    b: Pointer,
-    depth: int,
-    upcoming: tuple[tuple[Pointer, int], ...],
-    sink: Body,
-    target: Any,
-) -> None:
-    """The same with one copy of a large sink: a tile with too few rows repeats its last."""
+def multiply_tile(*as_for_a_whole_tile_and_then_the_rows: Any) -> None:
+    """The same for fewer rows. There is code for each count, so the sink should be small."""
     raise NotImplementedError
 
 

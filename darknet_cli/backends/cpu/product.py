@@ -1,6 +1,6 @@
 """One convolution as the CPU's kernels see it: strided filters, an input, and an epilogue that writes the output."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from darknet_cli.graph.values import Shape
 from darknet_cli.graph.window import Span
@@ -103,3 +103,10 @@ def finish(epilogue: Epilogue, pixel: int, channel: int, total: Lanes) -> None:
     total = plus(total + load(epilogue.bias, channel, count), epilogue.before, pixel, channel, count)
     total = plus(epilogue.function(total, epilogue.parameter), epilogue.after, pixel, channel, count)
     store(output.data, pixel * output.pixel_stride + channel, count, total)
+
+
+@compiled
+def finish_in_order(target: Any, row: int, column: int, total: Lanes) -> None:
+    """A tile's sink, for rows that are neighbouring pixels."""
+    epilogue, pixel, channel = target
+    finish(epilogue, pixel + row, channel + column, total)
