@@ -1,20 +1,22 @@
 """The executor: one for training and inference, on every device."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, NDArray
 
-from darknet_cli.backends.base import Call
+from darknet_cli.backends.base import Call, Executable
 from darknet_cli.backends.store import Store
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.op import Node
 from darknet_cli.graph.values import Storage, Value
 from darknet_cli.kernels.memory import ITEM_BYTES, Pointer, Tensor
 from darknet_cli.planner.plan import make_plan
+
+Builder = Callable[[Sequence[Call], Sequence[Call]], Executable]
 
 
 class Program:
@@ -23,7 +25,8 @@ class Program:
     A device overlaps copying with computing if the next inputs are written between `run` and `read`.
     """
 
-    def __init__(self, graph: Graph, outputs: Sequence[Value], store: Store) -> None:
+    def __init__(self, graph: Graph, outputs: Sequence[Value], store: Store, build: Builder | None = None) -> None:
+        """`build` may stand in for the back end's, to do something between the calls."""
         self.inputs = graph.inputs
         self._store, self._backend = store, store.backend
         self._outputs = set(outputs)
@@ -33,7 +36,7 @@ class Program:
         self._changes_weights = any(
             node.op.has_effects and value.storage is Storage.PARAMETER for node in plan.step for value in node.operands
         )
-        self._executable = self._backend.build(self._calls(plan.setup), self._calls(plan.step))
+        self._executable = (build or self._backend.build)(self._calls(plan.setup), self._calls(plan.step))
         self._prepared_for = -1
 
     def write(self, name: str, data: ArrayLike, start: int = 0) -> None:

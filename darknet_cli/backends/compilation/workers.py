@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
-from darknet_cli.backends.compilation.cache import Job
+from darknet_cli.backends.compilation.cache import Job, key_of
 from darknet_cli.cores import usable_cores
+from darknet_cli.errors import DarknetError
 from darknet_cli.progress import note, progress
 
 MOST_WORKERS = 12
@@ -39,13 +40,15 @@ class _Worker:
     def compile(self, job: Job) -> bytes:
         assert self.process.stdin and self.process.stdout
         self.retirement.cancel()
-        self.process.stdin.write(pickle.dumps(job))
+        self.process.stdin.write(pickle.dumps((key_of(job), job)))
         self.process.stdin.flush()
-        answer: bytes | str = pickle.load(self.process.stdout)
+        answer: bytes | str | None = pickle.load(self.process.stdout)
         self.retirement = threading.Timer(IDLE_SECONDS, self.retire)
         self.retirement.daemon = True
         _idle.append(self)
         self.retirement.start()
+        if answer is None:
+            raise DarknetError("darknet-cli or Numba was changed while this command ran; start it again")
         if isinstance(answer, str):
             raise RuntimeError(f"a kernel did not compile:\n{answer}")
         return answer
@@ -76,12 +79,12 @@ def compile_all(jobs: Sequence[Job]) -> Iterator[tuple[Job, bytes]]:
 
 
 def serve() -> None:
-    """A worker's main loop: jobs in, code or a traceback out."""
+    """A worker's main loop: jobs in, code or a traceback out. None says that the sources are no longer the same."""
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
     while sys.stdin.buffer.peek():  # type: ignore[union-attr]
         try:
-            job = pickle.load(sys.stdin.buffer)
-            answer = import_module(job.compiler).compile_kernel(job)
+            key, job = pickle.load(sys.stdin.buffer)
+            answer = import_module(job.compiler).compile_kernel(job) if key == key_of(job) else None
         except Exception:
             answer = traceback.format_exc()
         try:

@@ -21,9 +21,9 @@ CYCLES_PER_FMA = 0.5
 CYCLES_PER_TRANSFORMED_VECTOR = 3.5
 CYCLES_PER_COPIED_VECTOR = 1.5
 CYCLES_PER_SHORTENED_ROW = 15
-CYCLES_PER_WEIGHT = 0.9  # To fetch it from main memory, which the products overlap.
+CYCLES_PER_WEIGHT = 0.9  # To fetch it from main memory, which the products partly overlap.
 CYCLES_PER_REPACKED_WEIGHT = 1.0  # In training, to write it out and read it back.
-MARGIN = 1.1  # A close call goes to the earlier choice, which keeps the number of compiled kernels down.
+MARGIN = 1.05  # A close call goes to the earlier choice, which keeps the number of compiled kernels down.
 
 
 class Method(NamedTuple):
@@ -62,4 +62,4 @@ def _cycles(patches: Patches, filters: Filters, method: Method, context: Context
     products = rows * words * tile_cost(best_tile(count, context), count) * CYCLES_PER_FMA
     weights = matrices * words * count
     repacking = weights * CYCLES_PER_REPACKED_WEIGHT if context.training else 0
-    return rows * moving + max(products, weights * CYCLES_PER_WEIGHT) + repacking
+    return rows * moving + math.hypot(products, weights * CYCLES_PER_WEIGHT) + repacking
