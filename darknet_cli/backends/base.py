@@ -6,9 +6,18 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
+from darknet_cli.errors import DarknetError
 from darknet_cli.graph.op import Op
 from darknet_cli.kernels.memory import Buffer, Pointer, Tensor
 from darknet_cli.planner.layout import Layout
+
+
+class DeviceMemoryError(DarknetError):
+    """So many bytes were needed in one piece, and only so many could be had."""
+
+    def __init__(self, what: str, needed: int, available: int) -> None:
+        super().__init__(f"{what}: {needed / 2**20:,.0f} MiB were needed, and {available / 2**20:,.0f} MiB are free")
+        self.needed, self.available = needed, available
 
 
 class Call(NamedTuple):
