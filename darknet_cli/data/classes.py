@@ -16,6 +16,7 @@ from darknet_cli.formats.problems import Kind, Problem
 # Blanks and ASCII punctuation part words. `\w` would also part them at the vowel marks of many scripts.
 _WORD = re.compile(r"[^\s!-/:-@\[-`{-~]+")
 _WORD_OR_NUMBER = re.compile(r"[^\s!-@\[-`{-~]+|[0-9]+")
+_TOO_COMMON = re.compile(r"[0-9]+|[A-Za-z]")
 
 Words = tuple[str, ...]
 
@@ -37,13 +38,18 @@ class ClassFinder:
         *_, above, folder, name = ["", "", *self._plain(path).replace("\\", "/").split("/")]
         stem = name.rpartition(".")[0] or name
         found = self._named_in(stem, _WORD)
-        # In `3/7.png` the 7 only numbers the file. A class's folder also settles a name with several labels.
-        if folder in self._exact:
+        of_folder = self._named_in(folder, _WORD)
+        if of_folder:
+            # In `3/7.png` the 7 only numbers the file.
             found = [index for index in found if not self._labels[index].isdigit()]
-            if not found or self._exact[folder] in found:
-                return self._exact[folder]
-        # The last two are for names such as `cat001.jpg`, and for layouts such as `cat/images/`.
-        found = found or self._named_in(folder, _WORD) or self._named_in(stem, _WORD_OR_NUMBER)
+        if not found and folder not in self._exact:
+            # Names such as `cat001.jpg`. Numbers and single letters turn up in any name by chance.
+            loose = self._named_in(stem, _WORD_OR_NUMBER)
+            found = [index for index in loose if not _TOO_COMMON.fullmatch(self._labels[index])]
+        if len(found) != 1 and len(of_folder) == 1 and (not found or of_folder[0] in found):
+            return of_folder[0]
+        found = found or of_folder
+        # Layouts such as `cat/images/`.
         if not found and above in self._exact:
             return self._exact[above]
         if not found:

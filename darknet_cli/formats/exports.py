@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from darknet_cli.errors import DarknetError
+from darknet_cli.formats.lists import is_image_name
 from darknet_cli.formats.paths import locate
 from darknet_cli.formats.text import read_text
 
@@ -54,7 +55,9 @@ def describe_folder(folder: Path) -> Description:
 def _splits(folder: Path, words: tuple[str, ...]) -> Iterator[Path]:
     for word in words:
         for name in word, word.capitalize():
-            yield from filter(Path.exists, (folder / f"{name}.txt", folder / name, folder / "images" / name))
+            # Beside test.jpg, test.txt is a label file and no list.
+            lists = [] if any(map(is_image_name, _matches(folder, f"{name}.*"))) else [folder / f"{name}.txt"]
+            yield from filter(Path.exists, (*lists, folder / name, folder / "images" / name))
 
 
 def _matches(folder: Path, pattern: str) -> list[Path]:
@@ -94,8 +97,8 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 
 def _texts(values: object, key: str, path: Path) -> list[str]:
-    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
-        raise DarknetError(f"`{key}` must be a list of plain entries", path)
+    if not isinstance(values, list) or not all(isinstance(value, str) and value for value in values):
+        raise DarknetError(f"`{key}` must be a list of plain entries, none of them empty", path)
     return values
 
 

@@ -21,7 +21,7 @@ Picture = NDArray[np.uint8]
 
 MAX_PIXELS = 250_000_000
 
-_JPEG, _PNG = b"\xff\xd8", b"\x89PNG\r\n\x1a\n"
+_JPEG, _PNG, _TIFF = b"\xff\xd8", b"\x89PNG\r\n\x1a\n", (b"II", b"MM")
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
 _FROM_BGR = {1: cv2.COLOR_BGR2GRAY, 3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGR2RGBA}
@@ -56,10 +56,10 @@ def decode_image(data: bytes, path: PathName, channels: int = 3, at_least: tuple
         decoded = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if decoded is None:
         raise Problem(Kind.BAD_IMAGE, "the image is damaged, cut off or of a kind that OpenCV cannot decode", path)
-    picture = from_opencv(decoded, channels)
-    if channels == 4 and not data.startswith(_JPEG):
-        picture[..., 3] = _alpha(data, path)
-    return picture
+    # OpenCV gives either the alpha channel or the EXIF rotation, and darkens a TIFF's colours by its alpha.
+    if (channels == 4 or data.startswith(_TIFF)) and (transparent := _decode_transparent(data, path)) is not None:
+        decoded = to_opencv(transparent)
+    return from_opencv(decoded, channels)
 
 
 def from_opencv(image: NDArray[Any], channels: int = 3) -> Picture:
@@ -142,11 +142,13 @@ def _other_size(data: bytes, path: PathName) -> tuple[int, int]:
         raise Problem(Kind.BAD_IMAGE, "the file is not an image, or is cut off", path) from None
 
 
-def _alpha(data: bytes, path: PathName) -> Picture:
-    # OpenCV gives either the alpha channel or the EXIF rotation, never both.
+def _decode_transparent(data: bytes, path: PathName) -> Picture | None:
+    """RGBA, or None if the picture has no transparency."""
     from PIL import Image, ImageOps
 
     try:
-        return np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGBA").getchannel("A"))
-    except (OSError, ValueError, Image.DecompressionBombError):
-        raise Problem(Kind.BAD_IMAGE, "its alpha channel cannot be read", path) from None
+        with warnings.catch_warnings(action="ignore"):
+            image = Image.open(io.BytesIO(data))
+            return np.asarray(ImageOps.exif_transpose(image).convert("RGBA")) if image.has_transparency_data else None
+    except Exception:
+        raise Problem(Kind.BAD_IMAGE, "the image is damaged", path) from None

@@ -28,10 +28,11 @@ _LABELS_APART = re.compile(r"JPEGImages|images[/\\](train|val)201[47]")
 def label_path(image: PathName, folder_name: str = "labels") -> str:
     """The image's label file: beside it, or under `labels/` in place of `images/` or `JPEGImages/`.
 
-    If there is none, this is where a new one belongs.
+    Under any other `folder_name`, such as `mask`, that folder comes first, as the file beside may hold boxes.
+    If there is no file, this is where a new one belongs.
     """
     stem = os.path.splitext(image)[0]
-    if not _LABELS_APART.search(stem) and os.path.exists(stem + ".txt"):
+    if folder_name == "labels" and not _LABELS_APART.search(stem) and os.path.exists(stem + ".txt"):
         return stem + ".txt"
     stems = [*_under(folder_name, stem), stem]
     found = next(filter(os.path.exists, (each + suffix for suffix in (".txt", ".TXT") for each in stems)), None)

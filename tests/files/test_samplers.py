@@ -269,7 +269,7 @@ def test_masks_follow_the_crop(tmp_path):
     (tmp_path / "images").mkdir(), (tmp_path / "mask").mkdir()
     picture = np.zeros((32, 48, 3), np.uint8)
     picture[:16, 8:24, 1] = picture[24:, :, 0] = 255
-    images = [save(tmp_path / "images", "a", picture)]
+    images = [save(tmp_path / "images", "a", picture, boxes=[0, 0.5, 0.5, 0.1, 0.1])]
     (tmp_path / "mask/a.txt").write_text("1 8" + ",16,32" * 15 + f",16\n0 {24 * 48}\n")
     settings = Augmentation(32, 32, flip=True, min_crop=32, max_crop=48, angle=15)
     batch = sample(SegmenterSampler(images, (32, 32, 2), settings, 0), 8, settings)
