@@ -85,5 +85,5 @@ def chunk_size(predictions: int) -> int:
 
 
 def queue_size(predictions: int) -> int:
-    """The room for one class of one image: a score, a number and a link for each box, and the cells of their index."""
-    return 3 * predictions + predictions // 12 + 1
+    """The room for one class of one image: for each box a score, a number, a link and a cell of their index."""
+    return 4 * predictions

@@ -98,7 +98,7 @@ class BoxLoss(Op):
     """(predictions, boxes, anchors, …) → δ, a tally of each prediction, and what the subclass adds."""
 
     coding: Coding
-    precise_inputs = (0,)
+    precise_inputs = (0, 3)  # The fourth is noise, or else a constant.
     precise_outputs = (0, 1, 2)
 
     def shapes(self, x: Value, *others: Value) -> list[Shape]:
@@ -134,8 +134,6 @@ class GridLoss(BoxLoss):
     """YOLOv1's loss. (activated, boxes, anchors, noise for each cell, seen) → δ, tallies."""
 
     rules: GridRules
-    precise_inputs = (0, 3)
-    precise_outputs = (0, 1)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from darknet_cli.kernels.memory import Pointer, Tensor
 class Runs(NamedTuple):
     x: Tensor
     runs: Pointer
-    count: int
+    per_pixel: int
     temperature: float
     output: Tensor
 
@@ -32,9 +32,9 @@ def _softmax(x: Pointer, length: int, temperature: float, output: Pointer) -> No
 
 @compiled
 def activate_run(a: Runs, index: int) -> None:
-    pixel = index // a.count
+    pixel = index // a.per_pixel
     image, row, column = pixel_at(a.x, pixel)
-    run = a.runs + 3 * (index - pixel * a.count)
+    run = a.runs + 3 * (index - pixel * a.per_pixel)
     length, kind = int(run[1]), run[2]
     x = a.x.data + index_of(a.x, image, row, column, run[0])
     output = a.output.data + index_of(a.output, image, row, column, run[0])

@@ -58,8 +58,8 @@ def _sample(a: Contrast, slot: int) -> _Sample:
 
 
 @compiled
-def _is_used(a: Contrast, slot: int) -> bool:
-    return slot % _room(a) < a.counts[slot // _room(a)]  # type: ignore[no-any-return]
+def _is_used(a: Contrast, slot: int) -> Scalar:
+    return slot % _room(a) < a.counts[slot // _room(a)]
 
 
 @compiled

@@ -6,7 +6,7 @@ from darknet_cli.graph.boxes import CHILD, GROUP_SIZE, GROUP_START, HIER, NODE_F
 from darknet_cli.kernels.activations import logistic
 from darknet_cli.kernels.lanes import Scalar, absolute, f32, get, lane_count, load, store
 from darknet_cli.kernels.launch import Body, compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.memory import Pointer, Tensor
 from darknet_cli.kernels.overlap import ONE, ZERO
 from darknet_cli.kernels.predictions import Head, code_at, decode, place_of, score_at, start_in
 
@@ -85,6 +85,10 @@ def score_deepest(a: Decoder, start: int, objectness: Scalar, hier: Scalar, targ
         child = tree[best * NODE_FIELDS + CHILD] if product > hier else -1
     for k in range(a.records.classes):
         a.records.data[target + k] = objectness if k == chosen else ZERO
+
+
+def scorer(tree: Tensor | None, class_map: Tensor | None) -> Body:
+    return score_classes if tree is None else score_deepest if class_map is None else score_mapped
 
 
 @compiled

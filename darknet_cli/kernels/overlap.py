@@ -45,9 +45,8 @@ def _hull(a: Box, b: Box) -> tuple[Scalar, Scalar]:
 @compiled
 def iou(a: Box, b: Box) -> Scalar:
     width, height = _shared(a.x, a.width, b.x, b.width), _shared(a.y, a.height, b.y, b.height)
-    if width > ZERO and height > ZERO:
-        return width * height / (a.width * a.height + b.width * b.height - width * height)
-    return ZERO
+    intersection = maximum(width, ZERO) * maximum(height, ZERO)  # No branch: whether boxes meet is hard to predict.
+    return intersection / maximum(a.width * a.height + b.width * b.height - intersection, TINY)
 
 
 @compiled

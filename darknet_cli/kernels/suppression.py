@@ -24,9 +24,7 @@ from darknet_cli.kernels.memory import Pointer, Tensor
 from darknet_cli.kernels.overlap import HALF, ONE, ZERO, Box, distance_penalty, iou
 from darknet_cli.kernels.predictions import Head, integers, prediction_count
 
-BOXES_PER_CELL = 16
-"""At least so many candidates for each cell of the finest grid. `queue_size` has room for the cells that this makes."""
-
+FEW = 32  # For so many candidates, one cell serves best.
 MARGIN = f32(1.001)  # Widens the search beyond any rounding error.
 
 
@@ -60,7 +58,7 @@ class Suppression(NamedTuple):
 class _Queue(NamedTuple):
     scores: Pointer
     numbers: Pointer
-    links: Pointer
+    links: Pointer  # For each kept prediction, the next in its cell or −1.
     cells: Pointer
 
 
@@ -108,8 +106,8 @@ def _gather(a: Sieve, queue: _Queue, image: int, k: int, thresh: Scalar) -> int:
 
 
 @compiled
-def _precedes(score: Scalar, number: int, other_score: Scalar, other_number: int) -> bool:
-    return (score > other_score) | ((score == other_score) & (number < other_number))  # type: ignore[no-any-return]
+def _precedes(score: Scalar, number: int, other_score: Scalar, other_number: int) -> Scalar:
+    return (score > other_score) | ((score == other_score) & (number < other_number))
 
 
 @compiled
@@ -158,15 +156,15 @@ def _is_covered(a: Suppression, queue: _Queue, image: int, box: Box, finest: int
     while side >= coarsest:
         for row in range(_line_of(box.y - down, side), _line_of(box.y + down, side) + 1):
             for column in range(_line_of(box.x - across, side), _line_of(box.x + across, side) + 1):
-                slot = queue.cells[_cell(side, row, column)]
-                while slot >= 0:
-                    other = _box_of(a.sieve.records, image, queue.numbers[slot])
+                number = queue.cells[_cell(side, row, column)]
+                while number >= 0:
+                    other = _box_of(a.sieve.records, image, number)
                     overlap = iou(box, other)
                     if overlap > limit and a.distance_exponent != ZERO:
                         overlap -= distance_penalty(box, other, aspect, a.distance_exponent)
                     if overlap > limit:
                         return True
-                    slot = queue.links[slot]
+                    number = queue.links[number]
         side //= 2
     return False
 
@@ -178,7 +176,7 @@ def suppress_class(a: Suppression, task: int) -> None:
     image = task // records.classes
     count = _gather(a.sieve, queue, image, task - image * records.classes, a.settings[image * SETTING_FIELDS + THRESH])
     finest, slot = 1, records.per_image
-    while 4 * finest * finest * BOXES_PER_CELL <= count:
+    while count > FEW and _cell(4 * finest, 0, 0) <= count:
         finest *= 2
     for cell in range(min(count, _cell(2 * finest, 0, 0))):
         queue.cells[cell] = -1
@@ -192,8 +190,8 @@ def suppress_class(a: Suppression, task: int) -> None:
             slot -= 1
             side = _side_for(maximum(box.width, box.height), finest)
             cell = _cell(side, _line_of(box.y, side), _line_of(box.x, side))
-            queue.scores[slot], queue.numbers[slot], queue.links[slot] = score, number, queue.cells[cell]
-            queue.cells[cell] = slot
+            queue.scores[slot], queue.numbers[slot] = score, number
+            queue.links[number], queue.cells[cell] = queue.cells[cell], number
     a.queues.kept[task] = records.per_image - slot
 
 
@@ -229,13 +227,8 @@ def _find_boxes(op: FindBoxes, settings: Tensor, class_map: Tensor | None, *tens
     steps: list[Launch] = []
     first = 0
     for head, (_, bounded, least), tree in zip(heads, op.heads, inputs[2::3], strict=True):
-        if op.by_objectness:
-            score, tables = decoding.score_objectness, (None, None)
-        elif tree:
-            score = decoding.score_mapped if class_map else decoding.score_deepest
-            tables = (tree.data, class_map and class_map.data)
-        else:
-            score, tables = decoding.score_classes, (None, None)
+        score = decoding.score_objectness if op.by_objectness else decoding.scorer(tree, class_map)
+        tables = (table and table.data for table in (tree, class_map))
         decoder = Decoder(head, score, bounded, least, first, settings.data, records, *tables)
         steps.append(Each(decoding.decode_prediction, decoder, prediction_count(head), 16))
         first += prediction_count(head) // batch

@@ -62,7 +62,7 @@ def _anchor(a: Yolo, number: int) -> Box:
 
 
 @compiled
-def _is_assigned(a: Yolo, place: Place, truth: Box) -> bool:
+def _is_assigned(a: Yolo, place: Place, truth: Box) -> Scalar:
     """A truth goes to the best of all anchors, and to any other that fits better than `iou_thresh`."""
     size, own = centred(truth.width, truth.height), a.mask[place.anchor]
     best, best_overlap = 0, ZERO
@@ -71,7 +71,7 @@ def _is_assigned(a: Yolo, place: Place, truth: Box) -> bool:
         if overlap > best_overlap:
             best, best_overlap = number, overlap
     limit = a.rules.iou_thresh
-    return best == own or (limit < ONE and size_match(_anchor(a, own), size, a.rules.iou_thresh_kind) > limit)  # type: ignore[no-any-return]
+    return best == own or (limit < ONE and size_match(_anchor(a, own), size, a.rules.iou_thresh_kind) > limit)
 
 
 @compiled

@@ -67,7 +67,7 @@ class BoxFinder:
         hier: float = 0.5,
         in_pixels: bool = False,
     ) -> list[Detections]:
-        """`nms` 0 keeps overlapping boxes. The DIoU kinds of NMS measure in fractions of the picture, or `in_pixels`."""
+        """`nms` 0 keeps overlapping boxes. The DIoU kinds measure in fractions of the picture, or `in_pixels`."""
         assert len(pictures) <= self.batch
         if not pictures:
             return []
@@ -90,7 +90,7 @@ class BoxFinder:
         self._input.write(self.program, pictures, places)
 
     def _without_border(self, found: Detections, place: Placement) -> Detections:
-        """As Darknet does, this takes the border to be equal on both sides, even where it is an odd number of pixels."""
+        """As in Darknet, the border counts as equal on both sides, even where it is an odd number of pixels."""
         across, down = self._input.shape.width / place.width, self._input.shape.height / place.height
         gains = np.array([across, down, across, down], np.float32)
         return replace(found, boxes=found.boxes * gains + np.array([1 - across, 1 - down, 0, 0], np.float32) / 2)

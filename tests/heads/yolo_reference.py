@@ -6,14 +6,12 @@ import numpy as np
 
 from tests.heads.geometry import cell_of, darknet_gradient, focal, overlap, sigmoid, size_overlap
 
-DEFAULTS = {
-    **dict.fromkeys(
-        ("scale_x_y", "iou_thresh", "truth_thresh", "obj_normalizer", "cls_normalizer", "uc_normalizer"), 1
-    ),
-    **dict.fromkeys(("new_coords", "objectness_smooth", "label_smooth_eps", "focal_loss", "counters_per_class"), 0),
-    **{"iou_loss": "mse", "iou_thresh_kind": "iou", "ignore_thresh": 0.5, "iou_normalizer": 0.75},
-    **{"max_delta": np.inf, "yolo_point": "center"},
-}
+DEFAULTS = (
+    dict.fromkeys(("scale_x_y", "iou_thresh", "truth_thresh", "obj_normalizer", "cls_normalizer", "uc_normalizer"), 1)
+    | dict.fromkeys(("new_coords", "objectness_smooth", "label_smooth_eps", "focal_loss", "counters_per_class"), 0)
+    | {"iou_loss": "mse", "iou_thresh_kind": "iou", "ignore_thresh": 0.5, "iou_normalizer": 0.75}
+    | {"max_delta": np.inf, "yolo_point": "center"}
+)
 
 
 class YoloReference:
@@ -40,7 +38,7 @@ class YoloReference:
         size = self.anchors[self.keys.mask[place[2]]] * (
             4 * code[2:] ** 2 if self.keys.new_coords else np.exp(code[2:])
         )
-        return np.concatenate([(code[:2] + (place[1], place[0])) / self.grid + self.corner * size, size])
+        return np.concatenate([(code[:2] + place[1::-1]) / self.grid + self.corner * size, size])
 
     def scores(self, place):
         output = self.output[place]

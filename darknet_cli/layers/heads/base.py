@@ -124,10 +124,10 @@ class AnchoredHead(DetectionHead):
             )
         self.anchors = np.reshape((listed + (DEFAULT_ANCHOR,) * 2 * self.num)[: 2 * self.num], (self.num, 2))
 
-    def check_anchors_reach(self, number: int) -> None:
-        if 0 < len(self.listed_anchors) < 2 * (number + 1):
-            listed = len(self.listed_anchors) // 2
-            raise self.error(f"this layer uses {number + 1} anchors or more, but only {listed} are listed", "anchors")
+    def check_trainable(self) -> None:
+        super().check_trainable()
+        if 0 < len(self.listed_anchors) < 2 * self.num:
+            raise self.error(f"num={self.num}, but anchors= lists only {len(self.listed_anchors) // 2}", "anchors")
 
     @property
     def label_classes(self) -> int:

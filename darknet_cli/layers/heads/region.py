@@ -46,7 +46,6 @@ class Region(AnchoredHead):
 
     def check(self) -> None:
         super().check()
-        self.check_anchors_reach(self.num - 1)
         self.coding = Coding(self.classes, logistic_scores=False)
         self.tree = read_tree(self.tree_file) if self.tree_file else None
         if self.tree and len(self.tree.parents) != self.classes:

@@ -59,7 +59,6 @@ class MaskedHead(AnchoredHead):
         super().check()
         if max(self.mask) >= self.num:
             raise self.error(f"mask= names anchor {max(self.mask)}, but num={self.num} ends at {self.num - 1}", "mask")
-        self.check_anchors_reach(max(self.mask))
 
     def check_trainable(self) -> None:
         super().check_trainable()
@@ -95,10 +94,8 @@ class MaskedHead(AnchoredHead):
     def predictions(self, scope: Scope) -> Predictions:
         return Predictions(scope.input_of(self.index), self._own_anchors(scope), None, Decoding(self.coding))
 
-    def _fractions(self, scope: Scope) -> NDArray[np.float32]:
-        return self.anchors.astype(np.float32) / np.array(
-            [scope.input_shape.width, scope.input_shape.height], np.float32
-        )
+    def _fractions(self, scope: Scope) -> NDArray[np.float64]:
+        return np.divide(self.anchors, (scope.input_shape.width, scope.input_shape.height), dtype=np.float64)
 
     def _own_anchors(self, scope: Scope) -> Value:
         return scope.graph.constant(self._fractions(scope)[self.mask] * (4 if self.coding.size == SQUARE else 1))
