@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from darknet_cli.kernels.launch import compiled
-from darknet_cli.kernels.memory import Pointer, Tensor
+from darknet_cli.kernels.memory import Pointer, Tensor, shorten, widen
 
 Lanes: TypeAlias = Any
 Scalar: TypeAlias = Any
@@ -33,22 +33,23 @@ def splat(value: Scalar) -> Lanes:
 def load(data: Pointer, index: int, count: int) -> Lanes:
     """Up to `count` items from data[index] on, of any stored type. Further lanes are zero and touch no memory."""
     lanes, used = splat(0), min(max(count, 0), PLAIN_LANES)
-    lanes[:used] = (data + index).view(used)
+    if used:
+        lanes[:used] = widen((data + index).view(used), data.dtype)
     return lanes
 
 
 def store(data: Pointer, index: int, count: int, lanes: Lanes) -> None:
-    used = min(max(count, 0), PLAIN_LANES)
-    (data + index).view(used)[:] = lanes[:used]
+    if used := min(max(count, 0), PLAIN_LANES):
+        (data + index).view(used)[:] = shorten(lanes[:used], data.dtype)
 
 
 def get(data: Pointer, index: int) -> Scalar:
     """One item of any stored type, as float32. Plain indexing suits only int32 and values known to be float32."""
-    return f32(data[index])
+    return widen((data + index).view(1), data.dtype)[0]
 
 
 def put(data: Pointer, index: int, value: Scalar) -> None:
-    data[index] = value
+    data[index] = shorten(value, data.dtype)
 
 
 def select(condition: Lanes, chosen: Lanes, other: Lanes) -> Lanes:

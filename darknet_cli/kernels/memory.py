@@ -11,6 +11,21 @@ from darknet_cli.graph.values import BATCH, Shape
 ITEM_BYTES = {"float32": 4, "int32": 4, "float16": 2, "bfloat16": 2, "int16": 2, "uint8": 1}
 
 
+def widen(items: NDArray[Any], dtype: str) -> NDArray[np.float32]:
+    """Stored items as float32."""
+    if dtype == "bfloat16":
+        return (items.astype(np.uint32) << 16).view(np.float32)
+    return items.view(dtype).astype(np.float32)
+
+
+def shorten(values: Any, dtype: str) -> Any:
+    """What to assign to a `Pointer.view` of this type: the values, or bfloat16's bits rounded to even."""
+    if dtype != "bfloat16":
+        return values
+    bits = np.asarray(values, np.float32).view(np.uint32).astype(np.int64)
+    return np.where(np.isnan(values), 0x7FFF, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+
+
 @dataclass(eq=False)
 class Buffer:
     """One allocation on a device."""
@@ -35,8 +50,8 @@ class Pointer:
         return Pointer(self.buffer, self.offset + items * ITEM_BYTES[self.dtype], self.dtype)
 
     def view(self, count: int) -> NDArray[Any]:
-        """The next items, of memory that the host can reach."""
-        return np.ndarray(count, self.dtype, self.buffer.owner, self.offset)
+        """The next items, of memory that the host can reach. NumPy has no bfloat16, so that comes as bits."""
+        return np.ndarray(count, "uint16" if self.dtype == "bfloat16" else self.dtype, self.buffer.owner, self.offset)
 
     def __getitem__(self, index: int) -> Any:
         return (self + index).view(1)[0]

@@ -23,12 +23,12 @@ def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32).astype(float)
 
 
-def run(backend, build, inputs, parameters=(), training=True):
+def run(backend, build, inputs, parameters=(), training=True, delta=None):
     """`build(graph, *inputs, *parameters)` gives the output."""
     graph = Graph(training)
     values = [graph.input(str(number), Shape(*array.shape)) for number, array in enumerate(inputs)]
     output = build(graph, *values, *(graph.parameter("weights", Shape(*array.shape)) for array in parameters))
-    delta, deltas = normal(*output.shape, seed=99), []
+    delta, deltas = normal(*output.shape, seed=99) if delta is None else delta, []
     if training:
         graph.emit_delta(output, graph.input("delta", output.shape))
         deltas = list(differentiate(graph, values).values())

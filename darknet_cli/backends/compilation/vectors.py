@@ -99,6 +99,9 @@ class Vectors:
             **{function: partial(maths, name) for function, name in named.items()},
         }
 
+    def divide(self, builder: Any, a: Any, b: Any) -> Any:
+        return builder.fdiv(a, b, flags=["contract"])
+
     def operand(self, site: Site, position: int, vector: bool = True) -> Any:
         if site.types[position] == self.floats:
             return site.values[position]
@@ -134,9 +137,10 @@ class Vectors:
 
             primitive(getattr(operator, name), typed, *pairs)(partial(self._apply, emit))
 
-        for name, method in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+        plain = {name: partial(getattr(ir.IRBuilder, f"f{name}"), flags=["contract"]) for name in ("add", "sub", "mul")}
+        for name, emit in {**plain, "truediv": self.divide}.items():
             for spelling in (name, f"i{name}"):
-                define(spelling, self.floats, partial(getattr(ir.IRBuilder, method), flags=["contract"]))
+                define(spelling, self.floats, emit)
         for name, sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
             define(name, self.mask, lambda builder, a, b, sign=sign: builder.fcmp_ordered(sign, a, b))
         define("ne", self.mask, lambda builder, a, b: builder.fcmp_unordered("!=", a, b))
@@ -145,7 +149,7 @@ class Vectors:
                 partial(lambda method, site: method(site.builder, *site.values), getattr(ir.IRBuilder, name))
             )
         primitive(operator.neg, lambda x: x if x == self.floats else None, (Vector,))(
-            lambda site: site.builder.fneg(site.values[0])
+            lambda site: site.builder.fsub(like(site.values[0], -0.0), site.values[0])  # NVVM has no fneg.
         )
 
     def _install_memory(self) -> None:
