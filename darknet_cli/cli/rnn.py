@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from darknet_cli.cli.common import FILE, load_network, network_arguments
+from darknet_cli.cli.parallel import on_all_ranks
 from darknet_cli.cli.train import SEED, read_options, run_options
 
 tokenized_option = click.option("-tokenized", is_flag=True, help="The text is token ids, not characters.")
@@ -20,6 +21,7 @@ seed_option = click.option(
 @click.option("-file", "text", type=FILE, default="data/shakespeare.txt", help="The text to learn.")
 @tokenized_option
 @run_options
+@on_all_ranks
 def rnn_train(cfg: Path, text: Path, tokenized: bool, **flags: Any) -> None:
     """Learn to predict a text's next byte or token. Checkpoints go to backup/."""
     from darknet_cli.tasks.rnn.train import train_rnn

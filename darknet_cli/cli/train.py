@@ -17,6 +17,7 @@ from darknet_cli.cli.common import (
     read_data,
     together,
 )
+from darknet_cli.cli.parallel import on_all_ranks
 from darknet_cli.cli.presets import COCO, YOLO, Preset
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ def read_options(**flags: Any) -> "Options":
 @picture_options
 @show_option
 @chart_option
+@on_all_ranks
 def detector_train(
     data: Path, cfg: Path, measure: bool, epochs: int, thresh: float, iou_thresh: float, show_imgs: bool, **flags: Any
 ) -> None:
@@ -69,6 +71,7 @@ def _preset_train(preset: Preset) -> click.Command:
     @network_arguments
     @picture_options
     @show_option
+    @on_all_ranks
     def train(cfg: Path, show_imgs: bool, **flags: Any) -> None:
         from darknet_cli.tasks.detector.train import train_detector
 
@@ -87,6 +90,7 @@ yolo_train, coco_train = _preset_train(YOLO), _preset_train(COCO)
 @picture_options
 @show_option
 @chart_option
+@on_all_ranks
 def classifier_train(data: Path, cfg: Path, topk: bool, show_imgs: bool, **flags: Any) -> None:
     """Train a classifier. With max_batches=0 it runs until it is stopped."""
     from darknet_cli.tasks.classifier.train import train_classifier
@@ -99,6 +103,7 @@ def _dense_train(task: str, summary: str) -> click.Command:
     @data_argument
     @network_arguments
     @picture_options
+    @on_all_ranks
     def train(data: Path, cfg: Path, **flags: Any) -> None:
         from darknet_cli.tasks import dense
 

@@ -43,3 +43,13 @@ class Update(Op):
 
     def shapes(self, *inputs: Value | None) -> list[Shape]:
         return []
+
+
+@dataclass(frozen=True)
+class CopyChunks(Op):
+    """(target, source, chunks, factors): sets each chunk of one flat buffer to that of another, times its factor."""
+
+    has_effects = True
+
+    def shapes(self, *inputs: Value) -> list[Shape]:
+        return []

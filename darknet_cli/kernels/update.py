@@ -13,6 +13,7 @@ from darknet_cli.graph.update import (
     RATE_FACTOR,
     ROOT_CORRECTION,
     START,
+    CopyChunks,
     GradientNorm,
     Update,
 )
@@ -173,3 +174,22 @@ def _(
         op.epsilon,
     )
     return [Map(_update, arguments, _all_chunks(chunks))]
+
+
+class CopyArguments(NamedTuple):
+    target: Pointer
+    source: Pointer
+    chunks: Tensor
+    factors: Tensor
+
+
+@compiled
+def _copy(a: CopyArguments, at: At) -> None:
+    index, count = _stretch(a.chunks, at)
+    factor = get(a.factors.data, at.column * a.factors.pixel_stride)
+    store(a.target, index, count, load(a.source, index, count) * factor)
+
+
+@launches.register
+def _(op: CopyChunks, target: Tensor, source: Tensor, chunks: Tensor, factors: Tensor) -> list[Launch]:
+    return [Map(_copy, CopyArguments(target.data, source.data, chunks, factors), _all_chunks(chunks))]

@@ -21,6 +21,7 @@ from darknet_cli.layers.heads.cost import InstanceSegmentation
 from darknet_cli.network.forward import Forward
 from darknet_cli.network.network import Network
 from darknet_cli.network.pictures import letterbox
+from darknet_cli.ranks import ranks
 from darknet_cli.tasks import check
 from darknet_cli.tasks.detector.drawing import class_colour
 from darknet_cli.tasks.file_names import FileNames
@@ -59,7 +60,7 @@ def train(task: Task, data: DataFile, cfg: Path, options: Options) -> None:
     net = architecture.net
     with open_trainer(architecture, options, Checkpoints.named_in(data, cfg), may_be_endless=True) as trainer:
         settings = Augmentation.of(net, streams=net.mini_batch // net.time_steps)
-        sampler = task(data, architecture, options.skip_bad)(settings, trainer.seed)
+        sampler = ranks().from_first(lambda: task(data, architecture, options.skip_bad))(settings, trainer.seed)
         trainer.run(Course(partial(Loader, sampler), partial(report_classifier, len(sampler), with_hours=False)))
 
 

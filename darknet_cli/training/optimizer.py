@@ -94,8 +94,13 @@ def _tables(architecture: Architecture, learning: list[Parameter]) -> tuple[NDAr
         first = NEVER if layer.index <= last_held else max(layer.dont_update + 1, layer.burnin_update * net.burn_in)
         decay = net.decay * net.samples_per_iteration if is_weights or net.adam else 0
         clip = layer.clip if layer.clip and is_weights else float(np.finfo(np.float32).max)
-        starts = np.arange(parameter.offset, parameter.span.stop, CHUNK)
-        lengths = np.minimum(CHUNK, parameter.span.stop - starts)
-        places.append(np.column_stack((starts, lengths, np.full_like(starts, np.clip(first, 0, NEVER)))))
-        rules.append(np.tile((layer.learning_rate, decay, clip), (len(starts), 1)))
+        places.append(chunks_of(parameter, min(max(first, 0), NEVER)))
+        rules.append(np.tile((layer.learning_rate, decay, clip), (len(places[-1]), 1)))
     return np.concatenate(places), np.concatenate(rules)
+
+
+def chunks_of(parameter: Parameter, first_iteration: int = 0) -> NDArray[np.int64]:
+    """Its rows of a chunk table."""
+    starts = np.arange(parameter.offset, parameter.span.stop, CHUNK)
+    lengths = np.minimum(CHUNK, parameter.span.stop - starts)
+    return np.column_stack((starts, lengths, np.full_like(starts, first_iteration)))

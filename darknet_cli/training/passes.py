@@ -14,6 +14,8 @@ from darknet_cli.layers.net import NetOptions
 from darknet_cli.layers.scope import Scope
 from darknet_cli.network.network import Network
 from darknet_cli.planner.differentiate import differentiate
+from darknet_cli.ranks import ranks
+from darknet_cli.training.sharing import Sharing
 
 CONTINUES = "continues"
 """The input that is 1 for each stream whose recurrent state lives on into the next mini-batch, and 0 for the others."""
@@ -46,10 +48,12 @@ class Pass:
     def __init__(self, network: Network, stage: Stage, iteration: int) -> None:
         self.stage = stage
         scope = lower_for_training(network.architecture, stage.width, stage.height, iteration)
+        self._sharing = Sharing(network, scope.graph) if ranks().count > 1 else None
         differentiate(scope.graph)
+        build = self._sharing.build if self._sharing else None
         self._losses = scope.losses
         try:
-            self._program = Program(scope.graph, [loss.totals for loss in scope.losses], network.store)
+            self._program = Program(scope.graph, [loss.totals for loss in scope.losses], network.store, build)
         except DeviceMemoryError as error:
             raise _with_advice(error, network.architecture.net) from None
         self._path = network.architecture.path
@@ -64,8 +68,12 @@ class Pass:
                 )
             self._program.write(name, inputs[name])
 
-    def run(self) -> None:
-        self._program.run()
+    def run(self, is_first: bool, is_last: bool) -> None:
+        """The flags place the mini-batch among this rank's in the iteration."""
+        if self._sharing:
+            self._sharing.run_pass(self._program, is_first, is_last)
+        else:
+            self._program.run()
 
     def read(self) -> list[Reading]:
         return [loss.read(self._program.read(loss.totals).ravel()) for loss in self._losses]

@@ -15,17 +15,29 @@ from numpy.typing import NDArray
 
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import open_atomically
+from darknet_cli.layers.scope import STATE_PREFIX
 from darknet_cli.training.history import History, Record
 
 VERSION = 1
 SUFFIX = ".resume.npz"
+
+States = list[tuple[str, NDArray[np.float32]]]
 
 
 class RunState(NamedTuple):
     seed: int  # With the iteration, it fixes the order and augmentation of all later samples.
     began: int  # The iteration after which momentum started from zero.
     history: History
-    states: list[tuple[str, NDArray[np.float32]]]  # Momentum, averages and recurrent states, by name.
+    states: States  # Momentum, averages and recurrent states, by name.
+
+
+def state_name(name: str, rank: int) -> str:
+    """All ranks have the same optimiser state, and each has its own recurrent one."""
+    return f"{name}@{rank}" if rank and name.startswith(STATE_PREFIX) else name
+
+
+def states_of_rank(states: States, rank: int) -> States:
+    return [(plain, values) for name, values in states if state_name(plain := name.partition("@")[0], rank) == name]
 
 
 def checksum(weights: NDArray[np.float32], seen: int) -> str:

@@ -5,51 +5,62 @@ from pathlib import Path
 from typing import NamedTuple
 
 from darknet_cli.errors import DarknetError
+from darknet_cli.formats.weights import Floats
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
 from darknet_cli.progress import note
+from darknet_cli.ranks import ranks
 from darknet_cli.training.checkpoints import Checkpoints
 from darknet_cli.training.course import Options
 from darknet_cli.training.history import History
-from darknet_cli.training.side_file import RunState, checksum, find_side_file, read_side_file
+from darknet_cli.training.sharing import own_mini_batches
+from darknet_cli.training.side_file import RunState, checksum, find_side_file, read_side_file, states_of_rank
 
 
 class Start(NamedTuple):
-    network: Network  # With the side file's states in its store.
     done: int  # Iterations so far.
     state: RunState
     continues: bool  # It carries on the run whose files are in the backup folder.
     builds_on: list[Path]  # If not, the files there that must stay where they are.
 
 
-def find_start(architecture: Architecture, options: Options, checkpoints: Checkpoints, may_be_endless: bool) -> Start:
-    weights = options.weights
-    _check_schedule(architecture, may_be_endless)
-    seed = secrets.randbelow(2**31) if options.seed is None else options.seed
-    resuming = weights is not None and not options.clear and checkpoints.is_named_as_one(weights)
-    network = Network.load(architecture, weights, options.device, for_training=True, seed=seed, resuming=resuming)
-    if not any(parameter.trainable for parameter in network.parameters):
-        raise DarknetError("this network has no weights that may learn", architecture.path)
-    if options.clear:
-        network.seen = 0
-    done = iterations_done(architecture, network.seen, weights)
-    if not weights or not done:
-        return Start(network, 0, RunState(seed, 0, History(), []), False, [weights] if weights else [])
+def open_start(
+    architecture: Architecture, options: Options, checkpoints: Checkpoints, may_be_endless: bool
+) -> tuple[Network, Start]:
+    """The network has the side file's states in its store. The first rank reads the files for all."""
+    architecture.check_trainable()
+    _check_cfg(architecture, may_be_endless)
+    weights, start = ranks().from_first(lambda: _read(architecture, options, checkpoints))
+    network = Network(architecture, weights, options.device, start.done * architecture.net.samples_per_iteration)
+    for name, values in states_of_rank(start.state.states, ranks().number):
+        network.store.write_state(name, values)
+    return network, start._replace(state=start.state._replace(states=[]))
 
-    is_ours = resuming and weights.resolve().parent == checkpoints.folder.resolve()
-    continues = checkpoints.is_last(weights)
-    if side_file := find_side_file(weights.parent, checksum(network.store.read_weights(), network.seen)):
+
+def _read(architecture: Architecture, options: Options, checkpoints: Checkpoints) -> tuple[Floats, Start]:
+    path = options.weights
+    seed = secrets.randbelow(2**31) if options.seed is None else options.seed
+    resuming = path is not None and not options.clear and checkpoints.is_named_as_one(path)
+    loaded = Network.load(architecture, path, options.device, for_training=True, seed=seed, resuming=resuming)
+    weights, done = (
+        loaded.store.read_weights(),
+        iterations_done(architecture, 0 if options.clear else loaded.seen, path),
+    )
+    if not path or not done:
+        return weights, Start(0, RunState(seed, 0, History(), []), False, [path] if path else [])
+
+    is_ours = resuming and path.resolve().parent == checkpoints.folder.resolve()
+    continues = checkpoints.is_last(path)
+    if side_file := find_side_file(path.parent, checksum(weights, loaded.seen)):
         state = read_side_file(side_file)
-        for name, values in state.states:
-            network.store.write_state(name, values)
         note(f"Resuming after iteration {done:,}, with the state in {side_file}")
     else:
         state = RunState(seed, done, History.from_log(checkpoints.log) if is_ours or continues else History(), [])
         note(f"Resuming after iteration {done:,}. These weights have no side file, so momentum starts from zero")
-    # A changed batch size moves the iteration.
     seed = state.seed if options.seed is None else options.seed
-    state = RunState(seed, min(state.began, done), state.history.up_to(done), [])
-    return Start(network, done, state, continues, [weights, checkpoints.path("best")] if is_ours else [weights])
+    # A changed batch size moves the iteration.
+    state = RunState(seed, min(state.began, done), state.history.up_to(done), state.states)
+    return weights, Start(done, state, continues, [path, checkpoints.path("best")] if is_ours else [path])
 
 
 def iterations_done(architecture: Architecture, seen: int, weights: Path | None) -> int:
@@ -65,8 +76,11 @@ def iterations_done(architecture: Architecture, seen: int, weights: Path | None)
     return done
 
 
-def _check_schedule(architecture: Architecture, may_be_endless: bool) -> None:
+def _check_cfg(architecture: Architecture, may_be_endless: bool) -> None:
     net = architecture.net
+    if not any(parameter.trainable for parameter in architecture.parameters):
+        raise DarknetError("this network has no weights that may learn", architecture.path)
+    own_mini_batches(net)
     needs_an_end = net.policy == "poly" or (net.policy == "sgdr" and not net.sgdr_cycle) or net.ema_alpha
     if not net.max_batches and (needs_an_end or not may_be_endless):
         raise net.error("[net] needs max_batches=, the number of iterations to train for", "max_batches")

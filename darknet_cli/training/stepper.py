@@ -13,10 +13,12 @@ from darknet_cli.layers.base import SizeError
 from darknet_cli.layers.loss import Reading
 from darknet_cli.network.network import Network
 from darknet_cli.progress import note
+from darknet_cli.ranks import ranks
 from darknet_cli.training.course import Course
 from darknet_cli.training.optimizer import Optimizer
 from darknet_cli.training.passes import CONTINUES, Pass, Stage, lower_for_training
 from darknet_cli.training.schedule import frames_at, generator, rate_at, size_at
+from darknet_cli.training.sharing import own_mini_batches
 
 
 class Outcome(NamedTuple):
@@ -31,7 +33,8 @@ class _MiniBatch(NamedTuple):
     iteration: int
     stage: Stage
     request: Request
-    is_last: bool  # Of its iteration.
+    is_first: bool  # Of those that this rank runs in the iteration.
+    is_last: bool
 
 
 class Stepper:
@@ -56,7 +59,7 @@ class Stepper:
         while True:
             assert self._next
             current, running = self._next, self._ready(self._next)
-            running.run()
+            running.run(current.is_first, current.is_last)
             if current.is_last:
                 rate = rate_at(self._net, current.iteration, self._seed)
                 self._optimizer.step(current.iteration, rate)
@@ -67,6 +70,7 @@ class Stepper:
                 self._ready(self._next)
             readings += running.read()
             if current.is_last:
+                readings = [reading for theirs in ranks().gather(readings) for reading in theirs]
                 loss = sum(reading.cost for reading in readings) / len(readings) / self._net.mini_batch
                 return Outcome(loss, rate, self._waited, self._optimizer.was_skipped(), readings)
 
@@ -95,15 +99,15 @@ class Stepper:
         }
 
     def _mini_batches(self, done: int) -> Iterator[_MiniBatch]:
-        net = self._net
+        net, own = self._net, own_mini_batches(self._net)
         for iteration in range(done + 1, net.max_batches + 1) if net.max_batches else itertools.count(done + 1):
             width, height = size_at(net, self._course.size_range, iteration, self._seed)
             stage = Stage(width, height, self._network.architecture.backward_stop(iteration))
             frames = frames_at(net, iteration)
-            for part in range(net.subdivisions):
+            for part in own:
                 first = ((iteration - 1) * net.subdivisions + part) * net.mini_batch
                 request = Request(first, net.mini_batch, width, height, frames)
-                yield _MiniBatch(iteration, stage, request, part == net.subdivisions - 1)
+                yield _MiniBatch(iteration, stage, request, part == own[0], part == own[-1])
 
     def _check_sizes(self) -> None:
         """Find now, not hours later, if only some multiples of `resize_step` fit. Of two in a row, one would not."""

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from darknet_cli.training import trainer
+from darknet_cli.training import recorder
 from darknet_cli.training.stepper import Stepper
 
 
@@ -11,7 +11,7 @@ from darknet_cli.training.stepper import Stepper
 def _no_chart(request, monkeypatch):
     """Drawing takes longer than most of these runs."""
     if "chart" not in request.node.name:
-        monkeypatch.setattr(trainer, "draw_chart", lambda *_: b"")
+        monkeypatch.setattr(recorder, "draw_chart", lambda *_: b"")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Tiny data sets and networks, written into the working folder."""
 
 import re
+import sys
 from pathlib import Path
 
 import cv2
@@ -8,6 +9,7 @@ import numpy as np
 
 from darknet_cli.formats.weights import open_weights
 
+PROGRAM = sys.executable, "-c", "from darknet_cli.cli.main import main; main()"
 TRAIN = ("detector", "train", "net.data", "net.cfg")
 LAST, FINAL, BEST = (Path(f"backup/net_{tag}.weights") for tag in ("last", "final", "best"))
 SIDE = 32

@@ -20,6 +20,7 @@ from tests.training.projects import (
     BEST,
     FINAL,
     LAST,
+    PROGRAM,
     TRAIN,
     linear,
     logged,
@@ -64,7 +65,7 @@ def all_weights():
 
 def start_run(*arguments):
     """A process of its own, once it has finished an iteration."""
-    command = [sys.executable, "-c", "from darknet_cli.cli.main import main; main()", *TRAIN, *map(str, arguments)]
+    command = [*PROGRAM, *TRAIN, *map(str, arguments)]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert any("avg loss" in line for line in process.stdout)
     return process

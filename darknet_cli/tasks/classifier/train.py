@@ -10,6 +10,7 @@ from darknet_cli.formats.datafile import DataFile
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.heads.softmax import Softmax
 from darknet_cli.network.network import Network
+from darknet_cli.ranks import ranks
 from darknet_cli.tasks.check import checked_classifier_pictures
 from darknet_cli.tasks.classifier.accuracy import top_k_accuracy
 from darknet_cli.tasks.reports import report_classifier
@@ -27,13 +28,15 @@ def train_classifier(
     architecture = Architecture.read(cfg)
     net = architecture.net
     with open_trainer(architecture, options, Checkpoints.named_in(data, cfg), may_be_endless=True) as trainer:
-        pictures = checked_classifier_pictures(data, architecture, options.skip_bad, validating)
+        pictures = ranks().from_first(
+            lambda: checked_classifier_pictures(data, architecture, options.skip_bad, validating)
+        )
         trees = [layer.tree for layer in architecture.layers if isinstance(layer, Softmax) and layer.tree]
         settings = Augmentation.of(net, streams=net.mini_batch // net.time_steps)
         sampler = ClassifierSampler(pictures, settings, trainer.seed, trees[-1].parents.tolist() if trees else None)
         iterations = EPOCHS_BETWEEN_VALIDATIONS * len(pictures) // net.samples_per_iteration
         validation = Validation("top 1", partial(_measure, data), iterations) if validating else None
-        load = partial(load_and_show, sampler, ()) if show_samples else partial(Loader, sampler)
+        load = partial(load_and_show, sampler, ()) if show_samples and ranks().is_first else partial(Loader, sampler)
         trainer.run(Course(load, partial(report_classifier, len(pictures)), validation=validation))
 
 

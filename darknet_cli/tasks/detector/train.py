@@ -10,6 +10,7 @@ from darknet_cli.data.settings import Augmentation
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
+from darknet_cli.ranks import ranks
 from darknet_cli.tasks.check import checked_detector_images
 from darknet_cli.tasks.detector.precision import mean_average_precision
 from darknet_cli.tasks.reports import report_detector, report_first_detector
@@ -39,7 +40,9 @@ def train_detector(
     net = architecture.net
     every = 1000 if first_form or net.max_batches < 10_000 else 10_000
     with open_trainer(architecture, options, Checkpoints.named_in(data, cfg, every, first_form)) as trainer:
-        images = checked_detector_images(data, architecture, options.skip_bad, validating=scoring is not None)
+        images = ranks().from_first(
+            lambda: checked_detector_images(data, architecture, options.skip_bad, bool(scoring))
+        )
         head, classes = architecture.heads[-1], min(head.label_classes for head in architecture.heads)
         settings = Augmentation.of(
             net,
@@ -56,7 +59,7 @@ def train_detector(
             data.names(classes=head.classes)  # It fails now, not at the first measurement.
             iterations = scoring.epochs * len(images) // net.samples_per_iteration
             validation = Validation("mAP", partial(_measure, data, scoring), iterations)
-        load = partial(load_and_show, sampler, names) if show_samples else partial(Loader, sampler)
+        load = partial(load_and_show, sampler, names) if show_samples and ranks().is_first else partial(Loader, sampler)
         trainer.run(Course(load, report_first_detector if first_form else report_detector, head.size_range, validation))
 
 

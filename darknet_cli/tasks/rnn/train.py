@@ -13,11 +13,13 @@ from darknet_cli.formats.atomic import prepare_folder
 from darknet_cli.formats.text import read_text
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.net import NetOptions
+from darknet_cli.ranks import ranks
 from darknet_cli.tasks.reports import report_rnn
 from darknet_cli.tasks.rnn.symbols import Symbols, byte_symbols, one_hot, token_symbols, vocabulary_size
 from darknet_cli.training.checkpoints import Checkpoints, base_name
 from darknet_cli.training.course import Course, Options
 from darknet_cli.training.passes import CONTINUES
+from darknet_cli.training.sharing import own_mini_batches
 from darknet_cli.training.trainer import open_trainer
 
 JUMP_CHANCE = 0.1
@@ -41,15 +43,20 @@ def train_rnn(cfg: Path, text_file: Path, tokenized: bool, options: Options) -> 
 
 
 class TextStreams:
-    """Each stream reads on from a random place, and now and then jumps to another and forgets its state."""
+    """Each stream reads on from a random place, and now and then jumps to another and forgets its state.
+
+    A state cannot pass between ranks, so each rank has streams of its own.
+    """
 
     def __init__(self, symbols: Symbols, net: NetOptions, seed: int) -> None:
         self._symbols, self._net, self._seed = symbols, net, seed
         self._period = lru_cache(maxsize=1)(self._plan_period)
 
     def load(self, requests: Iterable[Request]) -> Generator[Batch, None, None]:
+        own = own_mini_batches(self._net)
         for request in requests:
-            period, number = divmod(request.first // request.count, _PERIOD)
+            iteration, part = divmod(request.first // request.count, self._net.subdivisions)
+            period, number = divmod(iteration * len(own) + part - own.start, _PERIOD)
             starts, jumps = self._period(period)
             places = starts[number] + np.arange(self._net.time_steps + 1)[:, None]
             window = self._symbols.take(places, mode="wrap")
@@ -61,7 +68,7 @@ class TextStreams:
 
     def _plan_period(self, period: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         """For each mini-batch and stream, where it starts to read, and whether it has just jumped there."""
-        random = np.random.default_rng([self._seed, period])
+        random = np.random.default_rng([self._seed, period, ranks().number])
         shape = _PERIOD + 1, self._net.mini_batch // self._net.time_steps
         jumps, landings = random.random(shape) < JUMP_CHANCE, random.integers(len(self._symbols), size=shape)
         jumps[[0, -1]] = True
