@@ -11,17 +11,6 @@ from darknet_cli.layers.loss import Reading
 from darknet_cli.network.network import Network
 
 
-@dataclass(frozen=True)
-class Options:
-    """The user's choices, whatever the task."""
-
-    weights: Path | None = None
-    clear: bool = False
-    seed: int | None = None
-    skip_bad: bool = False
-    device: Device = Device()  # noqa: RUF009 (it is frozen)
-
-
 class Progress(NamedTuple):
     """One finished iteration."""
 
@@ -34,6 +23,18 @@ class Progress(NamedTuple):
     seen: int
     hours_left: float  # −1 where it is not known.
     readings: list[Reading]  # Of each loss layer, for each mini-batch.
+
+
+@dataclass(frozen=True)
+class Options:
+    """The user's choices, whatever the task."""
+
+    weights: Path | None = None
+    clear: bool = False
+    seed: int | None = None
+    skip_bad: bool = False
+    device: Device = Device()  # noqa: RUF009 (it is frozen)
+    report: Callable[[Progress], None] | None = None  # Takes the place of Darknet's lines.
 
 
 class Score(NamedTuple):

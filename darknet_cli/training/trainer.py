@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
 
 from darknet_cli.formats.weights import Floats
 from darknet_cli.layers.architecture import Architecture
@@ -41,6 +42,7 @@ class Trainer:
         self.seed, self.iteration = start.state.seed, start.done
         self._start, self._history = start, start.state.history
         self._net, self._device, self._files = architecture.net, options.device, checkpoints
+        self._report = options.report
         self._optimizer = Optimizer(self.network, start.state.began)
         self._recorder = Recorder(self.network, self._optimizer, start, checkpoints)
         self._interrupts = Interrupts()
@@ -50,7 +52,8 @@ class Trainer:
         self._skipped_in_a_row = 0
         self._pace = math.nan
 
-    def run(self, course: Course) -> None:
+    def run(self, course: Course) -> Path:
+        """Returns the weights file that the run ends with."""
         net = self._net
         note(f"Learning Rate: {net.learning_rate:g}, Momentum: {net.momentum:g}, Decay: {net.decay:g}")
         team = f" on {ranks().count} ranks" * (ranks().count > 1)
@@ -67,6 +70,7 @@ class Trainer:
                 self._iterate(stepper, course)
                 self._validate_if_due(course.validation)
             ranks().from_first(self._recorder.end)
+        return self._files.path("final" if self._finished else "last")
 
     @property
     def _finished(self) -> bool:
@@ -85,7 +89,7 @@ class Trainer:
         if not ranks().is_first:
             return
         try:
-            course.report(
+            (self._report or course.report)(
                 Progress(*record[:5], outcome.waited, self.network.seen, self._hours_left(seconds), outcome.readings)
             )
         except BaseException:

@@ -24,7 +24,7 @@ EPOCHS_BETWEEN_VALIDATIONS = 2
 
 def train_classifier(
     data: DataFile, cfg: Path, options: Options, validating: bool = False, show_samples: bool = False
-) -> None:
+) -> Path:
     architecture = Architecture.read(cfg)
     net = architecture.net
     with open_trainer(architecture, options, Checkpoints.named_in(data, cfg), may_be_endless=True) as trainer:
@@ -37,7 +37,7 @@ def train_classifier(
         iterations = EPOCHS_BETWEEN_VALIDATIONS * len(pictures) // net.samples_per_iteration
         validation = Validation("top 1", partial(_measure, data), iterations) if validating else None
         load = partial(load_and_show, sampler, ()) if show_samples and ranks().is_first else partial(Loader, sampler)
-        trainer.run(Course(load, partial(report_classifier, len(pictures)), validation=validation))
+        return trainer.run(Course(load, partial(report_classifier, len(pictures)), validation=validation))
 
 
 def _measure(data: DataFile, network: Network) -> Score:

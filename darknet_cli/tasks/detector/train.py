@@ -34,7 +34,7 @@ def train_detector(
     scoring: MapSettings | None = None,
     show_samples: bool = False,
     first_form: bool = False,
-) -> None:
+) -> Path:
     """`first_form` gives the lines and checkpoint intervals of `yolo train`."""
     architecture = Architecture.read(cfg)
     net = architecture.net
@@ -60,7 +60,8 @@ def train_detector(
             iterations = scoring.epochs * len(images) // net.samples_per_iteration
             validation = Validation("mAP", partial(_measure, data, scoring), iterations)
         load = partial(load_and_show, sampler, names) if show_samples and ranks().is_first else partial(Loader, sampler)
-        trainer.run(Course(load, report_first_detector if first_form else report_detector, head.size_range, validation))
+        report = report_first_detector if first_form else report_detector
+        return trainer.run(Course(load, report, head.size_range, validation))
 
 
 def _measure(data: DataFile, scoring: MapSettings, network: Network) -> Score:
