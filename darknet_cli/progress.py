@@ -1,10 +1,11 @@
 """Progress bars, which only a terminal sees."""
 
 import sys
-from collections.abc import Iterable, Sized
+from collections.abc import Callable, Iterable, Sized
 from typing import TypeVar
 
 T = TypeVar("T")
+Listener = Callable[[int, int], None]  # Hears how many items are done, and of how many.
 
 
 def progress(items: Iterable[T], total: int | None = None, unit: str = "image", label: str = "") -> Iterable[T]:

@@ -86,8 +86,11 @@ def chosen_device() -> "Device":
 def open_device() -> "Device":
     """The chosen device, after saying on stderr which it turned out to be."""
     from darknet_cli.backends.choice import open_backend
+    from darknet_cli.data.threads import limit_threads
 
-    note(f"Device: {open_backend(device := chosen_device()).description}")
+    device = chosen_device()
+    limit_threads(device.threads)
+    note(f"Device: {open_backend(device).description}")
     return device
 
 

@@ -32,7 +32,7 @@ def search_options(thresh: float = 0.25, nms: float = 0.45) -> Callable[[Any], A
         click.option("-classes", metavar="A,B,...", help="Keep only these classes, by name or id."),
         click.option("-letter_box", is_flag=True, help="Keep the picture's proportions, as letter_box=1 does."),
         click.option("-tile", is_flag=True, help="Look at overlapping tiles too, for small objects in large pictures."),
-        click.option("-tile_size", type=click.IntRange(min=32), help="Their side.  [default: the network's size]"),
+        click.option("-tile_size", type=POSITIVE, help="Their side.  [default: the network's size]"),
         click.option("-ext_output", is_flag=True, help="Print each box's place and size."),
     )
 

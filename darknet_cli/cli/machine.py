@@ -30,9 +30,10 @@ def version() -> None:
 
     import cv2
 
-    from darknet_cli.backends.choice import open_backend
+    from darknet_cli.backends.choice import gpu_report, open_backend
 
     print(f"darknet-cli {installed('darknet-cli')}")
     print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")
     print(f"NumPy {installed('numpy')}, Numba {installed('numba')}, OpenCV {cv2.__version__}")
+    print(*gpu_report(), sep="\n")
     print(f"Device: {open_backend(chosen_device()).description}")

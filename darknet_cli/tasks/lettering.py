@@ -1,7 +1,6 @@
 """Text as pixels, in any script for which the machine has a font."""
 
 import math
-from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -18,12 +17,12 @@ BASELINE = 0.76  # As a share of the line's height.
 
 def line_height(canvas: NDArray[np.uint8]) -> int:
     """In proportion to the picture, since people view it scaled to their screen, but never too small to read."""
-    return max(14, round(math.sqrt(canvas.shape[0] * canvas.shape[1]) / 32))
+    return max(14, round(9 + math.sqrt(canvas.shape[0] * canvas.shape[1]) / 55))
 
 
-def caption(names: Sequence[str], class_id: int, score: float, height: int) -> NDArray[np.uint8]:
+def caption(name: str, class_id: int, score: float, height: int) -> NDArray[np.uint8]:
     """The parts are rendered apart, as they repeat apart, and as a script's own font may lack digits."""
-    return np.hstack([render(names[class_id], height, f"class {class_id}"), render(f" {100 * score:.0f}%", height)])
+    return np.hstack([render(name, height, f"class {class_id}"), render(f" {100 * score:.0f}%", height)])
 
 
 def stamp(canvas: NDArray[np.uint8], ink: NDArray[np.uint8], left: int, top: int, paper: Colour) -> None:
@@ -53,7 +52,7 @@ def render(text: str, height: int, stand_in: str = "?") -> NDArray[np.uint8]:
 def _with_opencv(text: str, height: int) -> NDArray[np.uint8]:
     """OpenCV is loaded already, so most names cost no import."""
     face, thickness = cv2.FONT_HERSHEY_SIMPLEX, max(1, height // 14)
-    scale = 0.56 * height / cv2.getTextSize("H", face, 1, 1)[0][1]
+    scale = 0.62 * height / cv2.getTextSize("H", face, 1, 1)[0][1]
     ink = np.zeros((height, cv2.getTextSize(text, face, scale, thickness)[0][0] + 1), np.uint8)
     cv2.putText(ink, text, (0, round(BASELINE * height)), face, scale, (255,), thickness, cv2.LINE_AA)
     return ink

@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_NAMED = 10
-_MOST_IN_A_BATCH = 32
+MOST_IN_A_BATCH = 32
 
 
 class Skipped:
@@ -68,5 +68,5 @@ def batch_size(network: Network, count: int) -> int:
     if network.architecture.is_recurrent:
         return 1  # Each picture follows on from the last.
     net = network.architecture.net
-    pixels = 16 * 416 * 416 if "CPU" not in network.store.backend.description else 256 * 256
-    return max(1, min(pixels // (net.width * net.height), _MOST_IN_A_BATCH, count))
+    pixels = 16 * 416 * 416 if network.store.backend.is_gpu else 256 * 256
+    return max(1, min(pixels // max(net.width * net.height, 1), MOST_IN_A_BATCH, count))

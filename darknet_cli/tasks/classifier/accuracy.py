@@ -11,6 +11,7 @@ from darknet_cli.errors import DarknetError
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.formats.images import Picture
 from darknet_cli.network.network import Network
+from darknet_cli.progress import Listener
 from darknet_cli.tasks.classifier.scoring import Scorer, answers, best, class_names
 from darknet_cli.tasks.classifier.views import Views, centre
 from darknet_cli.tasks.streaming import Skipped
@@ -26,10 +27,12 @@ class Accuracy(NamedTuple):
         return f"{self.pictures - 1}: top 1: {self.top1:f}, top {self.k}: {self.topk:f}"
 
 
-def top_k_accuracy(network: Network, data: DataFile, k: int = 0, skipped: Skipped | None = None) -> Accuracy:
+def top_k_accuracy(
+    network: Network, data: DataFile, k: int = 0, skipped: Skipped | None = None, listener: Listener | None = None
+) -> Accuracy:
     """Score the network, as its weights are now, on the `valid` list. k defaults to the data file's `top`."""
     accuracy = None
-    for running in running_accuracy(network, data, centre, k, skipped or Skipped()):
+    for running in running_accuracy(network, data, centre, k, skipped or Skipped(), listener):
         accuracy = running[-1]
     if accuracy is None:
         raise DarknetError("none of the images could be used", data.file("valid"))
@@ -37,7 +40,7 @@ def top_k_accuracy(network: Network, data: DataFile, k: int = 0, skipped: Skippe
 
 
 def running_accuracy(
-    network: Network, data: DataFile, views: Views, k: int, skipped: Skipped
+    network: Network, data: DataFile, views: Views, k: int, skipped: Skipped, listener: Listener | None = None
 ) -> Iterator[list[Accuracy]]:
     """The figures after each picture, a batch at a time."""
     labels = class_names(network, data, "labels")
@@ -55,4 +58,6 @@ def running_accuracy(
     for classes, scores in scorer.stream(read, range(len(pictures)), skipped):
         hits = best(scores * eligible, k) == np.array(classes)[:, None]
         totals = totals[-1] + np.column_stack([np.ones(len(hits)), hits[:, 0], hits.any(axis=1)]).cumsum(axis=0)
+        if listener:
+            listener(int(totals[-1, 0]), len(pictures))
         yield [Accuracy(int(count), first / count, among / count, k) for count, first, among in totals.tolist()]

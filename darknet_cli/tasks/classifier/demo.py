@@ -28,7 +28,7 @@ def run_demo(network: Network, data: DataFile, top: int, playback: Playback) -> 
         def draw(canvas: Picture) -> None:
             height = line_height(canvas)
             for row, (class_id, score) in enumerate(ranked[: len(canvas) // height]):
-                stamp(canvas, caption(names, class_id, score, height), 0, row * height, (0, 0, 0))
+                stamp(canvas, caption(names[class_id], class_id, score, height), 0, row * height, (0, 0, 0))
 
         return Reading(lambda: "".join(f"{100 * score:.1f}%: {names[each]}\n" for each, score in ranked), record, draw)
 

@@ -42,7 +42,7 @@ class Scorer:
         self.tree = None if raw else hierarchy(network)
         self._views, resizes = views, views in (whole, scales)
         batch = 1 if resizes else batch_size(network, pictures * len(views(self.size, self.size)))
-        self._chunk = _GROUPED_BY_SIZE if resizes else batch
+        self.chunk = _GROUPED_BY_SIZE if resizes else batch
         # Each holds its own packed copy of the weights, so only a few are kept.
         self._forward = lru_cache(maxsize=5)(lambda size: Forward(network, batch, *size, layer))
 
@@ -71,7 +71,7 @@ class Scorer:
         self, read: Callable[[Item], tuple[Tag, Picture]], items: Iterable[Item], skipped: Skipped
     ) -> Iterator[tuple[list[Tag], Scores]]:
         """The tags that `read` gave and the scores, some pictures at a time. It reads ahead while the network runs."""
-        for chunk in batches(readable(read, items, skipped, self._chunk), self._chunk):
+        for chunk in batches(readable(read, items, skipped, self.chunk), self.chunk):
             yield [tag for tag, _ in chunk], self.score([picture for _, picture in chunk])
 
 

@@ -28,7 +28,7 @@ def stretched(picture: Size, network: Size) -> list[View]:
 
 
 def ten_crops(picture: Size, network: Size) -> list[View]:
-    """Darknet's five windows on a slightly larger picture, which are not centred on it, and the same on its mirror image."""
+    """Darknet's five windows on a slightly larger picture (not centred on it), and the same on its mirror image."""
     offsets = (-_SHIFT, -_SHIFT), (_SHIFT, -_SHIFT), (0, 0), (-_SHIFT, _SHIFT), (_SHIFT, _SHIFT)
     larger = network[0] + _SHIFT, network[1] + _SHIFT
     plain = [Placement(*larger, -x, -y) for x, y in offsets]

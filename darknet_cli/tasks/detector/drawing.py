@@ -3,13 +3,23 @@
 import colorsys
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import cv2
+import numpy as np
 
 from darknet_cli.formats.images import Picture
 from darknet_cli.network.detections import Detections
 from darknet_cli.tasks.detector.boxes import best_classes, corners
 from darknet_cli.tasks.lettering import Colour, caption, line_height, stamp
+
+
+class Mark(NamedTuple):
+    box: Sequence[float]  # Left, top, right and bottom, in pixels.
+    name: str
+    class_id: int
+    score: float
+    colour: Colour | None = None  # In the canvas's channel order, if not the class's own.
 
 
 @cache
@@ -20,13 +30,20 @@ def class_colour(class_id: int) -> Colour:
 
 
 def draw(canvas: Picture, found: Detections, names: Sequence[str], bgr: bool = False) -> None:
-    """Draw on a three-channel picture, in place. The surest labels end up on top."""
-    height, width = canvas.shape[:2]
-    best, text_height = best_classes(found), line_height(canvas)
-    edges = corners(best.boxes, width, height).clip(0, [width - 1, height - 1] * 2).round().astype(int)
-    colours = {class_id: class_colour(class_id)[:: -1 if bgr else 1] for class_id in set(best.classes.tolist())}
-    boxes = list(zip(edges.tolist(), best.classes.tolist(), best.scores.tolist(), strict=True))[::-1]
-    for box, class_id, _ in boxes:
-        cv2.rectangle(canvas, box[:2], box[2:], colours[class_id], max(1, round(text_height / 9)))
-    for (left, top, _, _), class_id, score in boxes:
-        stamp(canvas, caption(names, class_id, score, text_height), left, top - text_height, colours[class_id])
+    """Draw each box, with its best class, on a three-channel picture, in place."""
+    best = best_classes(found)
+    boxes, classes = corners(best.boxes, canvas.shape[1], canvas.shape[0]).tolist(), best.classes.tolist()
+    draw_marks(canvas, list(map(Mark, boxes, [names[each] for each in classes], classes, best.scores.tolist())), bgr)
+
+
+def draw_marks(canvas: Picture, marks: Sequence[Mark], bgr: bool = False) -> None:
+    """Labels go over all the boxes, and the surest on top."""
+    (height, width), text_height = canvas.shape[:2], line_height(canvas)
+    marks = sorted(marks, key=lambda mark: mark.score)
+    edges = np.reshape([mark.box for mark in marks], (-1, 4)).clip(0, [width - 1, height - 1] * 2)
+    boxes = edges.round().astype(int).tolist()
+    colours = [mark.colour or class_colour(mark.class_id)[:: -1 if bgr else 1] for mark in marks]
+    for box, colour in zip(boxes, colours, strict=True):
+        cv2.rectangle(canvas, box[:2], box[2:], colour, max(1, round(text_height / 9)))
+    for (left, top, _, _), colour, mark in zip(boxes, colours, marks, strict=True):
+        stamp(canvas, caption(mark.name, mark.class_id, mark.score, text_height), left, top - text_height, colour)

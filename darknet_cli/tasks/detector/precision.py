@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.network.detections import Detections
 from darknet_cli.network.network import Network
+from darknet_cli.progress import Listener
 from darknet_cli.tasks.detector.boxes import Boxes, iou
 from darknet_cli.tasks.detector.labelled import find_with_truth, labelled_images, true_boxes
 from darknet_cli.tasks.detector.search import Search, Seeker
@@ -74,6 +75,7 @@ def mean_average_precision(
     iou_thresh: float = 0.5,
     points: int = 0,
     skipped: Skipped | None = None,
+    listener: Listener | None = None,
 ) -> Precision:
     """Score the network, as its weights are now, on the `valid` list. Unreadable images are reported and left out."""
     paths = labelled_images(data, "valid")
@@ -87,6 +89,8 @@ def mean_average_precision(
         excused = true_boxes(difficult[found.position], len(names)) if difficult else truth[:0]
         verdicts.append(judge(found.detections, truth, excused, iou_thresh))
         np.add.at(objects, truth[:, 0].astype(int), 1)
+        if listener:
+            listener(found.position + 1, len(paths))
 
     ranked = np.concatenate(verdicts)
     ranked = ranked[np.lexsort((-ranked["score"], ranked["class"]))]

@@ -19,6 +19,7 @@ from darknet_cli.tasks.detector.boxes import rows
 from darknet_cli.tasks.streaming import Skipped, batch_size, batches, readable
 
 _USUAL_TILES = 8
+_SMALLEST_TILE = 32
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,6 @@ class Seeker:
     """A network compiled for a search. `pictures` is how many will come at a time, and `options` are BoxFinder's."""
 
     def __init__(self, network: Network, search: Search, pictures: int = 1, **options: Any) -> None:
-        if search.tile and network.architecture.is_recurrent:
-            raise DarknetError("a recurrent network would take tiles for a sequence of frames; leave out -tile")
         self.network, self.search = network, search
         self._finder = BoxFinder(network, batch_size(network, _USUAL_TILES if search.tile else pictures), **options)
         self.classes = self._finder.classes
@@ -95,9 +94,15 @@ def _wanted(found: Detections, search: Search) -> Detections:
 
 def tile_shape(network: Network, tile: bool | int) -> tuple[int, int] | None:
     """For a side in pixels, or True for tiles that the network sees at their own scale."""
+    if not tile:
+        return None
+    if network.architecture.is_recurrent:
+        raise DarknetError("a recurrent network cannot work on tiles, as it would take them for a sequence of frames")
     if tile is True:
         return network.architecture.net.width, network.architecture.net.height
-    return (tile, tile) if tile else None
+    if tile < _SMALLEST_TILE:
+        raise DarknetError(f"a tile's side is at least {_SMALLEST_TILE} pixels, not {tile}")
+    return tile, tile
 
 
 def shown_classes(names: Sequence[str], wanted: str | None) -> list[int] | None:
@@ -109,9 +114,11 @@ def shown_classes(names: Sequence[str], wanted: str | None) -> list[int] | None:
     return [number for word in words for number in class_ids(names, word)]
 
 
-def class_ids(names: Sequence[str], word: str) -> list[int]:
+def class_ids(names: Sequence[str], word: str | int) -> list[int]:
+    """A number is an id. Text is a name if it can be, which several classes may share, and else an id."""
     if word in names:
         return [number for number, name in enumerate(names) if name == word]
+    word = str(word)
     if word.isdecimal() and int(word) < len(names):
         return [int(word)]
     from difflib import get_close_matches

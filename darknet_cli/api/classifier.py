@@ -1,0 +1,50 @@
+"""Classifying pictures from Python."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from darknet_cli.api.model import Image, Model, Names, read_data
+from darknet_cli.backends.choice import Device
+from darknet_cli.formats.images import Picture
+from darknet_cli.formats.text import PathName
+from darknet_cli.progress import Listener
+from darknet_cli.tasks.classifier.accuracy import Accuracy, top_k_accuracy
+from darknet_cli.tasks.classifier.scoring import Scorer, best, class_names, output_count
+from darknet_cli.tasks.streaming import MOST_IN_A_BATCH, Skipped
+
+
+class Prediction(NamedTuple):
+    class_id: int
+    name: str
+    score: float
+
+
+class Classifier(Model):
+    """A classifier, as `darknet classifier predict` runs it: on a crop from the picture's centre."""
+
+    def __init__(self, cfg: PathName, weights: PathName, names: Names = None, *, device: Device | None = None) -> None:
+        super().__init__(cfg, weights, device)
+        self.names = class_names(self._network, self._naming(names, output_count(self._network)), "names")
+        self._single, self._many = Scorer(self._network), Scorer(self._network, pictures=MOST_IN_A_BATCH)
+
+    def classify(self, image: Image, top: int = 5) -> list[Prediction]:
+        """The `top` likeliest classes, best first."""
+        return self._classify(self._single, [self._picture(image)], top)[0]
+
+    def classify_batch(self, images: Iterable[Image], top: int = 5) -> list[list[Prediction]]:
+        """`classify` for each of any number of images, decoding ahead and running them together."""
+        batches = self._batches(images, self._many.chunk)
+        return [ranked for batch in batches for ranked in self._classify(self._many, batch, top)]
+
+    def evaluate(self, data: PathName, top: int = 0, *, progress: Listener | None = None) -> Accuracy:
+        """What `darknet classifier valid` ends with. `progress` hears (images done, images in all)."""
+        with self._turn, Skipped() as skipped:
+            return top_k_accuracy(self._network, read_data(data, self.names), top, skipped, progress)
+
+    def _classify(self, scorer: Scorer, pictures: list[Picture], top: int) -> list[list[Prediction]]:
+        with self._turn:
+            scores = scorer.score(pictures)
+        return [
+            [Prediction(class_id, self.names[class_id], float(row[class_id])) for class_id in ranking]
+            for row, ranking in zip(scores, best(scores, top).tolist(), strict=True)
+        ]

@@ -1,0 +1,127 @@
+"""Finding objects from Python."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_cli.api.model import Image, Model, Names, read_data
+from darknet_cli.backends.choice import Device
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.images import Picture, to_opencv
+from darknet_cli.formats.text import PathName
+from darknet_cli.network.detections import Detections
+from darknet_cli.progress import Listener
+from darknet_cli.tasks.detector import drawing
+from darknet_cli.tasks.detector.boxes import corners
+from darknet_cli.tasks.detector.precision import Precision, mean_average_precision
+from darknet_cli.tasks.detector.search import Search, Seeker, class_ids, shown_classes, tile_shape
+from darknet_cli.tasks.streaming import MOST_IN_A_BATCH, Skipped, batch_size
+
+
+class Detection(NamedTuple):
+    class_id: int
+    name: str
+    score: float
+    box: tuple[float, float, float, float]
+    """Left, top, right and bottom, in pixels. As in Darknet, it may reach past the picture's edge."""
+
+
+class Detector(Model):
+    """A detector, as `darknet detector test` runs it. `letter_box` overrides the cfg's."""
+
+    def __init__(
+        self,
+        cfg: PathName,
+        weights: PathName,
+        names: Names = None,
+        *,
+        device: Device | None = None,
+        letter_box: bool | None = None,
+    ) -> None:
+        super().__init__(cfg, weights, device)
+        self._letter_box = letter_box
+        with self._turn:
+            self._single = Seeker(self._network, Search(), letter_box=letter_box)
+        self.names = self._naming(names, self._single.classes).names(classes=self._single.classes)
+        self._shown = shown_classes(self.names, None)
+
+    def detect(
+        self,
+        image: Image,
+        thresh: float = 0.25,
+        *,
+        nms: float = 0.45,
+        classes: Iterable[str | int] | None = None,
+        tile: bool | int = False,
+        hier: float = 0.5,
+    ) -> list[Detection]:
+        """The objects in a picture, surest first. A box that passes `thresh` in two classes is listed for each."""
+        search, picture = self._search(thresh, nms, classes, tile, hier), self._picture(image)
+        return self._detect([picture], search, many=bool(tile))[0]
+
+    def detect_batch(
+        self,
+        images: Iterable[Image],
+        thresh: float = 0.25,
+        *,
+        nms: float = 0.45,
+        classes: Iterable[str | int] | None = None,
+        tile: bool | int = False,
+        hier: float = 0.5,
+    ) -> list[list[Detection]]:
+        """`detect` for each of any number of images, decoding ahead and running them together where that is faster."""
+        search, size = self._search(thresh, nms, classes, tile, hier), batch_size(self._network, MOST_IN_A_BATCH)
+        return [found for batch in self._batches(images, size) for found in self._detect(batch, search, many=True)]
+
+    def draw(self, image: Image, detections: Sequence[Detection]) -> NDArray[np.uint8]:
+        """A BGR copy of the image, with boxes and labels."""
+        canvas = to_opencv(self._picture(image, channels=3))
+        surest = {each.box: each for each in sorted(detections, key=lambda each: each.score)}  # Of each box's classes.
+        marks = [drawing.Mark(each.box, each.name, each.class_id, each.score) for each in surest.values()]
+        drawing.draw_marks(canvas, marks, bgr=True)
+        return canvas
+
+    def evaluate(
+        self,
+        data: PathName,
+        thresh: float = 0.25,
+        *,
+        iou_thresh: float = 0.5,
+        points: int = 0,
+        progress: Listener | None = None,
+    ) -> Precision:
+        """What `darknet detector map` reports for the data file. `progress` hears (images done, images in all)."""
+        with self._turn, Skipped() as skipped:
+            described = read_data(data, self.names)
+            return mean_average_precision(self._network, described, thresh, iou_thresh, points, skipped, progress)
+
+    @cached_property
+    def _many(self) -> Seeker:
+        if batch_size(self._network, MOST_IN_A_BATCH) == 1:
+            return self._single
+        return Seeker(self._network, Search(), MOST_IN_A_BATCH, letter_box=self._letter_box)
+
+    def _search(
+        self, thresh: float, nms: float, classes: Iterable[str | int] | None, tile: bool | int, hier: float
+    ) -> Search:
+        if not (0 <= thresh <= 1 and 0 <= nms <= 1 and 0 <= hier <= 1):
+            raise DarknetError(f"thresh, nms and hier lie between 0 and 1, but they are {thresh}, {nms} and {hier}")
+        shown = self._shown
+        if classes is not None:
+            wanted = [classes] if isinstance(classes, str | int) else classes
+            shown = [number for each in wanted for number in class_ids(self.names, each)]
+        return Search(thresh, nms, hier, classes=shown, tile=tile_shape(self._network, tile))
+
+    def _detect(self, pictures: list[Picture], search: Search, many: bool) -> list[list[Detection]]:
+        with self._turn:
+            found = (self._many if many else self._single).find(pictures, search)
+        return list(map(self._listed, found, pictures))
+
+    def _listed(self, found: Detections, picture: Picture) -> list[Detection]:
+        boxes = map(tuple, corners(found.boxes, picture.shape[1], picture.shape[0]).tolist())
+        classes = found.classes.tolist()
+        listed = map(Detection, classes, [self.names[each] for each in classes], found.scores.tolist(), boxes)
+        return sorted(listed, key=lambda each: -each.score)

@@ -1,0 +1,104 @@
+"""What the API's classes share: loading, taking turns on a device, and reading the caller's images."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_cli.backends.base import Backend
+from darknet_cli.backends.choice import Device
+from darknet_cli.data import prefetch
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.bundled import find_file
+from darknet_cli.formats.datafile import DataFile
+from darknet_cli.formats.images import Picture, from_opencv, read_image
+from darknet_cli.formats.paths import locate
+from darknet_cli.formats.text import PathName
+from darknet_cli.network.network import Network
+from darknet_cli.tasks.streaming import batches
+
+Image = PathName | NDArray[Any]
+"""A path, or an array as OpenCV holds one: 8-bit grey, BGR or BGRA."""
+Names = PathName | Sequence[str] | None
+"""A names file, a data file, or the names themselves."""
+
+_opening = threading.RLock()
+_turns: dict[Backend, "threading.RLock"] = {}
+
+
+def _before_fork() -> None:
+    """A fork waits for calls in other threads, or the child would inherit locks that nobody is left to release."""
+    _opening.acquire()
+    for turn in _turns.values():
+        turn.acquire()
+
+
+def _after_fork() -> None:
+    for lock in (*_turns.values(), _opening):
+        lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+
+
+class Model:
+    def __init__(self, cfg: PathName, weights: PathName | None, device: Device | None) -> None:
+        with _opening:
+            file = None if weights is None else locate(os.fspath(weights))
+            self._network = Network.load(cfg, file, device or Device(), quiet=True)
+            self._turn = _turns.setdefault(self._network.store.backend, threading.RLock())
+        net = self._network.architecture.net
+        self.width, self.height, self.channels = net.width, net.height, net.channels
+
+    def reset(self) -> None:
+        """Have recurrent layers forget the frames so far."""
+        with self._turn:
+            self._network.reset_state()
+
+    def _picture(self, image: Image, channels: int | None = None) -> Picture:
+        if isinstance(image, str | os.PathLike):
+            return read_image(locate(os.fspath(image)), channels or self.channels)
+        return from_opencv(_checked(image), channels or self.channels)
+
+    def _batches(self, images: Iterable[Image], size: int) -> Iterator[list[Picture]]:
+        if isinstance(images, str | os.PathLike):
+            raise DarknetError("expected a list of images, not one path", images)
+        # A video reader may hand out one array again and again, so arrays are converted before the next is asked for.
+        sources = (image if isinstance(image, str | os.PathLike) else self._picture(image) for image in images)
+        return batches(
+            prefetch(lambda each: each if isinstance(each, np.ndarray) else self._picture(each), sources), size
+        )
+
+    def _naming(self, names: Names, classes: int) -> DataFile:
+        """Without names, a .names file beside the cfg serves, or else each class's number."""
+        cfg = Path(self._network.architecture.path)
+        if names is None:
+            beside = cfg.with_suffix(".names")
+            names = beside if beside.is_file() else list(map(str, range(classes)))
+        if not isinstance(names, str | os.PathLike):
+            return DataFile(cfg, {}, own_names=list(names))
+        if Path(names).suffix.lower() in (".data", ".yaml", ".yml"):
+            return read_data(names)
+        return DataFile(Path(names), {"names": str(find_file(names))})
+
+
+def read_data(path: PathName, names: Sequence[str] = ()) -> DataFile:
+    """`names` stand in if the file has none."""
+    data = DataFile.read(find_file(path))
+    return data if data.has_names() else replace(data, own_names=names)
+
+
+def _checked(image: object) -> NDArray[np.uint8]:
+    if not isinstance(image, np.ndarray):
+        advice = "; cv2.imread gives None for a file that it cannot read" if image is None else ""
+        raise DarknetError(f"an image is a path or a NumPy array, not {type(image).__name__}{advice}")
+    if image.dtype != np.uint8 or not image.size or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,), (4,)):
+        wanted = "uint8 of shape (height, width) or (height, width, 1, 3 or 4)"
+        raise DarknetError(f"an image array is {wanted}, not {image.dtype} of shape {image.shape}")
+    return image

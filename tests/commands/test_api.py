@@ -1,0 +1,224 @@
+import ctypes
+import gc
+import json
+import os
+import subprocess
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+import darknet_cli
+from darknet_cli import Classifier, DarknetError, Detector, Network
+from darknet_cli import darknet as bindings
+from tests.commands import squares
+from tests.commands.squares import BLUE, GREEN, RED, labelled, save, scene, write_lines
+
+TWO = scene((BLUE, 0, 2, 250), (RED, 3, 0))
+
+
+@pytest.fixture
+def detector(darknet):
+    return Detector(*squares.detector()[1:])
+
+
+def test_importing_the_package_is_light():
+    code = "import sys, darknet_cli; assert 'numpy' not in sys.modules; from darknet_cli import *; Detector"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_detects_in_paths_and_arrays(detector):
+    found = detector.detect(TWO)
+    assert [(each.class_id, each.name, each.box) for each in found] == [
+        (0, "red", (48, 0, 64, 16)),
+        (2, "blue", (0, 32, 16, 48)),
+    ]
+    assert found == detector.detect(Path(save("a.png", TWO))) == detector.detect(cv2.cvtColor(TWO, cv2.COLOR_BGR2BGRA))
+    assert detector.detect(TWO, thresh=0.98) == detector.detect(TWO, classes="red") == found[:1]
+    assert detector.detect(TWO, classes=[2]) == found[1:]
+    assert detector.detect(TWO[:, ::-1])[0].box == (0, 0, 16, 16)
+    assert [each.box for each in detector.detect(scene((RED, 4, 5), size=(160, 160)), tile=True)] == [
+        pytest.approx((64, 80, 80, 96))
+    ]
+
+
+def test_gives_the_command_lines_results(darknet, detector):
+    noise = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8).repeat(20, 0).repeat(20, 1)
+    darknet("detector", "test", *squares.detector(), save("a.png", noise), "-out", "out.json", "-out_dir", "out")
+    (record,) = json.loads(Path("out.json").read_text())
+    found = detector.detect("a.png")
+    assert len(found) > 3
+    assert sorted((each.name, round(each.score, 6)) for each in found) == sorted(
+        (each["name"], each["confidence"]) for each in record["objects"]
+    )
+    assert np.array_equal(detector.draw(noise, found), cv2.imread("out/a.png"))
+
+
+def test_a_batch_may_come_from_one_reused_array(detector):
+    def frames():
+        frame = scene()
+        for index in range(20):
+            frame[:] = scene((index % 3, 1, 1))
+            yield frame
+
+    assert [found[0].class_id for found in detector.detect_batch(frames())] == [index % 3 for index in range(20)]
+    assert [len(found) for found in detector.detect_batch([save("a.png", TWO), scene()])] == [2, 0]
+
+
+def test_names(darknet):
+    data, *files = squares.detector()
+    for names in (data, "net.names", tuple(squares.NAMES), None):
+        assert Detector(*files, names).names == squares.NAMES
+    Path("net.names").unlink()
+    assert Detector(*files).names == ["0", "1", "2"]
+    with pytest.raises(DarknetError, match="2 class names"):
+        Detector(*files, ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (None, "imread"),
+        (TWO / 255, "float64"),
+        (TWO[:0], "shape"),
+        (TWO.transpose(2, 0, 1), "shape"),
+        ("x.png", "no such"),
+    ],
+)
+def test_bad_images(detector, image, message):
+    with pytest.raises(DarknetError, match=message):
+        detector.detect(image)
+
+
+def test_threads_get_their_own_answers(detector):
+    with ThreadPoolExecutor(4) as pool:
+        found = pool.map(lambda index: detector.detect(scene((index % 3, index % 4, 0))), range(200))
+    assert [(each.class_id, each.box[0]) for (each,) in found] == [(index % 3, index % 4 * 16) for index in range(200)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_works_after_a_fork_while_another_thread_detects(detector):
+    expected, stop = detector.detect(TWO), threading.Event()
+
+    def keep_busy():
+        while not stop.is_set():
+            detector.detect(scene())
+
+    busy = threading.Thread(target=keep_busy)
+    busy.start()
+    try:
+        for _ in range(5):
+            if (child := os.fork()) == 0:
+                try:
+                    os._exit(int(detector.detect(TWO) != expected))
+                finally:
+                    os._exit(2)
+            assert os.waitpid(child, 0)[1] == 0
+    finally:
+        stop.set()
+        busy.join()
+
+
+def test_calls_leave_nothing_behind(detector):
+    detector.detect(TWO)
+    tracemalloc.start()
+    try:
+        for _ in range(500):
+            detector.detect(TWO)
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < 16_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_evaluating(darknet, detector):
+    write_lines("list.txt", [labelled("a.png", [(RED, 0, 0)]), labelled("b.png", [(GREEN, 1, 0)])])
+    heard = []
+    precision = detector.evaluate("net.data", progress=lambda *counts: heard.append(counts))
+    assert precision.mean == pytest.approx(2 / 3)
+    assert heard == [(1, 2), (2, 2)]
+    assert precision.report() in darknet("detector", "map", *squares.detector()).out
+
+
+def test_classifier(darknet):
+    data, *files = squares.classifier()
+    classifier, image = Classifier(*files, data), save("green.png", scene((GREEN, 1, 1)))
+    (best,) = classifier.classify(image, top=1)
+    assert f"\n{best.name}: {best.score:f}\n" in darknet("classifier", "predict", data, *files, image).out
+    assert [ranked[0].name for ranked in classifier.classify_batch([image, scene((BLUE, 1, 1))])] == ["green", "blue"]
+    write_lines("list.txt", [image, save("red.png", scene((BLUE, 1, 1)))])
+    assert classifier.evaluate(data).top1 == 0.5
+
+
+def test_raw_outputs(darknet):
+    network = Network(*squares.classifier()[1:])
+    assert network.layers == ["convolutional", "avgpool", "softmax"]
+    inputs = np.random.default_rng(0).random((2, 3, 5, 7), np.float32)
+    assert network.forward(inputs, layer=0) == pytest.approx(4 * inputs, abs=1e-5)
+    assert network.forward(inputs, layer=-2)[..., 0, 0] == pytest.approx(4 * inputs.mean(axis=(2, 3)), abs=1e-5)
+    assert network.predict(np.full((9, 9, 3), (255, 0, 0), np.uint8), 1).ravel() == pytest.approx([0, 0, 4])
+    with pytest.raises(DarknetError, match=r"\(batch, 3, height, width\)"):
+        network.forward(inputs.transpose(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize("kind", ["detector", "classifier"])
+def test_training_gives_the_command_lines_weights(darknet, kind):
+    data, cfg, weights = getattr(squares, kind)()
+    Path(cfg).write_text(Path(cfg).read_text().replace("[net]", "[net]\nbatch=2\nmax_batches=3\nlearning_rate=0.001"))
+    write_lines("list.txt", [labelled("red.png", [(RED, 0, 0)]), labelled("green.png", [(GREEN, 1, 0)])])
+    heard = []
+    final = getattr(darknet_cli, f"train_{kind}")(data, cfg, weights, seed=1, progress=heard.append)
+    assert [progress.iteration for progress in heard] == [1, 2, 3]
+    ours = final.read_bytes()
+    assert ours[20:] != Path(weights).read_bytes()[20:]
+    final.unlink()
+    darknet(kind, "train", data, cfg, weights, "-srand", "1")
+    assert Path("backup/net_final.weights").read_bytes() == ours
+
+
+class TestOldBindings:
+    @pytest.fixture(autouse=True)
+    def load(self, darknet):
+        data, cfg, weights = squares.detector()
+        self.network, self.names, self.colours = bindings.load_network(cfg, data, weights, batch_size=1)
+        self.rgb = TWO[..., ::-1].copy()
+
+    def test_a_typical_script(self, capfd):
+        image = bindings.make_image(bindings.network_width(self.network), bindings.network_height(self.network), 3)
+        bindings.copy_image_from_bytes(image, self.rgb.tobytes())
+        found = bindings.detect_image(self.network, self.names, image, thresh=0.25)
+        bindings.free_image(image)
+        assert found == [("blue", "97.15", (8, 40, 16, 16)), ("red", "98.2", (56, 8, 16, 16))]
+        assert bindings.bbox2points(found[0][2]) == (0, 32, 16, 48)
+        assert bindings.draw_boxes(found, self.rgb, self.colours) is self.rgb
+        assert tuple(self.rgb[44, 0]) == self.colours["blue"]
+        bindings.print_detections(found)
+        assert capfd.readouterr().out == "\nObjects:\nblue: 97.15%\nred: 98.2%\n"
+
+    def test_step_by_step(self):
+        image, count = bindings.load_image(save("a.png", TWO).encode(), 0, 0), ctypes.pointer(ctypes.c_int(0))
+        bindings.predict_image(self.network, image)
+        boxes = bindings.get_network_boxes(self.network, 128, 64, 0.5, 0.5, None, 0, count, 0)
+        bindings.do_nms_sort(boxes, count[0], 3, 0.45)
+        assert count[0] == 2
+        assert bindings.remove_negatives(boxes, self.names, count[0])[0] == (
+            "red",
+            pytest.approx(0.982014),
+            (112, 8, 32, 16),
+        )
+
+    def test_a_batch_of_floats(self):
+        planar = (
+            np.ascontiguousarray(np.stack([self.rgb, scene((GREEN, 1, 1))]).transpose(0, 3, 1, 2), np.float32) / 255
+        )
+        images = bindings.IMAGE(64, 64, 3, planar.ctypes.data_as(bindings.POINTER(bindings.c_float)))
+        names = []
+        for pair in bindings.network_predict_batch(self.network, images, 2, 64, 64, 0.25, 0.5, None, 0, 0):
+            bindings.do_nms_obj(pair.dets, pair.num, 3, 0.45)
+            names.append([name for name, _, _ in bindings.remove_negatives(pair.dets, self.names, pair.num)])
+        assert names == [["red", "blue"], ["green"]]

@@ -1,0 +1,142 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+import threading
+from http.client import HTTPConnection
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from darknet_cli.tasks import video
+from darknet_cli.tasks.broadcast import JSON_ARRAY, Broadcast
+from tests.commands import squares
+
+FRAMES = 12
+
+
+def decode(path):
+    capture = cv2.VideoCapture(str(path))
+    frames = []
+    while (frame := capture.read()[1]) is not None:
+        frames.append(frame)
+    return frames
+
+
+def film(path, count):
+    writer = cv2.VideoWriter(path, cv2.VideoWriter.fourcc(*"MJPG"), 10, (160, 96))
+    for index in range(count):
+        scene = squares.scene((index % 3, index % 4, index // 4 % 4))
+        writer.write(cv2.resize(scene, (160, 96), interpolation=cv2.INTER_NEAREST))
+    writer.release()
+    return path
+
+
+@pytest.fixture
+def demo(darknet):
+    return "detector", "demo", *squares.detector(), film("in.avi", FRAMES), "-dont_show"
+
+
+def test_frames_give_the_boxes_of_detector_test(darknet, demo):
+    out = darknet(*demo, "-json_file_output", "demo.json", "-ext_output").out
+    stills = [squares.save(f"{index}.png", frame) for index, frame in enumerate(decode("in.avi"))]
+    darknet("detector", "test", *squares.detector(), *stills, "-out", "test.json")
+    from_video, from_stills = (json.loads(Path(name).read_text()) for name in ("demo.json", "test.json"))
+    assert [[each["class_id"] for each in frame["objects"]] for frame in from_video] == [[n % 3] for n in range(FRAMES)]
+    assert from_video == [{"frame_id": each["frame_id"], "objects": each["objects"]} for each in from_stills]
+    assert re.match(r"Objects:\n\nred: 9\d% \t\(left_x:    0   top_y:    0   width:   40   height:   24\)\n\nFPS:", out)
+
+
+@pytest.mark.parametrize("name", ["new/out.mp4", "out.avi"])
+def test_saves_the_annotated_video_and_frames(darknet, demo, name):
+    darknet(*demo, "-out_filename", name, "-prefix", "frames/f", "-s", "2")
+    assert cv2.VideoCapture(name).get(cv2.CAP_PROP_FPS) == pytest.approx(10 / 3, abs=0.01)
+    frames = decode(name)
+    assert len(frames) == 4
+    assert frames[0][..., 1].max() > 150  # Only the drawing is green.
+    assert sorted(path.name for path in Path("frames").iterdir()) == [f"f_{n:08d}.jpg" for n in (1, 4, 7, 10)]
+
+
+def test_benchmark_prints_only_the_rate(darknet, demo):
+    outcome = darknet(*demo, "-benchmark")
+    assert outcome.out.count("AVG_FPS:") == FRAMES
+    assert "Objects" not in outcome.out
+
+
+def test_refusals(darknet, demo):
+    assert "being read" in darknet(*demo, "-out_filename", "./in.avi", status=1).err
+    assert len(decode("in.avi")) == FRAMES
+    assert "cannot write this video" in darknet(*demo, "-out_filename", "out.nothing", status=1).err
+    assert "gone.mp4: no such file" in darknet(*demo[:5], "gone.mp4", status=1).err
+    assert "not a video" in darknet(*demo[:5], "net.weights", status=1).err
+    with Broadcast("127.0.0.1", 0, JSON_ARRAY) as taken:
+        assert "cannot listen" in darknet(*demo, "-json_port", taken.server_port, status=1).err
+
+
+def test_classifier_demo(darknet):
+    flags = "-t", "1", "-json_file_output", "out.json", "-out_filename", "out.avi", "-dont_show"
+    out = darknet("classifier", "demo", *squares.classifier(), film("in.avi", 3), *flags).out
+    assert re.findall(r"\d\d\.\d%: (\w+)", out) == squares.NAMES
+    assert [frame["classes"][0]["name"] for frame in json.loads(Path("out.json").read_text())] == squares.NAMES
+    assert decode("out.avi")[0][:14].min(axis=2).max() > 150  # White lettering.
+
+
+def test_a_live_source_gives_its_newest_frame(monkeypatch):
+    filmed = threading.Event()
+
+    class Camera:
+        shots = 0
+
+        def grab(self):
+            self.shots += 1
+            return self.shots <= 50
+
+        def retrieve(self):
+            return True, np.zeros((2, 2, 3), np.uint8)
+
+        isOpened = staticmethod(lambda: True)
+        get = staticmethod(lambda _: 0)
+        release = filmed.set
+
+    monkeypatch.setattr(cv2, "VideoCapture", lambda _: Camera())
+    source = video.Source(0)
+    assert filmed.wait(30)
+    assert [frame.number for frame in source.frames() if frame] == [50]
+
+
+def test_ports_stream_until_ctrl_c_and_the_files_are_whole(darknet):
+    command = [sys.executable, "-m", "darknet_cli", "detector", "demo"]
+    command += [*squares.detector(), film("in.avi", 3000), "-dont_show", "-ext_output", "-mjpeg_port", "0"]
+    command += ["-json_port", "0", "-out_filename", "out.mp4", "-json_file_output", "out.json"]
+    # The demo cannot reach the end while nobody empties its standard output.
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            announced = (re.search(r"http://(127\.0\.0\.1):(\d+)/", line) for line in process.stderr)
+            pictures, results = (get(*next(filter(None, announced)).groups()) for _ in range(2))
+            process.stdout.read(80_000)
+            process.send_signal(signal.SIGINT)
+            threading.Thread(target=process.stdout.read).start()
+            parts, streamed = pictures.read().split(b"\r\n\r\n"), json.load(results)
+            assert process.wait(60) == 130
+        finally:
+            process.kill()
+    saved = json.loads(Path("out.json").read_text())
+    assert 0 < len(saved) == len(decode("out.mp4")) < 3000
+    assert streamed[-1] == saved[-1]
+    assert pictures.headers["Content-Type"] == "multipart/x-mixed-replace; boundary=frame"
+    assert cv2.imdecode(np.frombuffer(parts[1], np.uint8), cv2.IMREAD_COLOR).shape == (96, 160, 3)
+
+
+def get(host, port, **headers):
+    connection = HTTPConnection(host, int(port), timeout=60)
+    connection.request("GET", "/", headers=headers)
+    return connection.getresponse()
+
+
+def test_a_loopback_port_answers_only_to_loopback_names():
+    with Broadcast("127.0.0.1", 0, JSON_ARRAY) as server:
+        assert get("127.0.0.1", server.server_port, Host="pages.example:8090").status == 403
+        assert get("127.0.0.1", server.server_port, Host="localhost:8090").status == 200
