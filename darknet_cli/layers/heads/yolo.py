@@ -95,7 +95,7 @@ class MaskedHead(AnchoredHead):
         return Predictions(scope.input_of(self.index), self._own_anchors(scope), None, Decoding(self.coding))
 
     def _fractions(self, scope: Scope) -> NDArray[np.float64]:
-        return np.divide(self.anchors, (scope.input_shape.width, scope.input_shape.height), dtype=np.float64)
+        return np.asarray(self.anchors / (scope.input_shape.width, scope.input_shape.height), np.float64)
 
     def _own_anchors(self, scope: Scope) -> Value:
         return scope.graph.constant(self._fractions(scope)[self.mask] * (4 if self.coding.size == SQUARE else 1))
@@ -132,11 +132,18 @@ class Yolo(MaskedHead):
     show_details: bool = option(default=True)
     embedding_layer: LayerRef | None = option(default=None)
 
-    # These tune the tracker of Darknet's video window, which does not change what is detected.
+    # All but the last, which Darknet never reads, tune the tracker that `embedding_layer` switches on.
     ignored: ClassVar[tuple[str, ...]] = (
         *("track_history_size", "sim_thresh", "dets_for_track", "dets_for_show", "track_ciou_norm"),
         "beta1",
     )
+
+    def check(self) -> None:
+        super().check()
+        if self.embedding_layer is not None:
+            self.warn(
+                "embedding_layer= is not used: `demo` shows every detection, and does not track", "embedding_layer"
+            )
 
     @property
     def coding(self) -> Coding:
