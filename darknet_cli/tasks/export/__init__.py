@@ -1,0 +1,1 @@
+"""`darknet export`: from the op graph to ONNX. These modules need the `onnx` extra."""
