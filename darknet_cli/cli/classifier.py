@@ -14,6 +14,7 @@ from darknet_cli.cli.common import (
     playback_options,
     read_data,
 )
+from darknet_cli.cli.parallel import on_all_ranks
 from darknet_cli.errors import DarknetError
 
 IMAGENET = Path("cfg/imagenet1k.data")
@@ -45,7 +46,7 @@ def classifier_predict(data: Path, cfg: Path, weights: Path | None, images: tupl
 @images_argument
 @top_option
 @click.pass_context
-def classify(ctx: click.Context, top: int, **flags: Any) -> None:
+def classify(ctx: click.Context, /, top: int, **flags: Any) -> None:
     """`classifier predict` with cfg/imagenet1k.data and the top 5."""
     if not IMAGENET.exists():
         advice = "Run this in a Darknet folder, or name a data file: darknet classifier predict DATA CFG WEIGHTS IMAGE"
@@ -95,6 +96,7 @@ def _validation(verb: str, how: str) -> click.Command:
     @data_argument
     @network_arguments
     @top_option
+    @on_all_ranks
     def validate(data: Path, cfg: Path, weights: Path | None, top: int) -> None:
         from darknet_cli.tasks.classifier.accuracy import running_accuracy
         from darknet_cli.tasks.classifier.views import BY_VERB

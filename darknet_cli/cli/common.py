@@ -18,10 +18,8 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _File(click.ParamType):
+class _File(click.Path):
     """A path, with `~` expanded for the shells that do not. The readers say what is wrong with it."""
-
-    name = "file"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
         return Path(os.path.expanduser(value))  # noqa: PTH111 (pathlib's raises on a name like "~draft.jpg")

@@ -18,6 +18,7 @@ from darknet_cli.cli.common import (
     read_data,
     together,
 )
+from darknet_cli.cli.parallel import on_all_ranks
 
 if TYPE_CHECKING:
     from darknet_cli.formats.datafile import DataFile
@@ -75,6 +76,7 @@ def detector_demo(data: Path, **flags: Any) -> None:
 @data_argument
 @network_arguments
 @results_option
+@on_all_ranks
 def detector_valid(data: Path, cfg: Path, weights: Path | None, out: str | None) -> None:
     """Write detections for the `valid` list in the format that `eval` names: voc, coco, imagenet, kitti or bdd."""
     from darknet_cli.tasks.detector.valid import write_results
@@ -87,6 +89,7 @@ def detector_valid(data: Path, cfg: Path, weights: Path | None, out: str | None)
 @data_argument
 @network_arguments
 @results_option
+@on_all_ranks
 def detector_valid2(data: Path, cfg: Path, weights: Path | None, out: str | None) -> None:
     """Like `valid`, with each picture's outputs averaged with its mirror image's."""
     from darknet_cli.tasks.detector.valid import write_results
@@ -101,6 +104,7 @@ def detector_valid2(data: Path, cfg: Path, weights: Path | None, out: str | None
 @click.option("-thresh", type=FRACTION, default=0.25, help="The score at which TP, FP and F1 are counted.")
 @click.option("-iou_thresh", type=FRACTION, default=0.5, help="The overlap that makes a match.")
 @click.option("-points", type=click.IntRange(0, 1 << 20), default=0, help="0: exact area; 11: VOC 2007; 101: COCO.")
+@on_all_ranks
 def detector_map(data: Path, cfg: Path, weights: Path | None, thresh: float, iou_thresh: float, points: int) -> None:
     """Print average precision on the `valid` list, by class and as the mean."""
     if points == 1:

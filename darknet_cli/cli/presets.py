@@ -7,6 +7,7 @@ import click
 
 from darknet_cli.cli import detector
 from darknet_cli.cli.common import images_argument, load_network, network_arguments, playback_options, read_data
+from darknet_cli.cli.parallel import on_all_ranks
 
 if TYPE_CHECKING:
     from darknet_cli.formats.datafile import DataFile
@@ -59,6 +60,7 @@ def _verbs(preset: Preset) -> tuple[click.Command, ...]:
 
     @click.command(help=f"Write detections for {preset.valid} into results/.")
     @network_arguments
+    @on_all_ranks
     def valid(cfg: Path, weights: Path | None) -> None:
         from darknet_cli.tasks.detector.result_files import VocFromZero
         from darknet_cli.tasks.detector.search import Search

@@ -113,7 +113,9 @@ def _index(parameters: Iterable[click.Parameter]) -> dict[str, click.Option]:
 
 def _split(ctx: click.Context, line: list[str], options: Mapping[str, click.Option]) -> tuple[list[Flag], list[str]]:
     """The flags with their values, and the other words."""
-    flags, words, rest = [], [], iter(line)
+    flags: list[Flag] = []
+    words: list[str] = []
+    rest = iter(line)
     for word in rest:
         if word == "--":
             words += rest

@@ -28,8 +28,8 @@ def caption(name: str, class_id: int, score: float, height: int) -> NDArray[np.u
 def stamp(canvas: NDArray[np.uint8], ink: NDArray[np.uint8], left: int, top: int, paper: Colour) -> None:
     """Put rendered text on a patch of colour, moved inside the picture if need be."""
     height, width = canvas.shape[:2]
-    margin = len(ink) // 6
-    ink = cv2.copyMakeBorder(ink, 0, 0, margin, margin, cv2.BORDER_CONSTANT)[:height, :width]
+    blank = np.zeros((len(ink), len(ink) // 6), np.uint8)
+    ink = np.hstack([blank, ink, blank])[:height, :width]
     top, left = max(min(top, height - ink.shape[0]), 0), max(min(left, width - ink.shape[1]), 0)
     canvas[top : top + ink.shape[0], left : left + ink.shape[1]] = _shades(paper).take(ink, axis=0)
 

@@ -3,7 +3,9 @@
 import glob
 import sys
 from collections.abc import Iterator, Sequence
+from io import BufferedIOBase
 from os.path import exists, isdir
+from typing import cast
 
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.lists import images_under, is_image_name, listed_path, read_list
@@ -25,7 +27,7 @@ class Requests:
             yield self.given
             return
         self._prompt()
-        for lines in stream_bursts(sys.stdin.buffer):
+        for lines in stream_bursts(cast(BufferedIOBase, sys.stdin.buffer)):
             if paths := [path for line in lines if (path := listed_path(line))]:
                 yield paths
                 self._prompt()

@@ -14,7 +14,10 @@ from darknet_cli.network.network import Network
 from darknet_cli.progress import Listener
 from darknet_cli.tasks.classifier.scoring import Scorer, answers, best, class_names
 from darknet_cli.tasks.classifier.views import Views, centre
-from darknet_cli.tasks.streaming import Skipped
+from darknet_cli.tasks.spreading import spread
+from darknet_cli.tasks.streaming import Skipped, batches
+
+_PICTURES_AT_A_TIME = 32
 
 
 class Accuracy(NamedTuple):
@@ -50,13 +53,17 @@ def running_accuracy(
     class_of, scorer = ClassFinder(labels), Scorer(network, views, len(pictures))
     eligible = answers(scorer.tree, data)
 
-    def read(index: int) -> tuple[int, Picture]:
+    def read(index: int) -> tuple[tuple[int, int], Picture]:
         class_id = pictures.classes[index] if pictures.records else class_of(pictures.paths[index])
-        return class_id, pictures.picture(index, scorer.channels)
+        return (index, class_id), pictures.picture(index, scorer.channels)
+
+    def judge(indices: range, skipped: Skipped) -> Iterator[tuple[int, list[bool]]]:
+        for tags, scores in scorer.stream(read, indices, skipped):
+            positions, classes = np.transpose(tags)
+            yield from zip(positions.tolist(), (best(scores * eligible, k) == classes[:, None]).tolist(), strict=True)
 
     totals = np.zeros((1, 3))
-    for classes, scores in scorer.stream(read, range(len(pictures)), skipped):
-        hits = best(scores * eligible, k) == np.array(classes)[:, None]
+    for hits in map(np.array, batches(spread(network, len(pictures), judge, skipped), _PICTURES_AT_A_TIME)):
         totals = totals[-1] + np.column_stack([np.ones(len(hits)), hits[:, 0], hits.any(axis=1)]).cumsum(axis=0)
         if listener:
             listener(int(totals[-1, 0]), len(pictures))

@@ -44,7 +44,7 @@ class Scorer:
         batch = 1 if resizes else batch_size(network, pictures * len(views(self.size, self.size)))
         self.chunk = _GROUPED_BY_SIZE if resizes else batch
         # Each holds its own packed copy of the weights, so only a few are kept.
-        self._forward = lru_cache(maxsize=5)(lambda size: Forward(network, batch, *size, layer))
+        self._forward = lru_cache(maxsize=5)(lambda size: Forward(network, batch, size[0], size[1], layer))
 
     def score(self, pictures: Sequence[Picture]) -> Scores:
         """A row for each picture."""

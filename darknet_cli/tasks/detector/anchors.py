@@ -29,7 +29,9 @@ def report_anchors(data: DataFile, count: int, width: int, height: int, chart: b
     with Skipped() as skipped:
         paths = progress(labelled_images(data, "train"))
         labels = np.concatenate([np.zeros((0, 5), np.float32), *readable(_all_boxes, paths, skipped)])
-        sizes = np.ascontiguousarray((labels[:, 3:] * np.float32([width, height]))[labels[:, 3:].all(axis=1)].T)
+        sizes = np.ascontiguousarray(
+            (labels[:, 3:] * np.array([width, height], np.float32))[labels[:, 3:].all(axis=1)].T
+        )
         anchors = cluster(sizes, count, seed)
 
         counts = np.bincount(labels[:, 0].astype(int), minlength=min(data.integer("classes", 1), 1 << 20))

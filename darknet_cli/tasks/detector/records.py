@@ -23,7 +23,7 @@ def picture_lines(found: Detections, names: Sequence[str], size: tuple[int, int]
     """As `test` prints them: a line for each class of each box."""
     order = np.concatenate([np.zeros(0, np.intp), *classes_by_box(found)])
     found = rows(found, order)
-    pixels = np.hstack([corners(found.boxes, *size)[:, :2], found.boxes[:, 2:] * np.float32(size)])
+    pixels = np.hstack([corners(found.boxes, *size)[:, :2], found.boxes[:, 2:] * np.array(size, np.float32)])
     rounded = np.trunc(pixels + np.copysign(0.5, pixels, dtype=float))  # Halves go away from zero, as in C.
     endings = [_EXTENT.format(*box) for box in rounded.tolist()] if extents else [""] * len(found)
     return "".join(f"{label}{ending}\n" for label, ending in zip(_labels(found, names), endings, strict=True))
@@ -32,7 +32,9 @@ def picture_lines(found: Detections, names: Sequence[str], size: tuple[int, int]
 def frame_lines(found: Detections, names: Sequence[str], size: tuple[int, int], extents: bool) -> str:
     """As `demo` prints them: a line for each box."""
     labels = _labels(found, names)
-    pixels = np.hstack([corners(found.boxes, *size)[:, :2].clip(0) // 1, found.boxes[:, 2:] * np.float32(size)])
+    pixels = np.hstack(
+        [corners(found.boxes, *size)[:, :2].clip(0) // 1, found.boxes[:, 2:] * np.array(size, np.float32)]
+    )
     return "".join(
         " , ".join(labels[row] for row in box) + " " + (_EXTENT.format(*pixels[box[0]]) if extents else "") + "\n"
         for box in classes_by_box(found)

@@ -142,7 +142,9 @@ WRITERS: dict[str, type[Writer]] = {"voc": Voc, "coco": Coco, "imagenet": ImageN
 def _clipped(found: Found, origin: int = 0) -> Boxes:
     height, width = found.picture.shape[:2]
     edges = corners(found.detections.boxes, width, height) + np.float32(origin)
-    return edges.clip(np.float32([origin, origin, -np.inf, -np.inf]), np.float32([np.inf, np.inf, width, height]))
+    return edges.clip(
+        np.array([origin, origin, -np.inf, -np.inf], np.float32), np.array([np.inf, np.inf, width, height], np.float32)
+    )
 
 
 def coco_image_ids(paths: Sequence[str]) -> dict[str, int]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,10 @@ from darknet_cli.network.finder import BoxFinder
 from darknet_cli.network.network import Network
 from darknet_cli.network.sifting import suppress
 from darknet_cli.progress import progress
+from darknet_cli.ranks import ranks
 from darknet_cli.tasks.detector import tiles
 from darknet_cli.tasks.detector.boxes import rows
+from darknet_cli.tasks.spreading import spread
 from darknet_cli.tasks.streaming import Skipped, batch_size, batches, readable
 
 _USUAL_TILES = 8
@@ -57,18 +60,21 @@ class Seeker:
         return self._find_whole(pictures, search)
 
     def find_in_files(self, paths: Sequence[str], skipped: Skipped) -> Iterator[Found]:
-        """Decodes ahead while the network runs."""
+        """Decodes ahead while the network runs. Where ranks share the list, pictures keep only their size."""
+        return spread(self.network, len(paths), partial(self._find_at, paths), skipped)
 
+    def _find_at(self, paths: Sequence[str], positions: range, skipped: Skipped) -> Iterator[tuple[int, Found]]:
         def read(position: int) -> tuple[int, Picture]:
             return position, read_image(paths[position], self.network.architecture.net.channels)
 
         size = 1 if self.search.tile else self._finder.batch
-        for batch in batches(readable(read, progress(range(len(paths))), skipped, size), size):
+        for batch in batches(readable(read, progress(positions), skipped, size), size):
             start = time.perf_counter()
             found = self.find([picture for _, picture in batch])
             seconds = (time.perf_counter() - start) / len(batch)
             for (position, picture), detections in zip(batch, found, strict=True):
-                yield Found(position, paths[position], picture, detections, seconds)
+                kept = picture if ranks().count == 1 else picture[..., :0]
+                yield position, Found(position, paths[position], kept, detections, seconds)
 
     def _find_whole(self, pictures: Sequence[Picture], search: Search) -> list[Detections]:
         return [

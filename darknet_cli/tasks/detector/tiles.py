@@ -47,7 +47,10 @@ def assemble(tiles: Sequence[Tile], found: Sequence[Detections], width: int, hei
         cuts = [tile.left > 0, tile.top > 0, tile.left + tile.width < width, tile.top + tile.height < height]
         clear = np.abs(corners(part.boxes).clip(0, 1) - [0, 0, 1, 1]) > _EDGE
         whole = rows(part, clear[:, cuts].all(axis=1))
-        boxes.append((whole.boxes * np.float32(tile[2:] * 2) + np.float32([tile.left, tile.top, 0, 0])) / size)
+        boxes.append(
+            (whole.boxes * np.array(tile[2:] * 2, np.float32) + np.array([tile.left, tile.top, 0, 0], np.float32))
+            / size
+        )
         classes.append(whole.classes)
         scores.append(whole.scores)
         distinct, numbers = np.unique(whole.predictions, return_inverse=True)

@@ -14,6 +14,7 @@ from darknet_cli.formats.names import read_names
 from darknet_cli.formats.tree import read_map
 from darknet_cli.network.network import Network
 from darknet_cli.progress import note
+from darknet_cli.ranks import ranks
 from darknet_cli.tasks.detector.result_files import COCO_CATEGORIES, WRITERS, Job, Writer
 from darknet_cli.tasks.detector.search import Search, Seeker
 from darknet_cli.tasks.streaming import Skipped
@@ -44,6 +45,10 @@ def write_results(
         is_coco = _are_coco_classes(names)
 
     with Skipped() as skipped:
+        if not ranks().is_first:
+            for _ in seeker.find_in_files(paths, skipped):
+                pass
+            return
         with _staged(results) as folder, ExitStack() as files:
             write = (writer or _writer_for(data))(Job(folder, name, paths, names, is_coco, files)).write
             for _ in prefetch(write, seeker.find_in_files(paths, skipped), threads=1):
