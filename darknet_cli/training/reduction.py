@@ -1,18 +1,23 @@
-"""Summing stretches of the flat gradients over all ranks, while the device goes on with other work."""
+"""Summing arrays on the devices of all ranks, while those go on with other work."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from importlib import import_module
 from typing import Protocol
 
 import numpy as np
 
-from darknet_cli.backends.store import Store
+from darknet_cli.backends.base import Backend
+from darknet_cli.errors import DarknetError
 from darknet_cli.formats.weights import Floats
+from darknet_cli.kernels.memory import Pointer
+from darknet_cli.progress import note
 from darknet_cli.ranks import ranks
 
 
 class Reduction(Protocol):
-    def start(self, span: slice) -> None:
-        """Begin to sum this stretch, which the work asked of the device so far completes."""
+    def start(self, values: Pointer, count: int) -> None:
+        """Begin to sum these floats in place. The work asked of the device so far completes them."""
 
     def finish(self) -> None:
         """Work that is asked of the device from now on sees all the sums."""
@@ -24,20 +29,45 @@ class MpiReduction:
     MPI's non-blocking calls advance only while the program is inside MPI, so a thread makes blocking ones.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._in_place = isinstance(store.gradients.buffer.owner, np.ndarray)
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
         self._thread = ThreadPoolExecutor(1, "darknet-reduction")
-        self._pending: list[tuple[int, Floats, Future[None]]] = []
+        self._pending: list[tuple[Pointer, Floats, Future[None]]] = []
 
-    def start(self, span: slice) -> None:
-        first, count = self._store.gradients + span.start, span.stop - span.start
-        values = first.view(count) if self._in_place else self._store.backend.download(first, count)
-        self._pending.append((span.start, values, self._thread.submit(ranks().add_up, values)))
+    def start(self, values: Pointer, count: int) -> None:
+        array = values.view(count) if _is_on_host(values) else self._backend.download(values, count)
+        self._pending.append((values, array, self._thread.submit(ranks().add_up, array)))
 
     def finish(self) -> None:
-        for start, values, summing in self._pending:
+        for values, array, summing in self._pending:
             summing.result()
-            if not self._in_place:
-                self._store.backend.upload(self._store.gradients + start, values)
+            if not _is_on_host(values):
+                self._backend.upload(values, array)
         self._pending.clear()
+
+
+def _is_on_host(values: Pointer) -> bool:
+    return isinstance(values.buffer.owner, np.ndarray)
+
+
+@cache
+def open_reduction(backend: Backend) -> Reduction:
+    """NCCL if it works for every rank, and MPI otherwise."""
+    if any(ranks().gather(_is_on_host(Pointer(backend.allocate(4))))):
+        return MpiReduction(backend)
+    problem = ""
+    try:
+        module = import_module("darknet_cli.backends.cuda.nccl")
+        module.nccl.get_version()  # It loads the library.
+    except (ImportError, RuntimeError):
+        problem = 'it is not installed (pip install "darknet-cli[nccl]")'
+    if not (problem := max(ranks().gather(problem))):
+        try:
+            reduction: Reduction = module.open_communicator(backend.card)  # type: ignore[attr-defined]
+        except DarknetError as error:
+            problem = str(error)
+        if not (problem := max(ranks().gather(problem))):
+            note("Gradients are summed by NCCL.")
+            return reduction
+    note(f"Gradients are summed by MPI, through host memory. NCCL is not used: {problem}")
+    return MpiReduction(backend)

@@ -16,7 +16,7 @@ from darknet_cli.layers.net import NetOptions
 from darknet_cli.network.network import Network
 from darknet_cli.ranks import ranks
 from darknet_cli.training.optimizer import chunks_of
-from darknet_cli.training.reduction import MpiReduction, Reduction
+from darknet_cli.training.reduction import open_reduction
 from darknet_cli.training.schedule import frames_at
 
 # The share of the gradients that is still to come at each pause. The first layers hold few weights but take much of the
@@ -50,7 +50,7 @@ class Sharing:
 
     def __init__(self, network: Network, graph: Graph) -> None:
         self._store = network.store
-        self._reduction: Reduction = MpiReduction(network.store)
+        self._reduction = open_reduction(network.store.backend)
         self._moved = Counter(
             value.parameter
             for node in graph.nodes
@@ -93,7 +93,7 @@ class Sharing:
             if self._summing:
                 if number == 0:
                     self._send()
-                self._reduction.start(bucket)
+                self._reduction.start(self._store.gradients + bucket.start, bucket.stop - bucket.start)
 
     def profile(self) -> list[float]:
         return [seconds for part, _ in self._parts for seconds in part.profile()]

@@ -1,0 +1,52 @@
+"""Sums over the cards of all ranks, by NCCL, on a stream of their own."""
+
+from functools import cache
+
+import numpy as np
+from cuda.bindings import driver
+from nccl.bindings import nccl
+
+from darknet_cli.backends.cuda.driver import RealCard, call
+from darknet_cli.errors import DarknetError
+from darknet_cli.kernels.memory import Pointer
+from darknet_cli.ranks import ranks
+
+
+class Communicator:
+    def __init__(self, card: RealCard) -> None:
+        self._card = card
+        card.release_uploads()  # This also makes the card's context current, which is how NCCL finds it.
+        name = bytearray(ranks().from_first(lambda: bytes(nccl.get_unique_id())))
+        self._handle = nccl.comm_init_rank_scalable(ranks().count, ranks().number, 1, name, 0)
+        self._stream = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        self._event = call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+
+    def start(self, values: Pointer, count: int) -> None:
+        self._card.release_uploads()
+        self._order(self._card.stream, self._stream)
+        kind, address = int(nccl.DataType.Float32), values.address
+        nccl.all_reduce(address, address, count, kind, int(nccl.RedOp.Sum), self._handle, int(self._stream))
+
+    def finish(self) -> None:
+        self._order(self._stream, self._card.stream)
+
+    def _order(self, earlier: object, later: object) -> None:
+        call(driver.cuEventRecord, self._event, earlier)
+        call(driver.cuStreamWaitEvent, later, self._event, 0)
+
+
+@cache
+def open_communicator(card: RealCard) -> Communicator:
+    """One whose trial sum has come out right."""
+    trial, count = np.arange(4096, dtype=np.float32), ranks().count
+    values = Pointer(card.allocate(trial.nbytes))
+    try:
+        communicator = Communicator(card)
+        card.upload(values, trial * (ranks().number + 1))
+        communicator.start(values, trial.size)
+        communicator.finish()
+    except nccl.NCCLError as error:
+        raise DarknetError(str(error)) from None
+    if not np.allclose(card.download(values, trial.size), trial * (count * (count + 1) // 2)):
+        raise DarknetError("a trial sum came out wrong")
+    return communicator

@@ -1,0 +1,62 @@
+"""The parts of sharing that two ranks on a CPU do not show."""
+
+import numpy as np
+import pytest
+
+from darknet_cli import ranks
+from darknet_cli.layers.architecture import Architecture
+from darknet_cli.network.network import Network
+from darknet_cli.training import reduction, sharing
+from darknet_cli.training.passes import Pass, Stage
+
+
+class Twins(ranks.Ranks):
+    """This rank, and another that has the same of everything."""
+
+    count = 2
+
+    def gather(self, item):
+        return [item, item]
+
+    def add_up(self, array):
+        array *= 2
+
+
+@pytest.fixture
+def network(monkeypatch):
+    monkeypatch.setattr(ranks, "_ranks", Twins())
+    architecture = Architecture.read("cfg/yolov4-tiny.cfg")
+    architecture.net.batch = architecture.net.subdivisions = 2
+    return Network.load(architecture, for_training=True, seed=0, quiet=True)
+
+
+def test_buckets_leave_complete_and_during_the_backward_pass(network, monkeypatch):
+    store, sent, left_to_do = network.store, [], []
+
+    class Watcher:
+        def start(self, values, count):
+            sent.append(values.view(count).copy())
+            left_to_do.append(not store.read_gradients()[network.parameters[4].span].any())
+
+        def finish(self):
+            pass
+
+    monkeypatch.setattr(sharing, "open_reduction", lambda _: Watcher())
+    step = Pass(network, Stage(64, 64, -1), 1)
+    pixels = np.random.default_rng(0).integers(256, size=(1, 64, 64, 3), dtype=np.uint8)
+    step.write({"pixels": pixels, "boxes": np.zeros((1, 1, 200, 6), np.float32)})
+    step.run(is_first=True, is_last=True)
+    assert np.array_equal(np.concatenate(sent[::-1]), store.read_gradients())
+    assert left_to_do == [True, True, True, False]
+    assert len(sent[-1]) < 0.03 * store.parameter_count
+
+
+def test_a_card_without_nccl_sums_through_the_host(network, monkeypatch, capfd):
+    monkeypatch.setattr(reduction, "_is_on_host", lambda _: False)
+    store, before = network.store, network.store.read_weights()
+    summing = reduction.open_reduction.__wrapped__(store.backend)
+    summing.start(store.weights + 10, 1000)
+    summing.finish()
+    before[10:1010] *= 2
+    assert np.array_equal(store.read_weights(), before)
+    assert "NCCL is not used" in capfd.readouterr().err
