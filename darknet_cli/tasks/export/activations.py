@@ -19,6 +19,11 @@ def _stair(x: Tensor, _: float) -> Tensor:
     return step + (x - step * 2 - 1).apply("Relu")
 
 
+def _mish(x: Tensor, _: float) -> Tensor:
+    """ONNX Runtime's Mish and Softplus are several times slower than this form, which OpenVINO fuses just as well."""
+    return x * (x.apply("Exp") + 1).apply("Log").apply("Tanh")
+
+
 FORMULAS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "rectify": _rectify,
     "ramp": lambda x, _: x.apply("Relu") + x * 0.1,
@@ -34,7 +39,7 @@ FORMULAS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "selu": lambda x, _: x.apply("Selu", alpha=SELU_ALPHA, gamma=SELU_SCALE),
     "swish": lambda x, _: x * x.apply("Sigmoid"),
     "gelu": lambda x, _: x * (x * (x * x * (2 * GELU_CUBIC) + 2 * GELU_LINEAR)).apply("Sigmoid"),
-    "mish": lambda x, _: x * x.apply("Softplus").apply("Tanh"),
+    "mish": _mish,
     "hard_mish": lambda x, _: x * x.apply("HardSigmoid", alpha=0.5, beta=1.0),
     "exp": lambda x, _: x.apply("Exp"),
     "log": lambda x, _: x.apply("Log"),
