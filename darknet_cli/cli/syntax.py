@@ -15,6 +15,7 @@ import click
 from darknet_cli.progress import note
 
 HELP = click.Option(["-h", "--help"], is_flag=True)
+ALIASES = {"help": "--help", "--version": "version", "-version": "version"}  # For a line's first word.
 # Scripts pass these everywhere to work round the C program's windows and builds. We need no such help.
 HARMLESS = [
     click.Option([name], is_flag=True) for name in ("-dont_show", "-dontuse_opencv", "-cuda_debug_sync", "-fullscreen")
@@ -61,6 +62,8 @@ class Root(LazyGroup):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # A script saved on Windows ends each line's last word with a carriage return.
         line = [word.removesuffix("\r") for word in args if word != "\r"]
+        if line and (first := ALIASES.get(line[0])):
+            line[0] = first
         return super().parse_args(ctx, self._sorted(ctx, line) if line else line)
 
     def _sorted(self, root: click.Context, line: list[str]) -> list[str]:

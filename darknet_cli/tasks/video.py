@@ -13,6 +13,7 @@ import cv2
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import prepare_folder
 from darknet_cli.formats.images import Picture, as_picture
+from darknet_cli.progress import note
 
 _CODECS = {".mp4": "mp4v", ".m4v": "mp4v", ".mov": "mp4v", ".webm": "VP80"}
 _USUAL_RATE = 25.0
@@ -64,7 +65,11 @@ class Source:
     def _read(self, step: int) -> None:
         with suppress(cv2.error):
             for index in count():
-                if self._ended or not self._capture.grab():
+                if self._ended:
+                    break
+                if not self._capture.grab():
+                    if index < 0.95 * self.length - 1:  # Some containers only estimate their length.
+                        note(f"warning: {self._name} has {self.length} frames, but only {index} can be decoded")
                     break
                 if index % step == 0 and (decoded := self._capture.retrieve())[0]:
                     with self._changed:

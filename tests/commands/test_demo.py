@@ -76,6 +76,12 @@ def test_refusals(darknet, demo):
         assert "cannot listen" in darknet(*demo, "-json_port", taken.server_port, status=1).err
 
 
+def test_a_cut_off_video_is_reported(darknet, demo):
+    data = Path(film("in.avi", 100)).read_bytes()
+    Path("in.avi").write_bytes(data[: len(data) // 2])
+    assert "has 100 frames, but only" in darknet(*demo).err
+
+
 def test_classifier_demo(darknet):
     flags = "-t", "1", "-json_file_output", "out.json", "-out_filename", "out.avi", "-dont_show"
     out = darknet("classifier", "demo", *squares.classifier(), film("in.avi", 3), *flags).out

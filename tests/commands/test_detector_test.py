@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import cv2
@@ -63,6 +65,25 @@ def test_paths_on_standard_input(darknet, encoding):
     assert first.endswith("red: 98%\n")
     assert second.endswith("blue: 98%\n")
     assert [(each["frame_id"], each["filename"]) for each in records()] == [(1, "é 1.png"), (2, "b.png")]
+
+
+def test_a_script_may_send_one_path_and_wait(darknet):
+    command = [sys.executable, "-m", "darknet_cli", "detector", "test", *squares.detector()]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+
+        def until_prompt():
+            heard = b""
+            while not heard.endswith(b"Enter Image Path: "):
+                heard += process.stdout.read(1) or pytest.fail(f"the process ended after {heard}")
+            return heard
+
+        until_prompt()
+        for colour, side in ((RED, 64), (BLUE, 128)):
+            save("a.png", cv2.resize(scene((colour, 1, 1)), (side, side), interpolation=cv2.INTER_NEAREST))
+            process.stdin.write(b"a.png\n")
+            assert f"{squares.NAMES[colour]}: 98%".encode() in until_prompt()
+            assert len(cv2.imread("predictions.jpg")) == side
+    assert process.returncode == 0
 
 
 def test_files_folders_patterns_and_lists(darknet):

@@ -106,6 +106,7 @@ def test_a_closed_pipe_is_quiet(files):
 
 def test_version(darknet):
     assert darknet("version").out.startswith("darknet-cli 0.")
+    assert darknet("--version").out == darknet("version").out
 
 
 def test_speed(darknet, files):

@@ -56,4 +56,6 @@ def assemble(tiles: Sequence[Tile], found: Sequence[Detections], width: int, hei
         distinct, numbers = np.unique(whole.predictions, return_inverse=True)
         predictions.append((numbers + numbered).astype(np.int32))
         numbered += len(distinct)
-    return Detections(*map(np.concatenate, (boxes, classes, scores, predictions)))
+    return Detections(
+        np.concatenate(boxes), np.concatenate(classes), np.concatenate(scores), np.concatenate(predictions)
+    )
