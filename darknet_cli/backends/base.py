@@ -43,6 +43,7 @@ class Backend(ABC):
     """Uploads, runs and downloads take effect in the order in which they are asked for."""
 
     description: str
+    is_gpu = False
 
     @abstractmethod
     def layout(self, training: bool) -> Layout: ...

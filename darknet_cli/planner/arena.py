@@ -3,9 +3,11 @@
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
+from darknet_cli.graph.convolution import WeightGradient
 from darknet_cli.graph.op import Node
 from darknet_cli.graph.values import Storage, Value
 from darknet_cli.planner.layout import Layout, Placement
@@ -60,13 +62,16 @@ def assign_offsets(
         item_bytes = 2 if dtype == "bfloat16" else np.dtype(dtype).itemsize
         return -(-root.shape.pixels * placements[root].pixel_stride * item_bytes // ALIGNMENT) * ALIGNMENT
 
-    last_use: dict[Value, Node | None] = {
-        root: node for node in nodes for root in roots([*node.operands, *node.outputs])
-    }
+    used = {node: roots([*node.operands, *node.outputs]) for node in nodes}
+    if layout.overlaps_gradients:
+        gradients = [node for node in nodes if isinstance(node.op, WeightGradient)]
+        for earlier, later in pairwise(gradients):
+            used[later] = list(dict.fromkeys(used[later] + roots(earlier.operands)))
+    last_use: dict[Value, Node | None] = {root: node for node in nodes for root in used[node]}
     last_use.update(dict.fromkeys(roots([value for value in lasting if value in placements])))
     arena, offsets = _Arena(layout.cached_bytes), dict[Value, int]()
     for node in nodes:
-        dying = [root for root in roots([*node.operands, *node.outputs]) if last_use[root] is node]
+        dying = [root for root in used[node] if last_use[root] is node]
         if donor := _donor(node, dying, placements):
             offsets[node.outputs[0]] = offsets[donor]
             dying.remove(donor)

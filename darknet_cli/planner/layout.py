@@ -14,6 +14,7 @@ class Layout(NamedTuple):
     # Blocks up to this size are reused only whole. Threads then write where they wrote before, not into lines that
     # another core's cache holds.
     cached_bytes: int = 0
+    overlaps_gradients: bool = False  # A `WeightGradient` may still be reading its inputs until the next one starts.
 
 
 class Placement(NamedTuple):
