@@ -43,6 +43,10 @@ def store(data: Pointer, index: int, count: int, lanes: Lanes) -> None:
         (data + index).view(used)[:] = shorten(lanes[:used], data.dtype)
 
 
+def expect(data: Pointer, index: int) -> None:
+    """A hint that work goes on past this item, in the order of memory."""
+
+
 def get(data: Pointer, index: int) -> Scalar:
     """One item of any stored type, as float32. Plain indexing suits only int32 and values known to be float32."""
     return widen((data + index).view(1), data.dtype)[0]
@@ -105,12 +109,16 @@ def index_of(tensor: Tensor, image: int, row: int, column: int, channel: int) ->
 
 @compiled
 def read(tensor: Tensor, at: At) -> Lanes:
-    return load(tensor.data, index_of(tensor, at.image, at.row, at.column, at.channel), at.lanes)
+    index = index_of(tensor, at.image, at.row, at.column, at.channel)
+    expect(tensor.data, index)
+    return load(tensor.data, index, at.lanes)
 
 
 @compiled
 def write(tensor: Tensor, at: At, lanes: Lanes) -> None:
-    store(tensor.data, index_of(tensor, at.image, at.row, at.column, at.channel), at.lanes, lanes)
+    index = index_of(tensor, at.image, at.row, at.column, at.channel)
+    expect(tensor.data, index)
+    store(tensor.data, index, at.lanes, lanes)
 
 
 @compiled

@@ -30,10 +30,11 @@ def cells(span: Span, output: int, length: int) -> tuple[int, int, int]:
 
 
 @compiled
-def windows(span: Span, cell: int, outputs: int) -> tuple[int, int]:
-    """The stretch of outputs whose windows hold a cell."""
-    padded = cell + span.before
-    return max(padded - span.size + span.stride, 0) // span.stride, min(padded // span.stride + 1, outputs)
+def window_over(span: Span, cell: int, number: int, outputs: int) -> tuple[int, int, bool]:
+    """Counting back from the last that could hold a cell: a window, the cell's tap in it, and whether it is real."""
+    output = (cell + span.before) // span.stride - number
+    tap = cell + span.before - output * span.stride
+    return output, tap, (tap < span.size) & (output >= 0) & (output < outputs)
 
 
 @compiled
@@ -79,16 +80,17 @@ def if_chosen(choice: Tensor | None, at: At, tap: int, delta: Lanes) -> Lanes:
 
 @compiled
 def pool_gradient(a: Pooling, at: At) -> None:
-    first_row, end_row = windows(a.rows, at.row, a.y.height)
-    first_column, end_column = windows(a.columns, at.column, a.y.width)
     total = splat(0)
-    for row in range(first_row, end_row):
-        top, low_row, high_row = cells(a.rows, row, a.x.height)
-        for column in range(first_column, end_column):
-            left, low_column, high_column = cells(a.columns, column, a.x.width)
-            source = At(at.image, row, column, at.channel, at.lanes)
-            delta = if_chosen(a.choice, source, (at.row - top) * a.columns.size + at.column - left, read(a.y, source))
-            total = total + (delta / ((high_row - low_row) * (high_column - low_column)) if a.mean else delta)
+    for down in range((a.rows.size + a.rows.stride - 1) // a.rows.stride):
+        row, row_tap, real_row = window_over(a.rows, at.row, down, a.y.height)
+        _, low_row, high_row = cells(a.rows, row, a.x.height)
+        for across in range((a.columns.size + a.columns.stride - 1) // a.columns.stride):
+            column, column_tap, real_column = window_over(a.columns, at.column, across, a.y.width)
+            _, low_column, high_column = cells(a.columns, column, a.x.width)
+            if real_row & real_column:
+                source = At(at.image, row, column, at.channel, at.lanes)
+                delta = if_chosen(a.choice, source, row_tap * a.columns.size + column_tap, read(a.y, source))
+                total = total + (delta / ((high_row - low_row) * (high_column - low_column)) if a.mean else delta)
     write(a.x, at, total)
 
 

@@ -15,6 +15,7 @@ class Layout(NamedTuple):
     # another core's cache holds.
     cached_bytes: int = 0
     overlaps_gradients: bool = False  # A `WeightGradient` may still be reading its inputs until the next one starts.
+    recomputed_size: int | None = None  # Maps of so many elements are computed again, not kept, for the backward pass.
 
 
 class Placement(NamedTuple):

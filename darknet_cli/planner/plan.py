@@ -11,6 +11,7 @@ from darknet_cli.graph.values import Storage, Value
 from darknet_cli.planner.arena import assign_offsets
 from darknet_cli.planner.fuse import fuse
 from darknet_cli.planner.layout import Layout, Placement
+from darknet_cli.planner.recompute import recompute
 from darknet_cli.planner.views import place
 
 
@@ -24,8 +25,10 @@ class Plan(NamedTuple):
 
 def make_plan(graph: Graph, outputs: Sequence[Value], layout: Layout) -> Plan:
     carrying = [Node(Assign(), (state, value), (), graph.layer) for state, value in graph.carried]
-    nodes = _prune(graph.nodes + carrying, outputs)
-    static = _static_values(nodes)
+    nodes = prune(graph.nodes + carrying, outputs)
+    if layout.recomputed_size is not None:
+        nodes = recompute(nodes, layout.recomputed_size)
+    static = static_values(nodes)
     setup = [node for node in nodes if not static.isdisjoint(node.outputs)]
     step = fuse([node for node in nodes if static.isdisjoint(node.outputs)], outputs, static, layout)
     placements = place(setup + step, outputs, static, layout)
@@ -33,7 +36,7 @@ def make_plan(graph: Graph, outputs: Sequence[Value], layout: Layout) -> Plan:
     return Plan(setup, step, placements, *assign_offsets(setup + step, static.union(outputs), placements, layout))
 
 
-def _prune(nodes: Sequence[Node], outputs: Sequence[Value]) -> list[Node]:
+def prune(nodes: Sequence[Node], outputs: Sequence[Value]) -> list[Node]:
     needed, kept = set(outputs), []
     for node in reversed(nodes):
         if node.op.has_effects or not needed.isdisjoint(node.outputs):
@@ -42,7 +45,7 @@ def _prune(nodes: Sequence[Node], outputs: Sequence[Value]) -> list[Node]:
     return kept[::-1]
 
 
-def _static_values(nodes: Sequence[Node]) -> set[Value]:
+def static_values(nodes: Sequence[Node]) -> set[Value]:
     fixed = (Storage.PARAMETER, Storage.CONSTANT)
     static = {value for node in nodes for value in node.operands if value.storage in fixed}
     for node in nodes:

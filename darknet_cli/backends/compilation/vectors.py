@@ -89,6 +89,9 @@ class Vectors:
     def store(self, builder: Any, address: Any, item: Any, count: Any, value: Any) -> None:
         raise NotImplementedError
 
+    def expect(self, builder: Any, address: Any) -> None:
+        """A hint, which a device may ignore."""
+
     def functions(self) -> dict[Any, Callable[..., Any]]:
         """Emitters that take the builder and float32 operands, all vectors or all scalars."""
         named = {lanes.log: "log", lanes.sqrt: "sqrt", lanes.floor: "floor", lanes.absolute: "fabs"}
@@ -163,6 +166,8 @@ class Vectors:
         @primitive(lanes.store, types.void)
         def store(site: Site) -> None:
             self.store(site.builder, address(site), site.types[0].dtype, site.integer(2), self.operand(site, 3))
+
+        primitive(lanes.expect, types.void)(lambda site: self.expect(site.builder, address(site)))
 
         @primitive(lanes.get, types.float32)
         def get(site: Site) -> Any:

@@ -6,7 +6,8 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
@@ -18,13 +19,14 @@ from darknet_cli.progress import note, progress
 MOST_WORKERS = 12
 IDLE_SECONDS = 20  # A worker takes a second to start, and one plan is often followed by another.
 
-_idle: list["_Worker"] = []
+_idle: dict[Hashable, list["_Worker"]] = defaultdict(list)  # By target: a worker's Numba is set up for one.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, idle: list["_Worker"]) -> None:
+        self.idle = idle
         # Numba optimises every helper by itself; once, after inlining, is much quicker.
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "NUMBA_OPT": "0"}
         environment.pop("NUMBA_DISABLE_JIT", None)
@@ -45,7 +47,7 @@ class _Worker:
         answer: bytes | str | None = pickle.load(self.process.stdout)
         self.retirement = threading.Timer(IDLE_SECONDS, self.retire)
         self.retirement.daemon = True
-        _idle.append(self)
+        self.idle.append(self)
         self.retirement.start()
         if answer is None:
             raise DarknetError("darknet-cli or Numba was changed while this command ran; start it again")
@@ -55,17 +57,18 @@ class _Worker:
 
     def retire(self) -> None:
         try:
-            _idle.remove(self)
+            self.idle.remove(self)
         except ValueError:
             return  # It has just been given work.
         self.process.communicate()
 
 
 def _compile(job: Job) -> bytes:
+    idle = _idle[job.compiler, job.target]
     try:
-        worker = _idle.pop()
+        worker = idle.pop()
     except IndexError:
-        worker = _Worker()
+        worker = _Worker(idle)
     return worker.compile(job)
 
 

@@ -23,6 +23,7 @@ from darknet_cli.kernels.memory import Buffer, Pointer
 from darknet_cli.planner.layout import Layout
 
 CACHED_BYTES = 2_500_000
+RECOMPUTED_SIZE = 1_000_000
 
 
 class CpuExecutable:
@@ -55,7 +56,7 @@ class CpuBackend(Backend):
         self._pool = Pool(self.threads, self._library)
 
     def layout(self, training: bool) -> Layout:
-        return Layout(fuses_pooling=True, cached_bytes=CACHED_BYTES)
+        return Layout(fuses_pooling=True, cached_bytes=CACHED_BYTES, recomputed_size=RECOMPUTED_SIZE)
 
     def allocate(self, size: int) -> Buffer:
         return allocate(size)

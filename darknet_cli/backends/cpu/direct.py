@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from darknet_cli.backends.cpu.context import Context
+from darknet_cli.backends.cpu.fetching import fetch_portion, pixels_ahead
 from darknet_cli.backends.cpu.machine import Tile
 from darknet_cli.backends.cpu.matrices import best_tile, fitted, tile_cost
 from darknet_cli.backends.cpu.packing import packed_weights
@@ -13,7 +14,7 @@ from darknet_cli.backends.cpu.shortening import ShortRows, short_row_room, short
 from darknet_cli.backends.cpu.step import Step, parts, share
 from darknet_cli.graph.window import Span
 from darknet_cli.kernels.lanes import Lanes, pixel_at
-from darknet_cli.kernels.launch import Body, compiled
+from darknet_cli.kernels.launch import Body, Fixed, compiled
 from darknet_cli.kernels.memory import Pointer
 
 BLOCK_ROWS = 192  # A multiple of every tile's rows.
@@ -30,6 +31,7 @@ class Direct(NamedTuple):
     depth: int
     row_stride: int
     short_rows: ShortRows | None
+    copies: int  # 1 if a block is copied or shortened before it is multiplied.
     pixels: int
     pixel_tasks: int
     panel_tasks: int
@@ -83,9 +85,11 @@ def direct(a: Direct, task: int, scratch: Pointer) -> None:
         floats, pixels = a.arrange(a, first, count, scratch)
         matrix, stride, depth = operand(a.short_rows, a, floats, count, scratch)
         pace = parts(tile.width, end - start) if packed.panel_stride <= CACHED_FLOATS else 0
+        ahead = pixels_ahead(a.patches, first + count, count * a.copies, (end - start) * (end_panel - first_panel))
         for panel in range(first_panel, end_panel):
             weights = packed.data + panel * packed.panel_stride
             for number in range(end - start):
+                fetch_portion(ahead, (panel - first_panel) * (end - start) + number)
                 done = min(number * tile.rows, count - tile.rows)
                 rows = matrix + done * stride
                 next_weights = weights + (packed.panel_stride + number * pace * depth), pace
@@ -123,6 +127,7 @@ def direct_steps(product: Product, half: bool, context: Context) -> list[Step]:
         depth,
         stride,
         short,
+        Fixed(half or not pointwise),
         pixels,
         pixel_tasks,
         panel_tasks,

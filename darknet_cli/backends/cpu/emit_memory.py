@@ -13,6 +13,12 @@ from darknet_cli.backends.cpu import primitives
 from darknet_cli.backends.cpu.machine import InstructionSet
 
 FLOATS = types.CPointer(types.float32)
+READ_AHEAD = 1024  # Items. The hardware's own fetching does not keep up with a loop that has much arithmetic.
+READ, INTO_L2, DATA = I32(0), I32(2), I32(1)
+
+
+def prefetch(builder: Any, address: Any) -> None:
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(address, F32.as_pointer()), READ, INTO_L2, DATA)
 
 
 class MachineVectors(Vectors):
@@ -63,8 +69,12 @@ class MachineVectors(Vectors):
                 masked()
         return None
 
+    def expect(self, builder: Any, address: Any) -> None:
+        prefetch(builder, builder.gep(address, [I64(READ_AHEAD)]))
+
     def install(self) -> None:
         super().install()
+        primitive(primitives.fetch, types.void)(lambda site: prefetch(site.builder, site.values[0]))
 
         @primitive(
             operator.add, lambda a, b: a if isinstance(a, types.CPointer) else None, (types.CPointer, types.Integer)

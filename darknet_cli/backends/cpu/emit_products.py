@@ -15,10 +15,8 @@ from numpy.typing import NDArray
 from darknet_cli.backends.compilation.extending import I32, I64, Site, primitive
 from darknet_cli.backends.compilation.vectors import call, like, maths, pick, spread
 from darknet_cli.backends.cpu import primitives
-from darknet_cli.backends.cpu.emit_memory import MachineVectors
-
-LINE_FLOATS = 16
-READ, INTO_L2, DATA = I32(0), I32(2), I32(1)
+from darknet_cli.backends.cpu.emit_memory import MachineVectors, prefetch
+from darknet_cli.backends.cpu.fetching import LINE_FLOATS
 
 
 def install_products(vectors: MachineVectors) -> None:
@@ -128,7 +126,7 @@ def _prefetch(site: Site, step: Any) -> None:
         start, pace = cgutils.unpack_tuple(builder, stream)
         for offset in lines if tile.vectors > 1 else []:
             address = builder.gep(start, [builder.add(builder.mul(step, pace), I64(offset))])
-            call(builder, "llvm.prefetch.p0", ir.VoidType(), address, READ, INTO_L2, DATA)
+            prefetch(builder, address)
 
 
 def _largest(builder: Any, values: Sequence[Any]) -> Any:

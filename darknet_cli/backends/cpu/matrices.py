@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from darknet_cli.backends.cpu.context import Context
+from darknet_cli.backends.cpu.fetching import Pixels, divided, fetch_portion
 from darknet_cli.backends.cpu.machine import Tile
 from darknet_cli.backends.cpu.primitives import multiply_tile, plain_rows
 from darknet_cli.backends.cpu.step import parts
@@ -50,17 +51,24 @@ def multiply(
     a: tuple[Pointer, int, int],
     b: Pointer,
     depth: int,
-    upcoming: Pointer,
+    upcoming: tuple[Pointer, int],
+    ahead: tuple[Pixels, Pixels],
     sink: Body,
     result: Pointer,
     held: int,
 ) -> None:
-    """result[rows, tile.width] = a × b, while the next b is fetched. `add_sum` keeps `held` lanes of it."""
+    """result[rows, tile.width] = a × b. `add_sum` adds `held` lanes of what was there.
+
+    Meanwhile it fetches the pixels `ahead`, and `upcoming`: so many rows of the tile's width.
+    """
     data, row_step, depth_step = a
     tiles = parts(rows, tile.rows)
     least, longer = rows // tiles, rows % tiles  # Even tiles: a last one of one or two rows would run slowly.
-    pace = parts(tile.width, tiles)
+    pace = parts(upcoming[1] * tile.width, tiles * depth)
+    one, other = divided(ahead[0], tiles), divided(ahead[1], tiles)
     for number in range(tiles):
+        fetch_portion(one, number)
+        fetch_portion(other, number)
         first = number * least + min(number, longer)
         start = data + first * row_step
         # Rows follow one another, unless the matrix is transposed and the next tile lies a cache line on.
@@ -69,7 +77,7 @@ def multiply(
             tile,
             plain_rows(start, row_step, depth, depth_step),
             b,
-            ((upcoming + number * pace * depth, pace), next_rows),
+            ((upcoming[0] + number * pace * depth, pace), next_rows),
             sink,
             (result + first * tile.width, tile.width, held),
             least + (number < longer),

@@ -11,8 +11,6 @@ from darknet_cli.kernels.lanes import Lanes, index_of, lane_count, load, pixel_a
 from darknet_cli.kernels.launch import compiled
 from darknet_cli.kernels.memory import Pointer
 
-SHORT_RUN = 32
-
 
 class Block(NamedTuple):
     """Where a stretch of windows goes, and which of their channels. Those past the input's last are zeros."""
@@ -59,25 +57,26 @@ def copy_run(source: Pointer, valid: int, target: Pointer, length: int) -> None:
 
 
 @compiled
-def copy_window(
-    patches: Patches, image: int, top: int, left: int, channel: int, channels: int, target: Pointer
-) -> None:
+def copy_windows(patches: Patches, image: int, top: int, left: int, windows: int, block: Block) -> None:
+    """One window, or several of a row that pass neither side of the image. The innermost loops are the long ones."""
     x, rows, columns, _ = patches
-    valid = min(channels, x.channels - channel)
-    # Where the taps of a row lie side by side, they are one run.
-    joined = x.pixel_stride == valid == channels and columns.dilation == 1 and 0 <= left <= x.width - columns.size
+    valid = min(block.channels, x.channels - block.channel)
+    side_by_side = x.pixel_stride == valid == block.channels and columns.dilation == 1
+    pieces, taps = (1, columns.size) if side_by_side and 0 <= left <= x.width - columns.size else (columns.size, 1)
+    step, length, target = columns.stride * x.pixel_stride, taps * block.channels, block.data
     for down in range(rows.size):
         row = top + down * rows.dilation
-        inside = 0 <= row < x.height
-        line = x.data + index_of(x, image, row, left, channel)
-        if joined:
-            copy_run(line, columns.size * valid if inside else 0, target, columns.size * channels)
-        else:
-            for across in range(columns.size):
-                offset = across * columns.dilation
-                used = valid if inside and 0 <= left + offset < x.width else 0
-                copy_run(line + offset * x.pixel_stride, used, target + across * channels, channels)
-        target = target + columns.size * channels
+        for piece in range(pieces):
+            column = left + piece * columns.dilation
+            used = taps * valid if (row >= 0) & (row < x.height) & (column >= 0) & (column < x.width) else 0
+            source = x.data + index_of(x, image, row, column, block.channel)
+            if length <= lane_count():
+                for window in range(windows):
+                    store(target, window * block.row_stride, lane_count(), load(source, window * step, used))
+            else:
+                for window in range(windows):
+                    copy_run(source + window * step, used, target + window * block.row_stride, length)
+            target = target + length
 
 
 @compiled
@@ -85,32 +84,16 @@ def copy_patches(patches: Patches, matrix: None, first: int, count: int, block: 
     """Row n is window `first + n`: each tap's channels in turn. Rows need a vector of room to spare."""
     x, rows, columns, grid = patches
     image, row, column = pixel_at(grid, first)
-    run = columns.size * block.channels
-    short_runs = run <= SHORT_RUN and x.pixel_stride == x.channels == block.channels and columns.dilation == 1
-    last_inside = (x.width - columns.size + columns.before) // columns.stride
+    reach = (columns.size - 1) * columns.dilation
+    inside_end = min(parts(x.width - reach + columns.before, columns.stride), grid.width)
     n = 0
     while n < count:
         top, left = row * rows.stride - rows.before, column * columns.stride - columns.before
-        target, windows = block.data + n * block.row_stride, 1
-        if short_runs and left >= 0 and column <= last_inside:
-            windows = min(count - n, min(last_inside + 1, grid.width) - column)
-            for down in range(rows.size):
-                line = top + down * rows.dilation
-                source, valid = x.data + index_of(x, image, line, left, 0), run if 0 <= line < x.height else 0
-                for index in range(0, run, lane_count()):
-                    steps = columns.stride * x.pixel_stride, block.row_stride
-                    copy_column(source + index, valid - index, target + (down * run + index), steps, windows)
-        else:
-            copy_window(patches, image, top, left, block.channel, block.channels, target)
+        windows = max(min(count - n, inside_end - column), 1) if left >= 0 else 1
+        part = Block(block.data + n * block.row_stride, block.row_stride, 0, block.channel, block.channels)
+        copy_windows(patches, image, top, left, windows, part)
         n += windows
         image, row, column = following(grid, image, row, column + windows - 1)
-
-
-@compiled
-def copy_column(source: Pointer, valid: int, target: Pointer, steps: tuple[int, int], windows: int) -> None:
-    """The same vector of many windows, as a picture's three channels are too few to loop over."""
-    for window in range(windows):
-        store(target, window * steps[1], lane_count(), load(source, window * steps[0], valid))
 
 
 @compiled
@@ -139,7 +122,7 @@ def transform_patches(patches: Patches, matrix: Any, first: int, count: int, blo
             x.pixel_stride,
         )
         if not (0 <= top <= x.height - size and 0 <= left <= x.width - size):
-            copy_window(patches, image, top, left, block.channel, block.channels, staging)
+            copy_windows(patches, image, top, left, 1, Block(staging, 0, 0, block.channel, block.channels))
             source, row_stride, column_stride = staging, size * block.channels, block.channels
         target = block.data + n * block.row_stride
         for channel in range(0, block.channels, lane_count()):

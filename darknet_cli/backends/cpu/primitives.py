@@ -76,6 +76,11 @@ def store_pairs(data: Pointer, index: int, first: Lanes, second: Lanes) -> None:
     raise NotImplementedError
 
 
+def fetch(data: Pointer) -> None:
+    """Start to draw a line into L2. Any address is safe."""
+    raise NotImplementedError
+
+
 def stack_floats() -> Pointer:
     """Room for `STACK_VECTORS` vectors. Nothing else can point there, so LLVM is free to keep them in registers."""
     raise NotImplementedError

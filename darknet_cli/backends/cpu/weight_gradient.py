@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from darknet_cli.backends.cpu.algorithms import Algorithm, Matrix
 from darknet_cli.backends.cpu.context import Context
+from darknet_cli.backends.cpu.fetching import pixels_ahead, portion
 from darknet_cli.backends.cpu.machine import Tile
 from darknet_cli.backends.cpu.matrices import add_sum, best_tile, multiply
 from darknet_cli.backends.cpu.packing import packed_layout, unpacking
@@ -53,6 +54,11 @@ def correlate(a: Correlating, task: int, scratch: Pointer) -> None:
         first, end = share(a.count, block, a.blocks)
         held = lane_count() if block > first_block else 0
         a.fill(a.inputs, a.from_inputs, first, end - first, inputs, staging)
+        portions = a.positions * (end_panel - first_panel)
+        next_inputs, next_deltas = (
+            pixels_ahead(a.inputs, end, end - first, portions),
+            pixels_ahead(a.deltas, end, end - first, portions),
+        )
         for panel in range(first_panel, end_panel):
             target = Block(deltas, width, a.delta_stride, panel * width, width)
             a.fill(a.deltas, a.from_deltas, first, end - first, target, staging)
@@ -63,7 +69,10 @@ def correlate(a: Correlating, task: int, scratch: Pointer) -> None:
                     deltas + position * a.delta_stride,
                 )
                 result = sums + position * packed.position_stride
-                multiply(a.tile, a.depth, transposed, b, end - first, b + a.delta_stride, add_sum, result, held)
+                number = (panel - first_panel) * a.positions + position
+                ahead = portion(next_inputs, number), portion(next_deltas, number)
+                upcoming = result + a.depth * width, a.depth
+                multiply(a.tile, a.depth, transposed, b, end - first, upcoming, ahead, add_sum, result, held)
 
 
 def weight_gradient_steps(

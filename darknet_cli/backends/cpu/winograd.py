@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from darknet_cli.backends.cpu.algorithms import Algorithm, Matrix
 from darknet_cli.backends.cpu.context import Context
+from darknet_cli.backends.cpu.fetching import pixels_ahead, portion
 from darknet_cli.backends.cpu.machine import Tile
 from darknet_cli.backends.cpu.matrices import best_tile, multiply, write_sum
 from darknet_cli.backends.cpu.packing import packed_weights
@@ -14,6 +15,7 @@ from darknet_cli.backends.cpu.product import Epilogue, Packed, Patches, Product,
 from darknet_cli.backends.cpu.shortening import ShortRows, short_row_room, shorten_rows
 from darknet_cli.backends.cpu.step import Step, parts, share
 from darknet_cli.graph.values import Shape
+from darknet_cli.graph.window import Span
 from darknet_cli.kernels.lanes import Lanes, lane_count, pixel_at
 from darknet_cli.kernels.launch import compiled
 from darknet_cli.kernels.memory import Pointer
@@ -24,6 +26,7 @@ SMALL_BLOCK, LARGE_BLOCK = 12, 54  # Tiles. Larger weights stream past each bloc
 
 class Winograd(NamedTuple):
     tiles: Patches
+    written: Patches  # The tiles of the output.
     outputs: Shape
     epilogue: Epilogue
     packed: Packed
@@ -92,12 +95,15 @@ def winograd(a: Winograd, task: int, scratch: Pointer) -> None:
         if a.transforms:
             target = Block(inputs, row_stride, position_stride, 0, channels)
             fill(a.short_rows, a, first, end - first, target, staging)
+        portions, coming = positions * packed.panels, 0 if a.shared else end - first
+        reads, writes = pixels_ahead(a.tiles, end, coming, portions), pixels_ahead(a.written, first, coming, portions)
         for panel in range(first_panel, end_panel):
             for position in range(positions):
                 weights = packed.data + (panel * packed.panel_stride + position * packed.position_stride)
                 rows, result = (inputs + position * position_stride, row_stride, 1), sums + position * a.sum_stride
-                upcoming = weights + packed.position_stride
-                multiply(a.tile, end - first, rows, weights, a.depth, upcoming, write_sum, result, 0)
+                upcoming = weights + packed.position_stride, a.depth
+                ahead = portion(reads, panel * positions + position), portion(writes, panel * positions + position)
+                multiply(a.tile, end - first, rows, weights, a.depth, upcoming, ahead, write_sum, result, 0)
             write_tiles(a, first, end - first, sums, panel * a.tile.width)
 
 
@@ -120,8 +126,10 @@ def winograd_steps(product: Product, algorithm: Algorithm, half: bool, context: 
     inputs = Block(memory, row_stride, position_stride, 0, channels)
     staged = algorithm.positions * (channels + (0 if shared else position_stride))
     short = ShortRows(staged, channels | 16) if half else None
+    span = Span(*[algorithm.outputs >> product.pooled] * 2)
     a = Winograd(
         tiles,
+        Patches(product.epilogue.output, span, span, tiles.grid),
         product.epilogue.output.shape if product.pooled else product.patches.grid,
         product.epilogue,
         packed,
