@@ -15,8 +15,8 @@ import cv2
 import numpy as np
 
 NAMES = ["circle", "square", "triangle"]
-PICTURE_SIDE = 288
-ITERATIONS = 800
+PICTURE_SIDE = 144
+ITERATIONS = 1200
 
 NET = f"""[net]
 batch=16
@@ -52,6 +52,7 @@ activation=linear
 classes={len(NAMES)}
 anchors=24,24
 jitter=.1
+iou_normalizer=2
 scale_x_y=1.05
 ignore_thresh=.7
 """
@@ -80,10 +81,10 @@ def write_project(folder: Path) -> None:
     for part, count in ("train", 400), ("valid", 100):
         (folder / part).mkdir(parents=True, exist_ok=True)
         for number in range(count):
-            picture, labels = draw_shapes(random, PICTURE_SIDE // 2)
+            picture, labels = draw_shapes(random, PICTURE_SIDE)
             cv2.imwrite(str(folder / part / f"{number}.jpg"), picture)
             (folder / part / f"{number}.txt").write_text(labels)
-    cv2.imwrite(str(folder / "new.jpg"), draw_shapes(random, 2 * PICTURE_SIDE)[0])
+    cv2.imwrite(str(folder / "new.jpg"), draw_shapes(random, 4 * PICTURE_SIDE)[0])
     (folder / "shapes.names").write_text("\n".join(NAMES) + "\n")
     (folder / "shapes.data").write_text("train = train\nvalid = valid\nnames = shapes.names\nbackup = backup\n")
     body = "".join(CONVOLUTION.format(*each) for each in [(16, 2), (32, 2), (32, 1), (64, 2), (64, 1), (64, 1)])

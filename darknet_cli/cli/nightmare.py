@@ -33,10 +33,11 @@ def nightmare(cfg: Path, weights: Path, image: Path, prefix: Path, **flags: Any)
     from darknet_cli.formats.atomic import prepare_folder
     from darknet_cli.formats.images import read_image, write_image
     from darknet_cli.tasks.nightmare import Dream, nightmares
+    from darknet_cli.tasks.samples import picture_channels
     from darknet_cli.training.checkpoints import base_name
 
     folder, network, dream = prepare_folder(prefix), load_network(cfg, weights), Dream(**flags)
-    picture = read_image(image, network.architecture.net.channels)
+    picture = read_image(image, picture_channels(network.architecture.net))
     for number, dreamt in enumerate(nightmares(network, picture, dream)):
         name = folder / f"{base_name(image)}_{base_name(cfg)}_{dream.layer}_{number:06}"
         write_image(f"{name}.jpg", dreamt)

@@ -27,6 +27,7 @@ from darknet_cli.tasks.detector.drawing import class_colour
 from darknet_cli.tasks.file_names import FileNames
 from darknet_cli.tasks.reports import report_classifier
 from darknet_cli.tasks.requests import Requests
+from darknet_cli.tasks.samples import augmentation, picture_channels
 from darknet_cli.tasks.streaming import Skipped, readable
 from darknet_cli.training.checkpoints import Checkpoints
 from darknet_cli.training.course import Course, Options
@@ -59,7 +60,7 @@ def train(task: Task, data: DataFile, cfg: Path, options: Options) -> None:
     architecture = Architecture.read(cfg)
     net = architecture.net
     with open_trainer(architecture, options, Checkpoints.named_in(data, cfg), may_be_endless=True) as trainer:
-        settings = Augmentation.of(net, streams=net.mini_batch // net.time_steps)
+        settings = augmentation(net)
         sampler = ranks().from_first(lambda: task(data, architecture, options.skip_bad))(settings, trainer.seed)
         trainer.run(Course(partial(Loader, sampler), partial(report_classifier, len(sampler), with_hours=False)))
 
@@ -95,9 +96,10 @@ class MaskWriter:
 def test(network: Network, images: Sequence[str], masks: MaskWriter | None = None) -> None:
     """Print a regressor's outputs or, with `masks`, save a segmenter's."""
     net, forward, requests = network.architecture.net, Forward(network), Requests(images)
+    channels = picture_channels(net)
     with Skipped() as skipped:
         for paths in requests:
-            for path, picture in readable(lambda path: (path, read_image(path, net.channels)), paths, skipped):
+            for path, picture in readable(lambda path: (path, read_image(path, channels)), paths, skipped):
                 start = time.perf_counter()
                 place = letterbox(picture.shape[1], picture.shape[0], net.width, net.height)
                 (output,) = forward.pictures([picture], [place])

@@ -63,7 +63,7 @@ def nightmares(network: Network, picture: Picture, dream: Dream) -> Iterator[Pic
     image: Floats = np.divide(picture, 255, dtype=np.float32)
     if dream.reconstruct:
         step = _reconstruction(network, image, dream, random)
-        image = random.random(image.shape, np.float32) / 2 + np.float32(0.25)
+        image = random.uniform(0.25, 0.75, image.shape).astype(np.float32)
     else:
         step = _excitement(network, dream, random)
     for _ in range(dream.rounds):

@@ -75,14 +75,13 @@ class Checkpoints:
         if self.writes_backup:
             network.save(self.folder / f"{self.base}.backup", weights)
 
-    def save_final(self, network: Network, weights: Floats) -> None:
+    def keep_earlier_final(self, network: Network) -> None:
         """If `max_batches` was raised after a finish, the earlier result stays, under its iteration's number."""
         final = self.path("final")
         if final.is_file() and (seen := open_weights(final).header.seen) < network.seen:
             numbered = self.path(seen // network.architecture.net.samples_per_iteration)
             if not numbered.exists():
                 final.rename(numbered)
-        network.save(final, weights)
 
     def set_earlier_run_aside(self, still_needed: Collection[Path]) -> None:
         """Move an earlier run's files to a folder of their own. Those that this run builds on are copied there."""

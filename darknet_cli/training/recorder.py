@@ -70,7 +70,9 @@ class Recorder:
         if self._optimizer.is_averaging(iteration):
             network.save(files.path("ema"), self._optimizer.averaged_weights())
         if finished := iteration == self._net.max_batches:
-            files.save_final(network, weights)
+            if self._start.continues:
+                files.keep_earlier_final(network)
+            network.save(files.path("final"), weights)
         self._save_last(weights)
         self._saved, self._saved_at = iteration, time.monotonic()
         with suppress(OSError):

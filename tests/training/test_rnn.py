@@ -9,7 +9,7 @@ from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.forward import Forward
 from darknet_cli.network.network import Network
 from darknet_cli.tasks.rnn.train import TextStreams
-from tests.training.projects import FINAL, LAST, numbers, section
+from tests.training.projects import FINAL, LAST, numbers, section, write_squares
 
 # Knowing only the last byte gives a perplexity of 1.26.
 TEXT = "naïve 猫, café\n"
@@ -76,6 +76,13 @@ def test_valid_scores_as_one_step_at_a_time_does(darknet, seed):
     out = darknet("rnn", "valid", "net.cfg", "net.weights", "-seed", seed, stdin=text).out
     assert numbers(r"\d Perplexity: (\S+)", out) == pytest.approx(2 ** (bits / np.arange(1, len(text))), rel=1e-4)
     assert np.log2(numbers(r"Word Perplexity: (\S+)", out)[-1]) == pytest.approx(bits[-1] / 13, rel=1e-4)
+
+
+@pytest.mark.parametrize("verb", ["train", "test"])
+def test_a_text_model_takes_no_pictures(darknet, verb):
+    write_squares()
+    write_model()
+    assert "works on pictures" in darknet("regressor", verb, "net.data", "net.cfg", status=1).err
 
 
 def test_resumes_exactly(darknet, ctrl_c):

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from darknet_cli.data.classification import ClassifierSampler
 from darknet_cli.data.loader import Loader
-from darknet_cli.data.settings import Augmentation
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.heads.softmax import Softmax
@@ -14,7 +13,7 @@ from darknet_cli.ranks import ranks
 from darknet_cli.tasks.check import checked_classifier_pictures
 from darknet_cli.tasks.classifier.accuracy import top_k_accuracy
 from darknet_cli.tasks.reports import report_classifier
-from darknet_cli.tasks.samples import load_and_show
+from darknet_cli.tasks.samples import augmentation, load_and_show
 from darknet_cli.training.checkpoints import Checkpoints
 from darknet_cli.training.course import Course, Options, Score, Validation
 from darknet_cli.training.trainer import open_trainer
@@ -32,7 +31,7 @@ def train_classifier(
             lambda: checked_classifier_pictures(data, architecture, options.skip_bad, validating)
         )
         trees = [layer.tree for layer in architecture.layers if isinstance(layer, Softmax) and layer.tree]
-        settings = Augmentation.of(net, streams=net.mini_batch // net.time_steps)
+        settings = augmentation(net)
         sampler = ClassifierSampler(pictures, settings, trainer.seed, trees[-1].parents.tolist() if trees else None)
         iterations = EPOCHS_BETWEEN_VALIDATIONS * len(pictures) // net.samples_per_iteration
         validation = Validation("top 1", partial(_measure, data), iterations) if validating else None

@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 from darknet_cli.data.detection import DetectionSampler
 from darknet_cli.data.loader import Loader
-from darknet_cli.data.settings import Augmentation
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
 from darknet_cli.ranks import ranks
-from darknet_cli.tasks.check import checked_detector_images
+from darknet_cli.tasks.check import boxless_classes, checked_detector_images
 from darknet_cli.tasks.detector.precision import mean_average_precision
 from darknet_cli.tasks.reports import report_detector, report_first_detector
-from darknet_cli.tasks.samples import load_and_show
+from darknet_cli.tasks.samples import augmentation, load_and_show
 from darknet_cli.training.checkpoints import Checkpoints
 from darknet_cli.training.course import Course, Options, Score, Validation
 from darknet_cli.training.trainer import open_trainer
@@ -44,13 +43,12 @@ def train_detector(
             lambda: checked_detector_images(data, architecture, options.skip_bad, bool(scoring))
         )
         head, classes = architecture.heads[-1], min(head.label_classes for head in architecture.heads)
-        settings = Augmentation.of(
+        settings = augmentation(
             net,
             jitter=head.jitter,
             resize=head.resize,
             max_boxes=head.max_boxes,
-            classification_only=head.kind == "region",
-            streams=net.mini_batch // net.time_steps,
+            boxless_classes=boxless_classes(head),
         )
         sampler = DetectionSampler(images, classes, settings, trainer.seed)
         names = data.names() if data.has_names() and classes == head.classes else list(map(str, range(classes)))
