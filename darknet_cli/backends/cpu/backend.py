@@ -67,6 +67,11 @@ class CpuBackend(Backend):
     def download(self, source: Pointer, count: int) -> NDArray[Any]:
         return source.view(count).copy()
 
+    def peak_rate(self) -> float:
+        from darknet_cli.backends.cpu.peak import peak_rate
+
+        return peak_rate(self.machine.instructions.tiles[0], self._library, self._pool)
+
     def build(self, setup: Sequence[Call], step: Sequence[Call]) -> CpuExecutable:
         training = any(isinstance(call.op, WeightGradient) for call in step)
         context = Context(self.machine.instructions, self.threads, training, self.half and not training)
