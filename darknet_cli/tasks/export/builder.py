@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 OPSET = 13  # The oldest that has all we need, so that old and embedded runtimes can load the model.
-FLOAT, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.BOOL
+FLOAT, BOOL, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.BOOL, onnx.TensorProto.INT64
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Port(NamedTuple):
     """An input or output of a graph."""
 
     tensor: Tensor
-    shape: Sequence[int | str]
+    shape: Sequence[int | str | None]
     type: int = FLOAT
 
 

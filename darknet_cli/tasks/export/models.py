@@ -1,11 +1,18 @@
 """The ONNX models that a network can become."""
 
+import json
+from collections.abc import Sequence
+
 import onnx
 
+from darknet_cli.errors import DarknetError
+from darknet_cli.network.finder import _last_head as last_head
 from darknet_cli.network.network import Network
 from darknet_cli.tasks.export.builder import Port
+from darknet_cli.tasks.export.decoding import decode, prediction_count
 from darknet_cli.tasks.export.operators import planar
-from darknet_cli.tasks.export.translation import Translation
+from darknet_cli.tasks.export.suppression import FIELDS, Suppression, suppress
+from darknet_cli.tasks.export.translation import Translation, refusal
 
 
 def raw_model(
@@ -20,3 +27,53 @@ def raw_model(
     values = [translation.scope.output_of(index) for index in layers]
     outputs = zip(layers, values, translation.tensors(values), strict=True)
     return translation.model({f"layer{index}": Port(tensor, planar(value.shape)) for index, value, tensor in outputs})
+
+
+def export_model(
+    network: Network,
+    names: Sequence[str] | None = None,
+    suppression: Suppression | None = None,
+    width: int | None = None,
+    height: int | None = None,
+    batch: int | None = None,
+) -> onnx.ModelProto:
+    """A detector that gives "boxes" and "scores" or, with `suppression`, "detections"; or a classifier's "scores"."""
+    architecture = network.architecture
+    for layer in architecture.layers:
+        if getattr(layer, "tree", None):
+            raise refusal(layer, "choosing a class from a tree has no form in ONNX", "tree")
+    if suppression and not architecture.heads:
+        raise DarknetError("NMS is for detectors, and this has no [yolo], [region] or [detection]", architecture.path)
+    translation = Translation(network, batch, width, height)
+    outputs, classes = _detector(translation, suppression) if architecture.heads else _classifier(translation)
+    if names is not None and len(names) != classes:
+        message = f"there are {len(names)} class names, but the network has {classes} classes; make them agree"
+        raise DarknetError(message, architecture.path)
+
+    model, fit = translation.model(outputs), "letterbox" if architecture.net.letter_box else "stretch"
+    metadata = {"task": "detect", "resize": fit} if architecture.heads else {"task": "classify", "resize": "centre_crop"}
+    if names is not None:
+        metadata["names"] = json.dumps(list(names), ensure_ascii=False)
+    onnx.helper.set_model_props(model, metadata)
+    return model
+
+
+def _detector(translation: Translation, suppression: Suppression | None) -> tuple[dict[str, Port], int]:
+    architecture, builder = translation.network.architecture, translation.builder
+    last, heads = last_head(architecture, False), [head.predictions(translation.scope) for head in architecture.heads]
+    tensors = translation.tensors([head.values for head in heads])
+    builder.prefix = "decode/"
+    boxes, scores = decode(heads, tensors)
+    predictions, classes = shape = prediction_count(heads), last.classes
+    if suppression is None:
+        return {"boxes": Port(boxes, (predictions, 4)), "scores": Port(scores, shape)}, classes
+    builder.prefix = "nms/"
+    rules = suppression._replace(candidates=min(suppression.candidates, predictions * classes))
+    detections = suppress(boxes, scores, shape, rules, last.distance_exponent)
+    return {"detections": Port(detections, (rules.candidates, FIELDS))}, classes
+
+
+def _classifier(translation: Translation) -> tuple[dict[str, Port], int]:
+    output = translation.scope.output
+    (scores,) = translation.tensors([output])
+    return {"scores": Port(scores.reshape(output.shape.size), (output.shape.size,))}, output.shape.size
