@@ -113,14 +113,14 @@ class DetectionSampler:
 def _load(images: Sequence[str], classes: int, settings: Augmentation, index: int) -> _Labelled:
     at_least = int(settings.width * _SPARE_DETAIL), int(settings.height * _SPARE_DETAIL)
     picture = read_image(images[index], settings.channels, at_least)
-    labels = boxes_of(images[index], classes).astype(np.float64)
+    labels = boxes_of(images[index], classes, settings.boxless_classes).astype(np.float64)
     centres, halves = labels[:, 1:3], labels[:, 3:] / 2
     tracks = index % _TRACK_IDS * _TRACK_IDS + np.arange(len(labels))[:, None] % _TRACK_IDS
     boxes = np.hstack((centres - halves, centres + halves, labels[:, :1], tracks), dtype=np.float64)
     only_class = None
     if not (placed := centres.any(axis=1)).all():
         boxes = boxes[placed]
-        only_class = labels[~placed][0, 0] if settings.classification_only else None
+        only_class = labels[~placed][0, 0] if settings.boxless_classes else None
     return _Labelled(picture, cv2.mean(picture[::8]), boxes, only_class)
 
 

@@ -32,8 +32,8 @@ class Augmentation:
     letter_box: bool = False
     mosaic_bound: bool = False
     max_boxes: int = 200
-    # Pass on labels with cx = cy = 0, which only [region] can learn from.
-    classification_only: bool = False
+    # How many classes a label with cx = cy = 0 may name; 0 drops such labels.
+    boxless_classes: int = 0
     track: bool = False
     augment_speed: int = 1
     # With `track`, the sequences side by side in a mini-batch: batch // subdivisions.

@@ -92,11 +92,12 @@ def _inspect(entry: Entry, read_labels: LabelReader) -> Inspection:
     return inspection
 
 
-def box_reader(classes: int | None, max_boxes: int | None = None, classification_only: bool = True) -> LabelReader:
-    return partial(_read_boxes, classes, max_boxes, classification_only)
+def box_reader(classes: int | None, max_boxes: int | None = None, boxless_classes: int | None = None) -> LabelReader:
+    """`boxless_classes` is 0 if the network cannot learn from classification-only labels."""
+    return partial(_read_boxes, classes, max_boxes, boxless_classes)
 
 
-def _read_boxes(classes: int | None, max_boxes: int | None, classification_only: bool, found: Inspection) -> None:
+def _read_boxes(classes: int | None, max_boxes: int | None, boxless_classes: int | None, found: Inspection) -> None:
     path = label_path(found.image)
     found.has_label_file = exists(path)  # noqa: PTH110
     if not found.has_label_file:
@@ -104,14 +105,14 @@ def _read_boxes(classes: int | None, max_boxes: int | None, classification_only:
         return
     for line, fields in _records(path, found):
         try:
-            label, x, y, width, height = parse_box(fields, classes, path, line)
+            label, x, y, width, height = parse_box(fields, path, line, classes, boxless_classes)
         except Problem as problem:
             found.problems.append(problem.with_traceback(None))
             if problem.kind is Kind.CLASS_RANGE:
                 found.classes.append(int(float(fields[0])))
             continue
         found.classes.append(int(label))
-        if x == y == 0 and not classification_only:
+        if x == y == 0 and boxless_classes == 0:
             found.problems.append(Problem(Kind.EMPTY_BOX, "only [region] learns from labels at 0, 0", path, line))
         elif (x or y) and not (width and height):
             found.problems.append(Problem(Kind.EMPTY_BOX, "its width or height is 0", path, line))

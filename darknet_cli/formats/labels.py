@@ -48,18 +48,19 @@ def _under(folder_name: str, stem: str) -> Iterator[str]:
                     yield "/".join([*parts[:index], name, *parts[index + 1 :]])
 
 
-def boxes_of(image: PathName, classes: int | None = None) -> NDArray[np.float32]:
+def boxes_of(image: PathName, classes: int | None = None, boxless_classes: int | None = None) -> NDArray[np.float32]:
     """The boxes of an image. One without a label file has none."""
     path = label_path(image)
-    return read_boxes(path, classes) if os.path.exists(path) else np.zeros((0, 5), np.float32)
+    return read_boxes(path, classes, boxless_classes) if os.path.exists(path) else np.zeros((0, 5), np.float32)
 
 
-def read_boxes(path: PathName, classes: int | None = None) -> NDArray[np.float32]:
+def read_boxes(path: PathName, classes: int | None = None, boxless_classes: int | None = None) -> NDArray[np.float32]:
     """Rows of class, cx, cy, w, h, as fractions of the image and clipped to it.
 
-    A row with cx = cy = 0 is a classification-only label, and comes through as written.
+    A row with cx = cy = 0 is a classification-only label, and comes through as written. A head's map does not apply
+    to those, so they may have a count of their own, `boxless_classes`.
     """
-    boxes = [parse_box(fields, classes, path, number) for number, fields in read_records(path)]
+    boxes = [parse_box(fields, path, number, classes, boxless_classes) for number, fields in read_records(path)]
     return np.array(boxes, np.float32).reshape(-1, 5)
 
 
@@ -77,15 +78,16 @@ def read_records(path: PathName, columns: int | None = 5) -> Iterator[tuple[int,
             yield number, fields
 
 
-def parse_box(fields: list[str], classes: int | None, path: PathName, line: int) -> Box:
+def parse_box(fields: list[str], path: PathName, line: int, classes: int | None, boxless_classes: int | None) -> Box:
     try:
         label, x, y, width, height = map(float, fields)
     except ValueError:
         raise _misshapen(fields, path, line) from None
     if not math.isfinite(label + x + y + width + height) or not label.is_integer():
         raise _misshapen(fields, path, line)
-    if not 0 <= label < (classes or _MAX_CLASSES):
-        raise Problem(Kind.CLASS_RANGE, f"class {label:g} is not in 0 to {(classes or _MAX_CLASSES) - 1}", path, line)
+    count = (boxless_classes if x == y == 0 else None) or classes or _MAX_CLASSES
+    if not 0 <= label < count:
+        raise Problem(Kind.CLASS_RANGE, f"class {label:g} is not in 0 to {count - 1}", path, line)
     if x == y == 0 and max(abs(width), abs(height)) <= _LARGEST_FRACTION:
         return label, x, y, width, height
     if max(x, y, width, height) > _LARGEST_FRACTION:

@@ -15,6 +15,7 @@ from darknet_cli.formats.problems import Kind, Problem
 from darknet_cli.formats.targets import runs_of, values_of
 from darknet_cli.formats.weights import open_weights
 from darknet_cli.layers.architecture import Architecture
+from darknet_cli.layers.heads.base import DetectionHead
 from darknet_cli.network.loading import supplied_arrays
 from darknet_cli.progress import note
 from darknet_cli.training.start import iterations_done
@@ -104,7 +105,7 @@ def inspect_detector(report: Report, data: DataFile, architecture: Architecture 
     mapped = head is not None and classes != head.classes
     names = _names(findings, data, "names", head.classes if head else None) if data.has_names() and not mapped else []
     classes = classes or len(names) or None
-    reader = box_reader(classes, head.max_boxes, head.kind == "region") if head else box_reader(classes)
+    reader = box_reader(classes, head.max_boxes, boxless_classes(head)) if head else box_reader(classes)
     _survey_lists(report, data, reader)
 
     if report.train.unlabelled and not report.train.labelled:
@@ -118,6 +119,11 @@ def inspect_detector(report: Report, data: DataFile, architecture: Architecture 
         ids = report.train.examples + report.valid.examples
         if ids and min(ids) >= 1 and max(ids) == classes:
             findings.hints[Kind.CLASS_RANGE] = "The ids seem to start at 1, but they start at 0: subtract 1 from each."
+
+
+def boxless_classes(head: DetectionHead) -> int:
+    """How many classes a classification-only label may name. Only [region] learns from them, and without its map."""
+    return head.classes if head.kind == "region" else 0
 
 
 def inspect_classifier(report: Report, data: DataFile, architecture: Architecture | None) -> None:

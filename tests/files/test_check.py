@@ -162,6 +162,19 @@ def test_training_stops_on_errors_and_skip_bad_leaves_those_files_out(check, dar
     assert trained(darknet, "pets.data", "-skip_bad", "-map") == clean
 
 
+def test_a_map_limits_the_ids_of_boxes_but_not_of_classification_only_labels(check, darknet):
+    write(
+        "net.cfg",
+        DETECTOR.replace("filters=7", "filters=9").replace("[yolo]\nclasses=2", "[region]\nclasses=4\nmap=ids.map"),
+    )
+    write("ids.map", "3\n1\n")
+    write("img/0.txt", "3 0.5 0.5 0.1 0.1\n")
+    assert "class 3 is not in 0 to 1" in check()
+    write("img/0.txt", "3 0 0 0 0\n")
+    check(status=0)
+    darknet("detector", "train", "pets.data", "net.cfg")
+
+
 def test_limits(check):
     write("img/0.png", Path("img/0.png").read_bytes()[:16] + struct.pack(">II", 60_000, 60_000) + bytes(50))
     write("img/1.png", b"P6 30000 30000 255 " + bytes(50))

@@ -204,7 +204,7 @@ def test_contrastive_pairs_show_the_same_objects(shades, apart):
 
 def test_classification_only_labels_reach_only_heads_that_use_them(tmp_path):
     image = save(tmp_path, "a", noise(), [2, 0, 0, 0, 0])
-    batch = sample(DetectionSampler([image], 3, replace(WILD, mosaic=True, classification_only=True), 0), 8)
+    batch = sample(DetectionSampler([image], 1, replace(WILD, mosaic=True, boxless_classes=3), 0), 8)
     assert (batch["boxes"][:, 0, :2, :5] == [[2, NO_BOX, NO_BOX, NO_BOX, NO_BOX], [0] * 5]).all()
     assert not sample(DetectionSampler([image], 3, WILD, 0), 8)["boxes"].any()
 
