@@ -40,7 +40,7 @@ class BoxFinder:
         by_objectness: bool = False,
     ) -> None:
         architecture, graph = network.architecture, Graph()
-        last = _last_head(architecture, mirror)
+        last = last_head(architecture, mirror)
         self.batch, self._mirror = batch, mirror
         self._letter_box = architecture.net.letter_box if letter_box is None else letter_box
         self._input = PictureInput(graph, architecture.net.input_shape(batch * (1 + mirror), width, height))
@@ -96,7 +96,7 @@ class BoxFinder:
         return replace(found, boxes=found.boxes * gains + np.array([1 - across, 1 - down, 0, 0], np.float32) / 2)
 
 
-def _last_head(architecture: Architecture, mirror: bool) -> DetectionHead:
+def last_head(architecture: Architecture, mirror: bool = False) -> DetectionHead:
     if not architecture.heads:
         advice = "for a classifier, use `darknet classifier`"
         raise DarknetError(

@@ -32,7 +32,9 @@ def _boxes(head: Predictions, rows: Tensor) -> Tensor:
 
     offsets, sizes = (rows.slice(2, first * coding.step, 2, coding.step) for first in (0, 2))
     offsets = offsets.apply("Sigmoid") if coding.logistic_centre else offsets
-    points = (offsets * coding.scale_x_y + (cells[None] - (coding.scale_x_y - 1) / 2)) / np.array([width, height], float)
+    points = (offsets * coding.scale_x_y + (cells[None] - (coding.scale_x_y - 1) / 2)) / np.array(
+        [width, height], float
+    )
     growth = sizes.apply("Exp") if coding.size == EXPONENT else sizes * sizes if coding.size == SQUARE else sizes
     sizes = growth * np.tile(anchors, (1, height * width, 1))
     return rows.builder.concatenate([points + sizes * coding.corner if coding.corner else points, sizes], 2)

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import onnx
 
 from darknet_cli.errors import DarknetError
-from darknet_cli.network.finder import _last_head as last_head
+from darknet_cli.formats.atomic import write_atomically
+from darknet_cli.formats.text import PathName
+from darknet_cli.network.finder import last_head
 from darknet_cli.network.network import Network
 from darknet_cli.tasks.export.builder import Port
 from darknet_cli.tasks.export.decoding import decode, prediction_count
@@ -51,7 +53,9 @@ def export_model(
         raise DarknetError(message, architecture.path)
 
     model, fit = translation.model(outputs), "letterbox" if architecture.net.letter_box else "stretch"
-    metadata = {"task": "detect", "resize": fit} if architecture.heads else {"task": "classify", "resize": "centre_crop"}
+    metadata = (
+        {"task": "detect", "resize": fit} if architecture.heads else {"task": "classify", "resize": "centre_crop"}
+    )
     if names is not None:
         metadata["names"] = json.dumps(list(names), ensure_ascii=False)
     onnx.helper.set_model_props(model, metadata)
@@ -60,7 +64,7 @@ def export_model(
 
 def _detector(translation: Translation, suppression: Suppression | None) -> tuple[dict[str, Port], int]:
     architecture, builder = translation.network.architecture, translation.builder
-    last, heads = last_head(architecture, False), [head.predictions(translation.scope) for head in architecture.heads]
+    last, heads = last_head(architecture), [head.predictions(translation.scope) for head in architecture.heads]
     tensors = translation.tensors([head.values for head in heads])
     builder.prefix = "decode/"
     boxes, scores = decode(heads, tensors)
@@ -77,3 +81,17 @@ def _classifier(translation: Translation) -> tuple[dict[str, Port], int]:
     output = translation.scope.output
     (scores,) = translation.tensors([output])
     return {"scores": Port(scores.reshape(output.shape.size), (output.shape.size,))}, output.shape.size
+
+
+def save(model: onnx.ModelProto, path: PathName) -> None:
+    write_atomically(path, model.SerializeToString())
+
+
+def describe(model: onnx.ModelProto) -> str:
+    """A line for each input and output, with its shape."""
+    ports = [("input", port) for port in model.graph.input] + [("output", port) for port in model.graph.output]
+    return "\n".join(
+        f"{kind:>8}  {port.name:<11}"
+        + " x ".join(axis.dim_param or str(axis.dim_value) for axis in port.type.tensor_type.shape.dim)
+        for kind, port in ports
+    )
