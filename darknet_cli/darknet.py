@@ -10,7 +10,6 @@ from ctypes import POINTER as POINTER
 from ctypes import c_float as c_float
 from ctypes import c_int as c_int
 from ctypes import pointer as pointer
-from functools import cached_property
 from os import PathLike, fsdecode
 from typing import Any, NamedTuple
 
@@ -24,7 +23,7 @@ from darknet_cli.formats.images import Picture, read_image
 from darknet_cli.network.detections import Detections
 from darknet_cli.network.sifting import suppress
 from darknet_cli.tasks.classifier.scoring import Scorer
-from darknet_cli.tasks.classifier.views import stretched
+from darknet_cli.tasks.classifier.views import Views, letterboxed, stretched
 from darknet_cli.tasks.detector.boxes import best_classes, rows
 from darknet_cli.tasks.detector.drawing import Mark, class_colour, draw_marks
 from darknet_cli.tasks.detector.search import Search, Seeker
@@ -59,10 +58,9 @@ class _Net(Model):
         self.detects = bool(self._network.architecture.heads)
         self.last: Picture | None = None
         self._seekers: dict[bool, Seeker] = {}
-
-    @cached_property
-    def _scorer(self) -> Scorer:
-        return Scorer(self._network, stretched, raw=True)
+        self._scorers: dict[Views, Scorer] = {
+            views: Scorer(self._network, views, raw=True) for views in (stretched, letterboxed)
+        }
 
     def boxes(self, pictures: Sequence[Picture], thresh: float, hier: float, letter_box: bool) -> list[Detections]:
         if pictures[0].shape[2] != self.channels:
@@ -72,9 +70,12 @@ class _Net(Model):
                 self._seekers[letter_box] = Seeker(self._network, Search(), letter_box=letter_box)
             return self._seekers[letter_box].find(pictures, Search(thresh, 0, hier))
 
-    def outputs(self, picture: Picture) -> NDArray[np.float32]:
+    def predict(self, picture: Picture, views: Views) -> NDArray[np.float32] | None:
+        self.last = picture
+        if self.detects:
+            return None
         with self._turn:
-            outputs: NDArray[np.float32] = self._scorer.score([picture])[0]
+            outputs: NDArray[np.float32] = self._scorers[views].score([picture])[0]
         return outputs
 
     def suppress(self, found: Detections, nms: float) -> Detections:
@@ -185,8 +186,11 @@ def detect_image(
 
 def predict_image(net: _Net, image: IMAGE) -> NDArray[np.float32] | None:
     """A classifier's outputs. A detector runs in `get_network_boxes`, which brings its thresholds."""
-    net.last = image._pictures()[0]
-    return None if net.detects else net.outputs(net.last)
+    return net.predict(image._pictures()[0], stretched)
+
+
+def predict_image_letterbox(net: _Net, image: IMAGE) -> NDArray[np.float32] | None:
+    return net.predict(image._pictures()[0], letterboxed)
 
 
 def get_network_boxes(
@@ -273,4 +277,3 @@ def _nothing_to_free(*_: object) -> None:
 
 free_image = free_detections = free_batch_detections = free_ptrs = free_network_ptr = _nothing_to_free
 load_net_custom = load_net
-predict_image_letterbox = predict_image

@@ -212,6 +212,12 @@ class TestOldBindings:
             (112, 8, 32, 16),
         )
 
+    def test_a_classifiers_outputs(self):
+        network = bindings.load_net(*squares.classifier()[1:], 0)
+        image = bindings.load_image(save("a.png", np.full((8, 16, 3), (0, 0, 255), np.uint8)), 0, 0)
+        for predict, red in ((bindings.predict_image, 4), (bindings.predict_image_letterbox, 2)):  # Half is grey.
+            assert predict(network, image)[0] == pytest.approx(np.exp(red) / (np.exp(red) + 2), abs=1e-5)
+
     def test_a_batch_of_floats(self):
         planar = (
             np.ascontiguousarray(np.stack([self.rgb, scene((GREEN, 1, 1))]).transpose(0, 3, 1, 2), np.float32) / 255

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from darknet_cli.network.pictures import Placement, centre_crop, stretch
+from darknet_cli.network.pictures import Placement, centre_crop, letterbox, stretch
 
 Size = tuple[int, int]  # Width and height.
 
@@ -25,6 +25,10 @@ def centre(picture: Size, network: Size) -> list[View]:
 
 def stretched(picture: Size, network: Size) -> list[View]:
     return [View(network, stretch(*picture, *network))]
+
+
+def letterboxed(picture: Size, network: Size) -> list[View]:
+    return [View(network, letterbox(*picture, *network))]
 
 
 def ten_crops(picture: Size, network: Size) -> list[View]:
