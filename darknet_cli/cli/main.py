@@ -1,5 +1,7 @@
 """The `darknet` command: its table of verbs, its global flags, and how it fails."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -106,6 +108,9 @@ darknet = Darknet(
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    # Collecting while modules load, and again as they unload, would be a fifth of a short command's time.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names in any script survive a redirection, and so do file names that are not valid text.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
