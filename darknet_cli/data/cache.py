@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 Entry = TypeVar("Entry")
 
-CACHE_BYTES = 128 << 20
+CACHE_BYTES = 48 << 20
 # What Python's own objects add to each entry. It matters for CIFAR's 3 kB pictures.
 _OVERHEAD = 600
 

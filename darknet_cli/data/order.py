@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from darknet_cli.data.settings import Augmentation
 
 # Pictures are mixed with ones drawn at most this many samples earlier. Those are as random as any, and still decoded.
-_PARTNER_REACH = 96
+_PARTNER_REACH = 40
 
 
 class Draw(NamedTuple):

@@ -162,8 +162,10 @@ class Lstm(Gated):
         w, u = self.stack(scope, self.output, 4), self.stack(scope, x.shape.channels, 4)
         hidden, cell = states = scope.state("hidden", x, self.output), scope.state("cell", x, self.output)
         history = []
+        if not w.normalizes:  # Then both biases can be added, and their δ summed, for all steps at once.
+            u = u._replace(values={**u.values, "bias": graph.add(u.values["bias"], w.values["bias"])})
         for driven in u.apply_to_steps(scope, x):
-            sums = graph.add(w.apply(scope, hidden), driven)
+            sums = graph.add((w.apply if w.normalizes else w.product)(scope, hidden), driven)
             opened = graph.activate(self.gates(graph, sums, 0, 3), LOGISTIC)
             forget, admit, emit = (self.gates(graph, opened, gate) for gate in range(3))
             candidate = graph.activate(self.gates(graph, sums, 3), TANH)

@@ -23,7 +23,7 @@ from darknet_cli.kernels.memory import Buffer, Pointer
 from darknet_cli.planner.layout import Layout
 
 CACHED_BYTES = 2_500_000
-RECOMPUTED_SIZE = 1_000_000
+RECOMPUTED_SIZE = 500_000
 
 
 class CpuExecutable:

@@ -8,7 +8,8 @@ from darknet_cli.backends.cpu.step import Step, allocate
 from darknet_cli.kernels.memory import Buffer, Pointer
 
 TASKS_PER_THREAD = 8  # Enough to even out a thread that starts late or runs slowly.
-LEAST_CYCLES = 4000  # Less work than this is not worth another core's cache misses.
+LEAST_SHARE = 1000  # Cycles. Less work than this is not worth another core's cache misses.
+LEAST_TASK = 8000  # Nor is a smaller task worth taking from another core.
 
 
 class Context:
@@ -25,7 +26,8 @@ class Context:
         """Into how many tasks to cut items that take so many cycles in all."""
         if self.threads == 1:
             return 1
-        count = max(1, min(items, int(cycles / LEAST_CYCLES), self.threads * TASKS_PER_THREAD))
+        sharing = min(self.threads, cycles / LEAST_SHARE)
+        count = max(1, int(min(items, max(sharing, cycles / LEAST_TASK), self.threads * TASKS_PER_THREAD)))
         return count if count < self.threads else count - count % self.threads
 
     def free_workspace(self) -> None:

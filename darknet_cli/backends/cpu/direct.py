@@ -7,12 +7,11 @@ from darknet_cli.backends.cpu.fetching import fetch_portion, pixels_ahead
 from darknet_cli.backends.cpu.machine import Tile
 from darknet_cli.backends.cpu.matrices import best_tile, fitted, tile_cost
 from darknet_cli.backends.cpu.packing import packed_weights
-from darknet_cli.backends.cpu.patches import Block, copy_patches, following, row_room
+from darknet_cli.backends.cpu.patches import Block, copy_patches, following, is_pointwise, row_room
 from darknet_cli.backends.cpu.primitives import as_integers, multiply_whole_tile, plain_rows
 from darknet_cli.backends.cpu.product import Epilogue, Packed, Patches, Product, finish, finish_in_order, pixel_number
 from darknet_cli.backends.cpu.shortening import ShortRows, short_row_room, shorten_rows
 from darknet_cli.backends.cpu.step import Step, parts, share
-from darknet_cli.graph.window import Span
 from darknet_cli.kernels.lanes import Lanes, pixel_at
 from darknet_cli.kernels.launch import Body, Fixed, compiled
 from darknet_cli.kernels.memory import Pointer
@@ -104,11 +103,7 @@ def direct_steps(product: Product, half: bool, context: Context) -> list[Step]:
     tile = fitted(best_tile(filters.all_filters, context, half), pixels)
     packed, steps = packed_weights(product, tile.width, None, context, half)
     cycles = pixels * (depth + 4) * tile_cost(tile, filters.all_filters) / 2
-    pointwise = (
-        patches.rows[:3] == patches.columns[:3] == Span()[:3]
-        and patches.grid[:3] == patches.x.shape[:3] == epilogue.output.shape[:3]
-        and epilogue.column_step == 1
-    )
+    pointwise = is_pointwise(patches) and epilogue.column_step == epilogue.row_step // patches.grid.width == 1
     arrange, sink = (in_place, finish_in_order) if pointwise else (copied, finish_listed)
     stride = patches.x.pixel_stride if pointwise else row_room(depth + context.lanes - 1, context.lanes)
     scratch = 0 if pointwise else BLOCK_ROWS * (2 + stride)

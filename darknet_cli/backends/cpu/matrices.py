@@ -28,8 +28,10 @@ def best_tile(filters: int, context: Context, half: bool = False, pooled: bool =
 
 
 def fitted(tile: Tile, results: int) -> Tile:
-    """A shorter tile, if there are too few results for a whole one."""
-    return tile if results >= tile.results else replace(tile, rows=4 if tile.pooled or results >= 4 else 1)
+    """A shorter tile, if there are too few results for a whole one or a tenth of the work would be done twice."""
+    if results >= tile.results and (-results % tile.results < 0.1 * results or results % 4 or tile.vectors < 3):
+        return tile
+    return replace(tile, rows=4 if tile.pooled or results >= 4 else 1)
 
 
 @compiled

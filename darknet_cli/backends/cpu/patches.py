@@ -7,9 +7,10 @@ from darknet_cli.backends.cpu.primitives import transform
 from darknet_cli.backends.cpu.product import Patches
 from darknet_cli.backends.cpu.step import parts
 from darknet_cli.graph.values import Shape
+from darknet_cli.graph.window import Span
 from darknet_cli.kernels.lanes import Lanes, index_of, lane_count, load, pixel_at, store
 from darknet_cli.kernels.launch import compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.memory import Pointer, Tensor
 
 
 class Block(NamedTuple):
@@ -31,6 +32,19 @@ def tiles_of(patches: Patches, algorithm: Algorithm) -> Patches:
     batch, height, width, channels = patches.grid
     grid = Shape(batch, parts(height, algorithm.outputs), parts(width, algorithm.outputs), channels)
     return Patches(patches.x, rows, columns, grid)
+
+
+def is_pointwise(patches: Patches) -> bool:
+    """Whether the windows are simply the input's pixels."""
+    return patches.rows[:3] == patches.columns[:3] == Span()[:3] and patches.grid[:3] == patches.x.shape[:3]
+
+
+def as_one_row(patches: Patches) -> Patches:
+    """Pointwise windows are copied a row at a time, so one long row is quickest."""
+    if not is_pointwise(patches):
+        return patches
+    x = Tensor.at(patches.x.data, Shape(1, 1, patches.grid.pixels, patches.x.channels), patches.x.pixel_stride)
+    return patches._replace(x=x, grid=x.shape)
 
 
 def row_room(floats: int, lanes: int) -> int:

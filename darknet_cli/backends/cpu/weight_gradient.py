@@ -8,7 +8,7 @@ from darknet_cli.backends.cpu.fetching import pixels_ahead, portion
 from darknet_cli.backends.cpu.machine import Tile
 from darknet_cli.backends.cpu.matrices import add_sum, best_tile, multiply
 from darknet_cli.backends.cpu.packing import packed_layout, unpacking
-from darknet_cli.backends.cpu.patches import Block, copy_patches, row_room, tiles_of, transform_patches
+from darknet_cli.backends.cpu.patches import Block, as_one_row, copy_patches, row_room, tiles_of, transform_patches
 from darknet_cli.backends.cpu.product import Filters, Packed, Patches
 from darknet_cli.backends.cpu.step import Step, parts, share
 from darknet_cli.graph.window import Span
@@ -98,8 +98,8 @@ def weight_gradient_steps(
     packed, block = packed._replace(data=context.workspace(copies * packed.floats)), parts(count, blocks)
     input_stride, delta_stride = (block * row_stride + 16) | 16, block * tile.width | 16
     a = Correlating(
-        inputs,
-        Patches(delta, span, span, inputs.grid),
+        as_one_row(inputs),
+        as_one_row(Patches(delta, span, span, inputs.grid)),
         transform_patches if algorithm else copy_patches,
         algorithm and algorithm.from_inputs,
         algorithm and algorithm.from_deltas,
