@@ -104,19 +104,16 @@ def detector_valid2(data: Path, cfg: Path, weights: Path | None, out: str | None
 @click.option("-thresh", type=FRACTION, default=0.25, help="The score at which TP, FP and F1 are counted.")
 @click.option("-iou_thresh", type=FRACTION, default=0.5, help="The overlap that makes a match.")
 @click.option("-points", type=click.IntRange(0, 1 << 20), default=0, help="0: exact area; 11: VOC 2007; 101: COCO.")
+@click.option("-report", type=FILE, metavar="DIR", help="Write DIR/report.html: curves, confusions and worst mistakes.")
 @on_all_ranks
-def detector_map(data: Path, cfg: Path, weights: Path | None, thresh: float, iou_thresh: float, points: int) -> None:
-    """Print average precision on the `valid` list, by class and as the mean."""
-    if points == 1:
+def detector_map(data: Path, cfg: Path, weights: Path | None, report: Path | None, **rules: Any) -> None:
+    """Print average precision on the `valid` list: by class, as the mean, and by COCO's rules."""
+    if rules["points"] == 1:
         raise click.BadParameter("use 0 for the exact area, or at least 2.", param_hint="-points")
-    from darknet_cli.tasks.detector.precision import mean_average_precision
-    from darknet_cli.tasks.detector.records import head_lines
-    from darknet_cli.tasks.streaming import Skipped
+    from darknet_cli.tasks.detector.scoring import report_scores
 
-    described, network = read_data(data), load_network(cfg, weights)
-    print(f"\n calculation mAP (mean average precision)...\n{head_lines(network)}", end="", flush=True)
-    with Skipped() as skipped:
-        print(mean_average_precision(network, described, thresh, iou_thresh, points, skipped).report(), end="")
+    described = read_data(data)
+    report_scores(load_network(cfg, weights), described, f"{(weights or cfg).name} on {data.name}", report, **rules)
 
 
 @click.command()

@@ -65,6 +65,7 @@ COMMANDS: dict[str, str | LazyGroup] = {
     "classify": "classifier.classify",
     "nightmare": "nightmare.nightmare",
     **{tool: f"tools.{tool}" for tool in TOOLS},
+    "export": "export.export",
     "download": "download.download",
     "speed": "machine.speed",
     "version": "machine.version",

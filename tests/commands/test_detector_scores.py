@@ -166,6 +166,8 @@ def test_map(darknet, judged):
         " for conf_thresh = 0.25, TP = 2, FP = 1, FN = 2, average IoU = 66.67 % \n"
         "\n IoU threshold = 50 %, used Area-Under-Curve for each unique Recall \n"
         " mean average precision (mAP@0.50) = 0.518519, or 51.85 % \n"
+        "\n COCO AP = 77.72 %, AP50 = 77.72 %, AP75 = 77.72 % \n"
+        " COCO AP small = 77.72 %, AP medium = n/a, AP large = n/a \n"
     )
 
 

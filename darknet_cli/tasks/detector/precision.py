@@ -1,7 +1,7 @@
 """`detector map`: average precision, by Darknet's rules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from darknet_cli.network.detections import Detections
 from darknet_cli.network.network import Network
 from darknet_cli.progress import Listener
 from darknet_cli.tasks.detector.boxes import Boxes, iou
+from darknet_cli.tasks.detector.examples import Example
 from darknet_cli.tasks.detector.labelled import find_with_truth, labelled_images, true_boxes
 from darknet_cli.tasks.detector.search import Search, Seeker
 from darknet_cli.tasks.streaming import Skipped
@@ -29,6 +30,7 @@ class ClassScore:
     true_positives: int
     false_positives: int
     summed_iou: float
+    ranked: NDArray[np.void] = field(repr=False, compare=False)  # The verdict on each detection, surest first.
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,12 @@ def mean_average_precision(
     points: int = 0,
     skipped: Skipped | None = None,
     listener: Listener | None = None,
+    kept: list[Example] | None = None,
 ) -> Precision:
-    """Score the network, as its weights are now, on the `valid` list. Unreadable images are reported and left out."""
+    """Score the network, as its weights are now, on the `valid` list. Unreadable images are reported and left out.
+
+    Each image's boxes are appended to `kept`.
+    """
     paths = labelled_images(data, "valid")
     difficult = data.images("difficult") if "difficult" in data.values else None
     if difficult and len(difficult) != len(paths):
@@ -89,6 +95,9 @@ def mean_average_precision(
         excused = true_boxes(difficult[found.position], len(names)) if difficult else truth[:0]
         verdicts.append(judge(found.detections, truth, excused, iou_thresh))
         np.add.at(objects, truth[:, 0].astype(int), 1)
+        if kept is not None:
+            size = found.picture.shape[1], found.picture.shape[0]
+            kept.append(Example(found.path, size, found.detections, truth, excused))
         if listener:
             listener(found.position + 1, len(paths))
 
@@ -100,19 +109,25 @@ def mean_average_precision(
 
 
 def judge(found: Detections, truth: Boxes, difficult: Boxes, iou_thresh: float) -> NDArray[np.void]:
-    """Each detection claims the object of its class that it overlaps most, and the surest claim on an object wins.
+    won, overlap, judged = match(found, truth, difficult, iou_thresh)
+    verdicts = np.zeros(len(found), VERDICT)
+    verdicts["class"], verdicts["score"], verdicts["iou"] = found.classes, found.scores, overlap * (won >= 0)
+    return verdicts[judged] if len(difficult) else verdicts
 
+
+def match(
+    found: Detections, truth: Boxes, difficult: Boxes, iou_thresh: float
+) -> tuple[NDArray[np.intp], NDArray[np.float32], NDArray[np.bool_]]:
+    """For each detection: the object that it wins or −1, its overlap with the one it claims, and whether it is judged.
+
+    Each detection claims the object of its class that it overlaps most, and the surest claim on an object wins.
     One that claims nothing but overlaps a `difficult` object is not judged at all.
     """
-    verdicts = np.zeros(len(found), VERDICT)
-    verdicts["class"], verdicts["score"] = found.classes, found.scores
     claimed, overlap = _nearest(found, truth)
-    claimants = np.flatnonzero(overlap > iou_thresh)
-    winners = claimants[np.unique(claimed[claimants], return_index=True)[1]]  # Rows come in descending score.
-    verdicts["iou"][winners] = overlap[winners]
-    if len(difficult):
-        return verdicts[(overlap > iou_thresh) | (_nearest(found, difficult)[1] <= iou_thresh)]
-    return verdicts
+    claimants, won = np.flatnonzero(overlap > iou_thresh), np.full(len(found), -1)
+    objects, first = np.unique(claimed[claimants], return_index=True)  # Rows come in descending score.
+    won[claimants[first]] = objects
+    return won, overlap, (overlap > iou_thresh) | (_nearest(found, difficult)[1] <= iou_thresh)
 
 
 def _nearest(found: Detections, truth: Boxes) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
@@ -129,16 +144,22 @@ def _score(name: str, ranked: NDArray[np.void], objects: int, thresh: float, poi
     shown = ranked["iou"][ranked["score"] > thresh]
     right = int(np.count_nonzero(shown))
     ap = average_precision(ranked["iou"] > 0, objects, points)
-    return ClassScore(name, ap, objects, right, len(shown) - right, float(shown.sum(dtype=float)))
+    return ClassScore(name, ap, objects, right, len(shown) - right, float(shown.sum(dtype=float)), ranked)
 
 
 def average_precision(hits: NDArray[np.bool_], objects: int, points: int = 0) -> float:
     """From whether each detection, in descending score, was right: the exact area, or the mean over recall points."""
     if not objects:
         return 0.0
-    right = np.cumsum(hits)
-    envelope = np.maximum.accumulate((right / np.arange(1, len(hits) + 1))[::-1])[::-1]
     if not points:
-        return float(envelope[hits].sum() / objects)
-    reached = np.searchsorted(right / objects, np.arange(points) / (points - 1))
-    return float(np.append(envelope, 0)[reached].mean())
+        return float(_envelope(hits)[hits].sum() / objects)
+    return float(precision_at(np.arange(points) / (points - 1), hits, objects).mean())
+
+
+def precision_at(recalls: NDArray[np.float64], hits: NDArray[np.bool_], objects: int) -> NDArray[np.float64]:
+    """The best precision at each recall or beyond; 0 where the recall is never reached."""
+    return np.append(_envelope(hits), 0)[np.searchsorted(np.cumsum(hits) / objects, recalls)]
+
+
+def _envelope(hits: NDArray[np.bool_]) -> NDArray[np.float64]:
+    return np.maximum.accumulate((np.cumsum(hits) / np.arange(1, len(hits) + 1))[::-1])[::-1]

@@ -16,8 +16,7 @@ from darknet_cli.layers.recurrent import History, Recurrent
 from darknet_cli.network.network import Network
 from darknet_cli.planner.fuse import fuse
 from darknet_cli.planner.layout import Layout
-from darknet_cli.planner.plan import prune
-from darknet_cli.planner.plan import static_values
+from darknet_cli.planner.plan import prune, static_values
 from darknet_cli.tasks.export.builder import Builder, Port, Tensor
 from darknet_cli.tasks.export.idioms import join_pools
 from darknet_cli.tasks.export.operators import Values, emit, planar

@@ -1,0 +1,1 @@
+"""`detector map -report`: one self-contained page on what a detector gets right and wrong."""
