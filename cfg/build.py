@@ -324,11 +324,11 @@ def rnn() -> Net:
 
 
 def gru() -> Net:
-    return characters("A character model that a CPU trains in minutes", "gru", [256, 256], tanh=1)
+    return characters("A character model that a CPU trains in minutes", "gru", [256, 256], batch_normalize=1, tanh=1)
 
 
 def lstm() -> Net:
-    return characters("A character model that a CPU trains in minutes", "lstm", [256, 256])
+    return characters("A character model that a CPU trains in minutes", "lstm", [256, 256], batch_normalize=1)
 
 
 def files() -> dict[str, str]:

@@ -70,7 +70,7 @@ def exercise(path):
     before = network.store.read_weights()
     step = Pass(network, Stage(net.width, net.height, architecture.backward_stop(ITERATION)), ITERATION)
     step.write(made_up_inputs(lower_for_training(architecture, net.width, net.height).graph, random))
-    step.run()
+    step.run(is_first=True, is_last=True)
     loss, gradients = sum(reading.cost for reading in step.read()), network.store.read_gradients()
     assert np.isfinite(loss) and np.isfinite(gradients).all(), "the loss or a gradient is not finite"
     Optimizer(network, ITERATION - 1).step(ITERATION, net.learning_rate)
