@@ -87,19 +87,17 @@ class Recorder:
         self.save()
         if self._iteration != self._net.max_batches:
             with suppress(OSError):  # Ctrl-C has also ended whatever reads our output.
-                note(f"Stopped after iteration {self._iteration:,}. {self._how_to_resume()}")
+                note(f"Stopped after iteration {self._iteration:,}. To resume, {self._how_to_resume()}")
         self.chart()
 
     def diverged(self, symptom: str) -> DarknetError:
         advice = "Lower learning_rate, raise burn_in or batch, or try -precision fp32 if it is not in use"
-        return DarknetError(f"training has diverged: {symptom}. {advice}. {self._how_to_resume()}")
+        has_last = self._start.continues or self._saved > self._start.done
+        kept = f"To go back to iteration {self._saved:,}, {self._how_to_resume()}" if has_last else "Nothing was saved"
+        return DarknetError(f"training has diverged: {symptom}. {advice}. {kept}")
 
     def _how_to_resume(self) -> str:
-        if not self._start.continues and self._saved == self._start.done:
-            return "Nothing was saved"
-        return (
-            f"To resume after iteration {self._saved:,}, give {self._files.path('last')} as the weights, without -clear"
-        )
+        return f"give {self._files.path('last')} as the weights, without -clear"
 
     def chart(self) -> None:
         if not self._history:
