@@ -42,10 +42,12 @@ class Recorder:
             self._files.set_earlier_run_aside(self._start.builds_on)
         write_log(self._files.log, self._history)
 
-    def add(self, record: Record) -> None:
-        """Note an iteration, and write whatever it is due."""
-        due = self._files.is_numbered(record.iteration) or record.iteration % self._files.last_every == 0
-        if due or time.monotonic() - self._saved_at > LONGEST_UNSAVED:
+    def add(self, record: Record, in_doubt: bool) -> None:
+        """Note an iteration, and write whatever it is due. Weights that are in doubt are not saved."""
+        files, iteration = self._files, record.iteration
+        passed_a_mark = iteration // files.last_every > self._saved // files.last_every
+        due = files.is_numbered(iteration) or passed_a_mark or time.monotonic() - self._saved_at > LONGEST_UNSAVED
+        if due and not in_doubt:
             self.save()
         extend_log(self._files.log, record)
         if time.monotonic() - self._charted_at > CHART_INTERVAL:
@@ -91,7 +93,7 @@ class Recorder:
         self.chart()
 
     def diverged(self, symptom: str) -> DarknetError:
-        advice = "Lower learning_rate, raise burn_in or batch, or try -precision fp32 if it is not in use"
+        advice = "Lower learning_rate, or raise burn_in or batch; for [yolo] with an IoU loss, set max_delta=5"
         has_last = self._start.continues or self._saved > self._start.done
         kept = f"To go back to iteration {self._saved:,}, {self._how_to_resume()}" if has_last else "Nothing was saved"
         return DarknetError(f"training has diverged: {symptom}. {advice}. {kept}")

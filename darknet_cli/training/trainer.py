@@ -95,7 +95,7 @@ class Trainer:
         except BaseException:
             self._recorder.save()
             raise
-        self._recorder.add(record)
+        self._recorder.add(record, in_doubt=outcome.skipped)
 
     def _confer(self) -> None:
         """Agree on whether to stop, and give the first rank the states that only the others have."""
@@ -127,7 +127,7 @@ class Trainer:
         if not validation or self._stopping:
             return
         due = max(self._net.burn_in, self._validated + max(validation.every, LEAST_BETWEEN_VALIDATIONS))
-        if self.iteration < due and not self._finished:
+        if (self.iteration < due or self._skipped_in_a_row) and not self._finished:
             return
         ranks().from_first(self._recorder.save)
         remembered = self.network.save_state()

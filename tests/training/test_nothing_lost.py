@@ -14,6 +14,7 @@ import pytest
 
 from darknet_cli.tasks.detector import train
 from darknet_cli.training.course import Score
+from darknet_cli.training.optimizer import Optimizer
 from darknet_cli.training.side_file import checksum
 from tests.training.projects import (
     BACKBONE,
@@ -190,6 +191,15 @@ def test_a_loss_that_is_not_finite_stops_the_run(darknet):
     assert seen(LAST) == 5 * 8
     assert np.abs(values(LAST)).max() < 10
     assert not FINAL.exists()
+
+
+def test_gradients_that_stay_infinite_spoil_no_checkpoint(darknet, monkeypatch):
+    write_data(savelast=5)
+    write_cfg(max_batches=50)
+    count = itertools.count(1)
+    monkeypatch.setattr(Optimizer, "was_skipped", lambda _: next(count) not in (1, 2, 3, 4, 6, 7))
+    assert "not finite 20 times in a row" in darknet(*TRAIN, status=1).err
+    assert seen(LAST) == 6 * 8
 
 
 def test_a_worse_model_never_replaces_the_best(darknet, monkeypatch):
