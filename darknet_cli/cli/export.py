@@ -25,6 +25,7 @@ from darknet_cli.progress import note
 @click.pass_context
 def export(
     ctx: click.Context,
+    /,
     cfg: Path,
     weights: Path,
     out: Path,

@@ -85,7 +85,7 @@ class Builder:
     def tensor(self, operand: Operand) -> Tensor:
         if isinstance(operand, Tensor):
             return operand
-        array = np.asarray(operand)
+        array = np.asarray(operand, np.int64 if isinstance(operand, list) else None)
         if np.isscalar(operand) or array.dtype.kind == "f":
             array = array.astype(np.float32, copy=False)
         name = f"{self.prefix}constant_{len(self._constants)}"

@@ -64,7 +64,9 @@ def export_model(
 
 def _detector(translation: Translation, suppression: Suppression | None) -> tuple[dict[str, Port], int]:
     architecture, builder = translation.network.architecture, translation.builder
-    last, heads = last_head(architecture), [head.predictions(translation.scope) for head in architecture.heads]
+    last = last_head(architecture)
+    translation.scope.graph.layer = last.index
+    heads = [head.predictions(translation.scope) for head in architecture.heads]
     tensors = translation.tensors([head.values for head in heads])
     builder.prefix = "decode/"
     boxes, scores = decode(heads, tensors)

@@ -46,7 +46,7 @@ class Translation:
         static = static_values(nodes)
         nodes = join_pools(fuse([node for node in nodes if static.isdisjoint(node.outputs)], outputs, static, Layout()))
         needed = dict.fromkeys([*outputs, *(value for node in nodes for value in node.operands)])
-        known = self._evaluate([value for value in needed if value in static])
+        known = self._evaluate([value for value in needed if value in static or value.parameter])
         values = Values(self.builder, self._input, known, {self.scope.input: self._input})
         for node in nodes:
             self.builder.prefix = f"layer{node.layer}/"

@@ -64,7 +64,7 @@ def write_report(
 
 
 def _headlines(precision: Precision, coco: CocoScores) -> Element:
-    scores = {f"mAP@{precision.iou_thresh:.2f}": precision.mean}
+    scores: dict[str, float | None] = {f"mAP@{precision.iou_thresh:.2f}": precision.mean}
     scores |= {f"COCO {name}": ap for name, ap in coco.figures.items()}
     tiles = (tag("div", tag("b", "–" if ap is None else f"{100 * ap:.1f}%"), name) for name, ap in scores.items())
     return tag("div.tiles", *tiles)
