@@ -24,10 +24,10 @@ def cpu(request):
 
 @pytest.fixture
 def force(monkeypatch):
-    def choose(algorithm, half=False):
+    def choose(algorithm, half=False, expands=False):
         def method(patches, *_):
             suits = algorithm and patches.rows[:2] == patches.columns[:2] == (algorithm.taps, algorithm.stride)
-            return Method(algorithm if suits else None, half)
+            return Method(algorithm if suits else None, half, expands)
 
         monkeypatch.setattr(convolution, "best_method", method)
 
@@ -71,6 +71,14 @@ def test_winograd_around_every_panel_width_and_block_size(cpu, force):
         check_convolution(cpu, (1, 9, 6, count), count, square(3))
     for tiles in (11, 12, 13, 25, 53, 55, 109, 260):
         check_convolution(cpu, (1, 3, 4 * tiles, 64), 128, square(3))
+
+
+def test_winograd_that_expands_its_weights(cpu, force):
+    force(F4, expands=True)
+    for height, width in [(1, 1), (7, 8), (4, 20), (8, 13), (13, 13), (19, 20)]:
+        for channels, filters in [(17, 1), (20, 64), (32, 65), (31, 130)]:
+            x, weights = normal(1, height, width, channels), normal(filters, channels, 3, 3)
+            assert_close(forward(cpu, x, weights, square(3)), reference.convolve(x, weights, square(3)))
 
 
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1)])

@@ -41,6 +41,7 @@ class Algorithm:
     outputs: int
     taps: int
     stride: int = 1
+    whole_filter: bool = False  # Its fractions go to the outputs instead, for a filter that is transformed many times.
 
     @property
     def side(self) -> int:
@@ -59,6 +60,9 @@ class Algorithm:
             rows, columns = slice(start, start + self.outputs + taps - 1), slice(phase, None, self.stride)
             from_inputs[rows, columns], from_filter[rows, columns], to_outputs[:, rows] = _toom_cook(self.outputs, taps)
             start = rows.stop
+        if self.whole_filter:
+            fractions = np.array([row[np.flatnonzero(row)[0]] for row in from_filter])
+            return from_inputs, from_filter / fractions[:, None], to_outputs * fractions
         return from_inputs, from_filter, to_outputs
 
     @property

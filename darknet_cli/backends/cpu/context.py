@@ -1,6 +1,9 @@
 """What CPU launchers know and share while one program is being built."""
 
 from collections.abc import Hashable
+from typing import Any
+
+from numpy.typing import NDArray
 
 from darknet_cli.backends.cpu.machine import InstructionSet
 from darknet_cli.backends.cpu.product import Packed
@@ -9,7 +12,7 @@ from darknet_cli.kernels.memory import Buffer, Pointer
 
 TASKS_PER_THREAD = 8  # Enough to even out a thread that starts late or runs slowly.
 LEAST_SHARE = 1000  # Cycles. Less work than this is not worth another core's cache misses.
-LEAST_TASK = 8000  # Nor is a smaller task worth taking from another core.
+LEAST_TASK = 24_000  # Nor is a smaller task worth taking from another core.
 
 
 class Context:
@@ -42,6 +45,11 @@ class Context:
     def lasting(self, floats: int) -> Pointer:
         start, self._lasting_bytes = self._lasting_bytes, self._lasting_bytes + _whole_lines(floats)
         return Pointer(self._lasting, start)
+
+    def constant(self, array: NDArray[Any]) -> Pointer:
+        pointer = Pointer(allocate(4 * array.size))
+        pointer.view(array.size)[:] = array.ravel()
+        return pointer
 
     def allocate(self) -> None:
         for buffer, size in ((self._workspace, self._workspace_bytes), (self._lasting, self._lasting_bytes)):

@@ -7,6 +7,7 @@ from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.costs import best_method
 from darknet_cli.backends.cpu.depthwise import MOST_TAPS, depthwise_gradient_steps, depthwise_steps
 from darknet_cli.backends.cpu.direct import direct_steps
+from darknet_cli.backends.cpu.expanding import expanding_steps
 from darknet_cli.backends.cpu.product import Epilogue, Filters, Patches, Product
 from darknet_cli.backends.cpu.step import Step, parts
 from darknet_cli.backends.cpu.strips import needs_strips, strip_steps
@@ -122,8 +123,10 @@ def _product_steps(product: Product, context: Context) -> list[Step]:
         context.free_workspace()
         epilogue = _moved(product.epilogue, 0, first, filters.all_filters)
         bundle = Product(patches, filters, product.gain and product.gain + first, epilogue, product.pooled)
-        algorithm, half = best_method(patches, filters, context, product.pooled)
-        if algorithm:
+        algorithm, half, expands = best_method(patches, filters, context, product.pooled)
+        if expands:
+            steps += expanding_steps(bundle, context)
+        elif algorithm:
             steps += winograd_steps(bundle, algorithm, half, context)
         elif needs_strips(bundle):
             steps += strip_steps(bundle, context)

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from darknet_cli.backends.cpu import expanding
 from darknet_cli.backends.cpu.algorithms import Algorithm
 from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.matrices import best_tile, tile_cost
@@ -21,14 +22,16 @@ CYCLES_PER_FMA = 0.5
 CYCLES_PER_TRANSFORMED_VECTOR = 3.5
 CYCLES_PER_COPIED_VECTOR = 1.5
 CYCLES_PER_SHORTENED_ROW = 15
-CYCLES_PER_WEIGHT = 0.9  # To fetch it from main memory, which the products partly overlap.
+CYCLES_PER_WEIGHT = 0.8  # To fetch it from main memory, with two threads at work. Products partly overlap that.
 CYCLES_PER_REPACKED_WEIGHT = 1.0  # In training, to write it out and read it back.
+MOST_EXPANDING_TILES = 32  # With more, a row of positions leaves L2.
 MARGIN = 1.05  # A close call goes to the earlier choice, which keeps the number of compiled kernels down.
 
 
 class Method(NamedTuple):
     algorithm: Algorithm | None  # None stands for direct convolution.
-    half: bool
+    half: bool = False
+    expands: bool = False
 
 
 def best_method(patches: Patches, filters: Filters, context: Context, pooled: bool = False) -> Method:
@@ -38,9 +41,13 @@ def best_method(patches: Patches, filters: Filters, context: Context, pooled: bo
         each for each in CANDIDATES.get((rows.size, rows.stride), []) if square and not (pooled and each.outputs % 2)
     ]
     precisions = (False, True) if context.half and filters.taps * filters.all_channels <= DEEPEST else (False,)
-    best, least = Method(None, False), math.inf
-    for method in (Method(algorithm, half) for half in precisions for algorithm in (None, *algorithms)):
-        if pooled and method == (None, True):
+    methods = [Method(algorithm, half) for half in precisions for algorithm in (None, *algorithms)]
+    # Only with AVX-512 do the products outrun memory, and are there registers to spare.
+    if expanding.USUAL in algorithms and context.lanes == 16 and not context.training:
+        methods.append(Method(expanding.USUAL, expands=True))
+    best, least = methods[0], math.inf
+    for method in methods:
+        if pooled and method == Method(None, True):
             continue  # Direct pooling reads strips of the input, which cannot be shortened row by row.
         if (cycles := _cycles(patches, filters, method, context)) * MARGIN < least:
             best, least = method, cycles
@@ -48,7 +55,7 @@ def best_method(patches: Patches, filters: Filters, context: Context, pooled: bo
 
 
 def _cycles(patches: Patches, filters: Filters, method: Method, context: Context) -> float:
-    (algorithm, half), grid, count = method, patches.grid, filters.all_filters
+    (algorithm, half, expands), grid, count = method, patches.grid, filters.all_filters
     if algorithm:
         depth, matrices = filters.all_channels, algorithm.positions
         rows = matrices * grid.batch * parts(grid.height, algorithm.outputs) * parts(grid.width, algorithm.outputs)
@@ -61,5 +68,14 @@ def _cycles(patches: Patches, filters: Filters, method: Method, context: Context
     words = depth / 2 if half else depth
     products = rows * words * tile_cost(best_tile(count, context), count) * CYCLES_PER_FMA
     weights = matrices * words * count
+    if expands:
+        tiles = rows // matrices
+        plain, padded = tiles <= expanding.TILES, parts(tiles, expanding.TILES) * expanding.TILES
+        vectors = (
+            parts(count, context.lanes * expanding.VECTORS * context.threads) * expanding.VECTORS * context.threads
+        )
+        products = matrices * padded * depth * vectors * CYCLES_PER_FMA * (1.7 if plain else 1.25)
+        weights = math.inf if tiles > MOST_EXPANDING_TILES else weights / (4 if plain else 2)
+    fetching = weights * CYCLES_PER_WEIGHT * math.sqrt(context.threads / 2)  # More threads add little bandwidth.
     repacking = weights * CYCLES_PER_REPACKED_WEIGHT if context.training else 0
-    return rows * moving + math.hypot(products, weights * CYCLES_PER_WEIGHT) + repacking
+    return rows * moving + math.hypot(products, fetching) + repacking

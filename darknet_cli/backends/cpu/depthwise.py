@@ -1,8 +1,12 @@
-"""Depthwise convolution and its weight gradient: lanes run along the channels, and the taps stay in registers."""
+"""Depthwise convolution and its weight gradient.
+
+Lanes run along the channels. A few lines of one vector of channels are first copied into a padded plane in L1, where
+every tap lies at a known offset and no window needs a check.
+"""
 
 from typing import Any, NamedTuple
 
-from darknet_cli.backends.cpu.context import Context
+from darknet_cli.backends.cpu.context import TASKS_PER_THREAD, Context
 from darknet_cli.backends.cpu.packing import packed_layout, packed_weights, unpacking
 from darknet_cli.backends.cpu.primitives import STACK_VECTORS, stack_floats
 from darknet_cli.backends.cpu.product import Epilogue, Filters, Packed, Patches, Product, finish, pixel_number
@@ -12,115 +16,143 @@ from darknet_cli.kernels.launch import Body, Fixed, compiled
 from darknet_cli.kernels.memory import Pointer, Tensor
 
 MOST_TAPS = STACK_VECTORS
-
-
-@compiled
-def sweep(patches: Patches, image: int, row: int, channel: int, visit: Body, state: Any) -> None:
-    """`visit(state, at, window)` along a row of outputs, with a separate loop for windows that need no checks."""
-    x, rows, columns, grid = patches
-    top, count = row * rows.stride - rows.before, grid.channels - channel
-    reach = (columns.size - 1) * columns.dilation
-    first = min(max(parts(columns.before, columns.stride), 0), grid.width)
-    end = max(min(parts(x.width + columns.before - reach, columns.stride), grid.width), first)
-    if not 0 <= top < x.height - (rows.size - 1) * rows.dilation:
-        first = end = 0
-    origin = x.data + index_of(x, image, top, -columns.before, channel)
-    for column in range(first, end):
-        visit(state, At(image, row, column, channel, count), (patches, origin, top, False))
-    for edge in range(grid.width - (end - first)):
-        column = edge if edge < first else edge + end - first
-        visit(state, At(image, row, column, channel, count), (patches, origin, top, True))
-
-
-@compiled
-def tap_input(window: Any, at: At, i: int, j: int) -> Lanes:
-    (x, rows, columns, _), origin, top, checked = window
-    down, across = i * rows.dilation, at.column * columns.stride + j * columns.dilation
-    outside = checked & (
-        (top + down < 0) | (top + down >= x.height) | (across < columns.before) | (across - columns.before >= x.width)
-    )
-    return load(origin, down * x.row_stride + across * x.pixel_stride, 0 if outside else at.lanes)
-
-
-@compiled
-def weigh(state: Any, at: At, window: Any) -> None:
-    epilogue, taps = state
-    _, rows, columns, _ = window[0]
-    total, lanes = splat(0), lane_count()
-    for i in range(rows.size):
-        for j in range(columns.size):
-            total += tap_input(window, at, i, j) * load(taps, (i * columns.size + j) * lanes, lanes)
-    finish(epilogue, pixel_number(epilogue, at.image, at.row, at.column), at.channel, total)
-
-
-@compiled
-def correlate(state: Any, at: At, window: Any) -> None:
-    deltas, taps = state
-    _, rows, columns, _ = window[0]
-    delta, lanes = read(deltas, at), lane_count()
-    for i in range(rows.size):
-        for j in range(columns.size):
-            tap = (i * columns.size + j) * lanes
-            store(taps, tap, lanes, load(taps, tap, lanes) + tap_input(window, at, i, j) * delta)
+TOGETHER = 4  # Neighbouring outputs, which share their loads.
+PLANE_FLOATS = 6000
 
 
 class Depthwise(NamedTuple):
     patches: Patches
     packed: Packed
     other: Epilogue | Tensor  # Where outputs go, or where their δ comes from.
+    sweep: Body
+    line: int  # Vectors in a line of the plane.
+    band: int  # Rows of outputs that one plane serves.
     tasks: int
 
 
 @compiled
-def copy_taps(patches: Patches, source: Pointer, source_stride: int, target: Pointer, target_stride: int) -> None:
-    for tap in range(patches.rows.size * patches.columns.size):
-        store(target, tap * target_stride, lane_count(), load(source, tap * source_stride, lane_count()))
+def fill_plane(a: Depthwise, at: At, rows: int, plane: Pointer) -> None:
+    (x, down, across, _), lanes = a.patches, lane_count()
+    first = min(max(across.before, 0), a.line)
+    end = max(min(x.width + across.before, a.line), first)
+    for number in range((rows - 1) * down.stride + (down.size - 1) * down.dilation + 1):
+        row, line = at.row * down.stride - down.before + number, plane + number * a.line * lanes
+        source, count = (
+            x.data + index_of(x, at.image, row, -across.before, at.channel),
+            at.lanes * (0 <= row < x.height),
+        )
+        for margin in range(a.line - (end - first)):
+            store(line, (margin if margin < first else margin + end - first) * lanes, lanes, splat(0))
+        for column in range(first, end):
+            store(line, column * lanes, lanes, load(source, column * x.pixel_stride, count))
+
+
+@compiled
+def tap_input(a: Depthwise, line: Pointer, column: int, i: int, j: int) -> Lanes:
+    _, down, across, _ = a.patches
+    return load(
+        line, (i * down.dilation * a.line + column * across.stride + j * across.dilation) * lane_count(), lane_count()
+    )
+
+
+@compiled
+def weigh(a: Any, at: At, line: Pointer, taps: Pointer) -> None:
+    (_, down, across, grid), lanes, totals = a.patches, lane_count(), stack_floats()
+    pixel = pixel_number(a.other, at.image, at.row, 0)
+    for column in range(0, grid.width, TOGETHER):
+        for n in range(TOGETHER):
+            store(totals, n * lanes, lanes, splat(0))
+        for i in range(down.size):
+            for j in range(across.size):
+                weight = load(taps, (i * across.size + j) * a.packed.width, lanes)
+                for n in range(TOGETHER):
+                    store(
+                        totals,
+                        n * lanes,
+                        lanes,
+                        load(totals, n * lanes, lanes) + weight * tap_input(a, line, column + n, i, j),
+                    )
+        for n in range(TOGETHER):
+            if column + n < grid.width:
+                finish(a.other, pixel + (column + n) * a.other.column_step, at.channel, load(totals, n * lanes, lanes))
+
+
+@compiled
+def correlate(a: Any, at: At, line: Pointer, taps: Pointer) -> None:
+    (_, down, across, grid), lanes, totals = a.patches, lane_count(), stack_floats()
+    for tap in range(down.size * across.size):
+        store(totals, tap * lanes, lanes, load(taps, tap * a.packed.width, lanes))
+    for column in range(grid.width):
+        delta = read(a.other, At(at.image, at.row, column, at.channel, at.lanes))
+        for i in range(down.size):
+            for j in range(across.size):
+                tap = (i * across.size + j) * lanes
+                store(totals, tap, lanes, load(totals, tap, lanes) + delta * tap_input(a, line, column, i, j))
+    for tap in range(down.size * across.size):
+        store(taps, tap * a.packed.width, lanes, load(totals, tap * lanes, lanes))
+
+
+@compiled
+def sweep_rows(a: Depthwise, task: int, plane: Pointer, taps: Pointer) -> None:
+    (_, down, _, grid), lanes = a.patches, lane_count()
+    start, end = share(grid.batch * grid.height, task, a.tasks)
+    while start < end:
+        image, first = start // grid.height, start % grid.height
+        rows = min(a.band, end - start, grid.height - first)
+        for channel in range(0, grid.channels, lanes):
+            count = grid.channels - channel
+            fill_plane(a, At(image, first, 0, channel, count), rows, plane)
+            for row in range(rows):
+                a.sweep(
+                    a,
+                    At(image, first + row, 0, channel, count),
+                    plane + row * down.stride * a.line * lanes,
+                    taps + channel,
+                )
+        start += rows
 
 
 @compiled
 def depthwise(a: Depthwise, task: int, scratch: Pointer) -> None:
-    grid, lanes, taps = a.patches.grid, lane_count(), stack_floats()
-    start, end = share(grid.batch * grid.height, task, a.tasks)
-    for line in range(start, end):
-        image, row = line // grid.height, line % grid.height
-        for channel in range(0, grid.channels, lanes):
-            copy_taps(a.patches, a.packed.data + channel, a.packed.width, taps, lanes)
-            sweep(a.patches, image, row, channel, weigh, (a.other, taps))
+    sweep_rows(a, task, scratch, a.packed.data)
 
 
 @compiled
 def depthwise_gradient(a: Depthwise, task: int, scratch: Pointer) -> None:
-    grid, lanes, taps = a.patches.grid, lane_count(), stack_floats()
     sums = a.packed.data + task * a.packed.panel_stride
-    for index in range(0, a.packed.panel_stride, lanes):
-        store(sums, index, lanes, splat(0))
-    start, end = share(grid.batch * grid.height, task, a.tasks)
-    for line in range(start, end):
-        image, row = line // grid.height, line % grid.height
-        for channel in range(0, grid.channels, lanes):
-            copy_taps(a.patches, sums + channel, a.packed.width, taps, lanes)
-            sweep(a.patches, image, row, channel, correlate, (a.other, taps))
-            copy_taps(a.patches, taps, lanes, sums + channel, a.packed.width)
+    for index in range(0, a.packed.panel_stride, lane_count()):
+        store(sums, index, lane_count(), splat(0))
+    sweep_rows(a, task, scratch, sums)
 
 
-def _arrange(patches: Patches, filters: Filters, context: Context) -> tuple[Patches, Filters, int, int]:
-    """Fixed window sizes, the groups seen as filters of one channel, their padded count, and the number of tasks."""
-    rows, columns = (span._replace(size=Fixed(span.size)) for span in (patches.rows, patches.columns))
-    grid, vectors = patches.grid, parts(filters.groups, context.lanes)
-    tasks = context.tasks(grid.batch * grid.height, grid.pixels * vectors * filters.taps)
-    side_by_side = filters._replace(groups=1, filters=filters.groups, filter_stride=filters.group_stride)
-    return patches._replace(rows=rows, columns=columns), side_by_side, vectors * context.lanes, tasks
+def _side_by_side(filters: Filters, context: Context) -> tuple[Filters, int]:
+    """The groups seen as filters of one channel, and the width of the one panel that holds them."""
+    width = parts(filters.groups, context.lanes) * context.lanes
+    return filters._replace(groups=1, filters=filters.groups, filter_stride=filters.group_stride), width
+
+
+def _step(kernel: Body, sweep: Body, patches: Patches, packed: Packed, other: Any, context: Context) -> Step:
+    _, down, across, grid = patches
+    down = down._replace(size=Fixed(down.size))
+    across = across._replace(size=Fixed(across.size), stride=Fixed(across.stride), dilation=Fixed(across.dilation))
+    line = (parts(grid.width, TOGETHER) * TOGETHER - 1) * across.stride + max(across.reach, 1)
+    band = max(4, (PLANE_FLOATS // (line * context.lanes) - down.reach) // down.stride + 1)
+    # A task that is shorter than a band would copy more lines than it uses.
+    most = context.threads * parts(grid.batch * grid.height, context.threads * band)
+    tasks = context.tasks(min(most, grid.batch * grid.height), grid.pixels * packed.panel_stride / context.lanes)
+    a = Depthwise(patches._replace(rows=down, columns=across), packed, other, sweep, line, band, tasks)
+    return Step(kernel, a, tasks, (band * down.stride + max(down.reach, 0)) * line * context.lanes)
 
 
 def depthwise_steps(product: Product, context: Context) -> list[Step]:
-    patches, filters, width, tasks = _arrange(product.patches, product.filters, context)
+    filters, width = _side_by_side(product.filters, context)
     packed, steps = packed_weights(product._replace(filters=filters), width, None, context)
-    return [*steps, Step(depthwise, Depthwise(patches, packed, product.epilogue, tasks), tasks)]
+    return [*steps, _step(depthwise, weigh, product.patches, packed, product.epilogue, context)]
 
 
 def depthwise_gradient_steps(patches: Patches, delta: Tensor, target: Filters, context: Context) -> list[Step]:
-    patches, target, width, tasks = _arrange(patches, target, context)
+    target, width = _side_by_side(target, context)
     packed = packed_layout(target, width, None)
-    packed = packed._replace(data=context.workspace(tasks * packed.floats))
-    summing = Step(depthwise_gradient, Depthwise(patches, packed, delta, tasks), tasks)
-    return [summing, unpacking(target, packed, tasks, None, context)]
+    packed = packed._replace(data=context.workspace(context.threads * TASKS_PER_THREAD * packed.floats))
+    summing = _step(depthwise_gradient, correlate, patches, packed, delta, context)
+    return [summing, unpacking(target, packed, summing.tasks, None, context)]

@@ -37,6 +37,13 @@ def install_products(vectors: MachineVectors) -> None:
     def multiply_whole_tile(site: Site) -> None:
         _product(site, vectors, site.types[0].value.rows)
 
+    @primitive(primitives.combine, types.void)
+    def combine(site: Site) -> None:
+        matrix = site.types[0].value.array
+        values = [site.call(1, site.argument(2), _number(j)) for j in range(matrix.shape[1])]
+        for i, value in enumerate(_combine(site.builder, matrix, values)):
+            site.call(3, site.argument(4), _number(i), (vectors.floats, value))
+
     @primitive(primitives.transform, types.void)
     def transform(site: Site) -> None:
         builder, matrix = site.builder, site.types[0].value.array
@@ -88,7 +95,7 @@ def _sums(site: Site, vectors: MachineVectors, a: Any, starts: Sequence[Any]) ->
     slots = [[cgutils.alloca_once_value(builder, ir.Constant(kind, None)) for _ in range(tile.vectors)] for _ in starts]
     with _rolled_loop(builder, a.runs) as run, _rolled_loop(builder, a.depth) as step:
         weights = line(builder.add(builder.add(builder.mul(run, a.depth), step), I64(int(tile.half))), kind)
-        _prefetch(site, step)
+        _prefetch(site, vectors, step)
         along = builder.add(builder.mul(run, a.run_step), builder.mul(step, a.depth_step))
         along = builder.add(along, I64(primitives.ROW_HEADER * tile.half))
         for start, row in zip(starts, slots, strict=True):
@@ -118,15 +125,18 @@ def _rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
     latch.terminator.set_metadata("llvm.loop", hint)
 
 
-def _prefetch(site: Site, step: Any) -> None:
+def _prefetch(site: Site, vectors: MachineVectors, step: Any) -> None:
     """Enough lines to cover the next b in two tiles, and one of the next a. A narrow tile has no loads to spare."""
     builder, tile = site.builder, site.types[0].value
-    streams = cgutils.unpack_tuple(builder, site.values[3])
-    for stream, lines in zip(streams, (range(0, tile.width // 2, LINE_FLOATS), [0] * (tile.rows <= 8)), strict=False):
+    of_b = (
+        range(0, tile.width // 2, LINE_FLOATS) if tile.vectors > 1 else [],
+        tile.reads_once and vectors.holds_passing_lines,
+    )
+    of_a = [0] if tile.rows <= 8 else [], False
+    for stream, (offsets, passing) in zip(cgutils.unpack_tuple(builder, site.values[3]), (of_b, of_a), strict=False):
         start, pace = cgutils.unpack_tuple(builder, stream)
-        for offset in lines if tile.vectors > 1 else []:
-            address = builder.gep(start, [builder.add(builder.mul(step, pace), I64(offset))])
-            prefetch(builder, address)
+        for offset in offsets:
+            prefetch(builder, builder.gep(start, [builder.add(builder.mul(step, pace), I64(offset))]), passing)
 
 
 def _largest(builder: Any, values: Sequence[Any]) -> Any:

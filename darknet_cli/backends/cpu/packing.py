@@ -1,5 +1,6 @@
 """Weights between the file's order and the order that the products stream: [panel][position][channel][filter]."""
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from darknet_cli.backends.cpu.algorithms import Algorithm, Matrix
@@ -20,7 +21,9 @@ def packed_layout(filters: Filters, width: int, algorithm: Algorithm | None) -> 
     """Its `data` is yet to be replaced. A spare line keeps Winograd's positions out of each other's cache sets."""
     position_stride = filters.all_channels * width + (16 if algorithm else 0)
     positions = algorithm.positions if algorithm else filters.taps
-    return Packed(filters.data, width, parts(filters.all_filters, width), position_stride, positions * position_stride)
+    return Packed(
+        filters.data, width, parts(filters.all_filters, width), width, position_stride, positions * position_stride
+    )
 
 
 class Packing(NamedTuple):
@@ -46,9 +49,8 @@ def for_each_vector(a: Packing, task: int, scratch: Pointer) -> None:
             first = panel * packed.width + column
             lead = group * filters.filters - first  # The lanes before the filters that read this channel.
             taps = weights + -lead * filters.filter_stride, filters, lead, lead + filters.filters
-            a.move(
-                a, a.matrix, taps, packed.data + (panel * packed.panel_stride + channel * packed.width + column), first
-            )
+            place = panel * packed.panel_stride + channel * packed.channel_stride + column
+            a.move(a, a.matrix, taps, packed.data + place, first)
 
 
 @compiled
@@ -84,10 +86,8 @@ def gain_from(gain: Pointer | None, first: int, count: int) -> Lanes:
 
 @compiled
 def pack(a: Packing, matrix: Any, taps: Any, target: Pointer, first: int) -> None:
-    source, stride = (
-        (taps, gain_from(a.gain, first, a.filters.groups * a.filters.filters - first)),
-        a.packed.position_stride,
-    )
+    source = taps, gain_from(a.gain, first, a.filters.groups * a.filters.filters - first)
+    stride = a.packed.position_stride
     if matrix is None:
         for i in range(a.filters.rows):
             for j in range(a.filters.columns):
@@ -116,29 +116,40 @@ def _step(a: Packing, context: Context) -> Step:
     return Step(for_each_vector, a._replace(tasks=tasks), tasks)
 
 
+def prepared(product: Product, layout: Packed, move: Body, matrix: Matrix | None, context: Context) -> Packed:
+    """The weights in this layout, packed again whenever they change."""
+    key = _identity(product), layout[1:], matrix
+    if key not in context.packed:
+        context.packed[key] = packed = layout._replace(data=context.lasting(layout.floats))
+        context.preparation.append(_step(Packing(product.filters, packed, move, matrix, product.gain, 1, 0), context))
+    return context.packed[key]
+
+
+def _identity(product: Product) -> Hashable:
+    return product.filters.data.address, product.filters[1:], product.gain and product.gain.address
+
+
 def packed_weights(
     product: Product, width: int, algorithm: Algorithm | None, context: Context, half: bool = False
 ) -> tuple[Packed, list[Step]]:
     """The packed weights, and the steps (if any) to run just before they are used."""
-    filters, gain = product.filters, product.gain
-    key = filters.data.address, filters[1:], gain and gain.address, width, algorithm, half
-    if key in context.packed:
-        return context.packed[key], []
-    # In training they change with every update, and keeping both directions would take eight times their memory.
-    passing = context.training and algorithm is not None
-    packed = packed_layout(filters, width, algorithm)
-    packed = packed._replace(data=(context.workspace if passing or half else context.lasting)(packed.floats))
-    step = _step(Packing(filters, packed, pack, algorithm and algorithm.from_filter, gain, 1, 0), context)
-    if passing:
-        return packed, [step]
-    context.preparation.append(step)
-    if half:
+    filters, matrix = product.filters, algorithm and algorithm.from_filter
+    layout = packed_layout(filters, width, algorithm)
+    if not half and not (context.training and algorithm):
+        return prepared(product, layout, pack, matrix, context), []
+    floats = layout._replace(data=context.workspace(layout.floats))
+    packing = _step(Packing(filters, floats, pack, matrix, product.gain, 1, 0), context)
+    if not half:
+        # In training they change with every update, and keeping both directions would take eight times their memory.
+        return floats, [packing]
+    key = _identity(product), width, algorithm
+    if key not in context.packed:
         positions, depth = (
             (algorithm.positions, filters.all_channels) if algorithm else (1, filters.taps * filters.all_channels)
         )
-        packed = shortened_weights(packed, positions, depth, context)
-    context.packed[key] = packed
-    return packed, []
+        context.preparation.append(packing)
+        context.packed[key] = shortened_weights(floats, positions, depth, context)
+    return context.packed[key], []
 
 
 def unpacking(filters: Filters, packed: Packed, copies: int, algorithm: Algorithm | None, context: Context) -> Step:

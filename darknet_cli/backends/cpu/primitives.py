@@ -53,6 +53,11 @@ def transform(matrix: Any, source: Body, origin: Any, sink: Body, target: Any) -
     raise NotImplementedError
 
 
+def combine(matrix: Any, source: Body, origin: Any, sink: Body, target: Any) -> None:
+    """M·x likewise, with x[j] = `source(origin, j)`, into `sink(target, i, lanes)`."""
+    raise NotImplementedError
+
+
 def load_apart(data: Pointer, stride: int, first: int, stop: int) -> Lanes:
     """data[lane·stride] in the lanes from `first` up to `stop`, and zero in the others."""
     raise NotImplementedError

@@ -46,6 +46,7 @@ class Packed(NamedTuple):
     data: Pointer
     width: int  # Filters in a panel.
     panels: int
+    channel_stride: int
     position_stride: int
     panel_stride: int
 

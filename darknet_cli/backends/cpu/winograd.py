@@ -12,38 +12,38 @@ from darknet_cli.backends.cpu.packing import packed_weights
 from darknet_cli.backends.cpu.patches import Block, following, load_cell, row_room, tiles_of, transform_patches
 from darknet_cli.backends.cpu.primitives import transform
 from darknet_cli.backends.cpu.product import Epilogue, Packed, Patches, Product, finish, pixel_number
-from darknet_cli.backends.cpu.shortening import ShortRows, short_row_room, shorten_rows
+from darknet_cli.backends.cpu.shortening import short_row_room, shorten_rows
 from darknet_cli.backends.cpu.step import Step, parts, share
 from darknet_cli.graph.values import Shape
 from darknet_cli.graph.window import Span
 from darknet_cli.kernels.lanes import Lanes, lane_count, pixel_at
-from darknet_cli.kernels.launch import compiled
+from darknet_cli.kernels.launch import Fixed, compiled
 from darknet_cli.kernels.memory import Pointer
 
 CACHED_FLOATS = 160_000  # Transformed weights up to this size stay in L2 beside a small block.
-SMALL_BLOCK, LARGE_BLOCK = 12, 54  # Tiles. Larger weights stream past each block, so it must be large to repay that.
+SMALL_BLOCK, LARGE_BLOCK = 30, 54  # Tiles. Larger weights stream past each block, so it must be large to repay that.
+READ_ONCE_FLOATS = 1_000_000  # Such weights would only push the maps, and smaller weights, out of L3.
 
 
-class Winograd(NamedTuple):
-    tiles: Patches
-    written: Patches  # The tiles of the output.
+class TileWriter(NamedTuple):
+    """Turns sums, laid out as [position][tile][filter], into outputs."""
+
+    tiles: Patches  # Those of the output.
     outputs: Shape
     epilogue: Epilogue
-    packed: Packed
-    tile: Tile
-    from_inputs: Matrix
-    to_outputs: Matrix
-    inputs: Block  # Its data is shared by all tasks, or else stands for each task's scratch.
-    short_rows: ShortRows | None  # In int16: where one tile's floats wait, and their step between positions.
-    depth: int
-    count: int
-    blocks: int
-    block_tasks: int
-    panel_tasks: int
+    matrix: Matrix
+    width: int
     sum_stride: int
-    shared: bool
-    transforms: bool
-    multiplies: bool
+
+
+def tile_writer(product: Product, algorithm: Algorithm, width: int, block: int) -> TileWriter:
+    output, span = product.epilogue.output, Span(*[algorithm.outputs >> product.pooled] * 2)
+    tiles = Patches(output, span, span, tiles_of(product.patches, algorithm).grid)
+    grid, matrix = (
+        output.shape if product.pooled else product.patches.grid,
+        replace(algorithm.to_outputs, pooled=product.pooled),
+    )
+    return TileWriter(tiles, grid, product.epilogue, matrix, Fixed(width), block * width | 16)
 
 
 @compiled
@@ -54,106 +54,127 @@ def finish_cell(target: Any, i: int, j: int, total: Lanes) -> None:
 
 
 @compiled
-def write_tiles(a: Winograd, first: int, count: int, sums: Pointer, channel: int) -> None:
-    side, lanes = a.to_outputs.rows, lane_count()
+def write_tiles(a: TileWriter, first: int, count: int, sums: Pointer, channel: int) -> None:
     image, row, column = pixel_at(a.tiles.grid, first)
     for n in range(count):
-        top, left = row * side, column * side
-        pixel, rows, columns = (
-            pixel_number(a.epilogue, image, top, left),
-            a.outputs.height - top,
-            a.outputs.width - left,
-        )
-        for lane in range(0, min(a.tile.width, a.outputs.channels - channel), lanes):
-            origin = sums + (n * a.tile.width + lane), a.to_outputs.columns * a.sum_stride, a.sum_stride, lanes
-            transform(a.to_outputs, load_cell, origin, finish_cell, (a.epilogue, pixel, rows, columns, channel + lane))
+        top, left = row * a.matrix.rows, column * a.matrix.rows
+        pixel = pixel_number(a.epilogue, image, top, left)
+        for lane in range(0, min(a.width, a.outputs.channels - channel), lane_count()):
+            origin = sums + (n * a.width + lane), a.matrix.columns * a.sum_stride, a.sum_stride, lane_count()
+            target = a.epilogue, pixel, a.outputs.height - top, a.outputs.width - left, channel + lane
+            transform(a.matrix, load_cell, origin, finish_cell, target)
         image, row, column = following(a.tiles.grid, image, row, column)
 
 
+class TileReader(NamedTuple):
+    """Turns tiles of the input into a row of each position's matrix."""
+
+    tiles: Patches
+    matrix: Matrix
+    short_stride: int | None  # For int16 rows: the step between positions while one tile's floats wait.
+    rows: Block  # Its data is shared by all tasks, or else stands for each task's scratch.
+
+
+def _reader(tiles: Patches, algorithm: Algorithm, rows: Block, half: bool) -> tuple[TileReader, int]:
+    """With the floats of scratch that it needs."""
+    reader = TileReader(tiles, algorithm.from_inputs, rows.channels | 16 if half else None, rows)
+    return reader, algorithm.positions * (rows.channels + (reader.short_stride or 0))
+
+
 @compiled
-def fill(short: ShortRows | None, a: Winograd, first: int, count: int, target: Block, staging: Pointer) -> None:
-    if short is None:
-        transform_patches(a.tiles, a.from_inputs, first, count, target, staging)
+def read_tiles(
+    a: TileReader, short_stride: int | None, first: int, count: int, data: Pointer, scratch: Pointer
+) -> None:
+    _, row_stride, position_stride, _, channels = a.rows
+    if short_stride is None:
+        transform_patches(
+            a.tiles, a.matrix, first, count, Block(data, row_stride, position_stride, 0, channels), scratch
+        )
     else:
-        floats, positions = Block(staging + short.start, 0, short.stride, 0, target.channels), a.from_inputs.rows**2
+        positions = a.matrix.rows**2
+        floats = Block(scratch + positions * channels, 0, short_stride, 0, channels)
         for n in range(count):
-            transform_patches(a.tiles, a.from_inputs, first + n, 1, floats, staging)
-            row = target.data + n * target.row_stride
-            shorten_rows(floats.data, short.stride, positions, target.channels, row, target.position_stride)
+            transform_patches(a.tiles, a.matrix, first + n, 1, floats, scratch)
+            shorten_rows(floats.data, short_stride, positions, channels, data + n * row_stride, position_stride)
+
+
+@compiled
+def read_for_all(arguments: tuple[TileReader, int, int], task: int, scratch: Pointer) -> None:
+    a, count, tasks = arguments
+    first, end = share(count, task, tasks)
+    read_tiles(a, a.short_stride, first, end - first, a.rows.data + first * a.rows.row_stride, scratch)
+
+
+def sharing_step(tiles: Patches, algorithm: Algorithm, rows: Block, half: bool, context: Context) -> Step:
+    """Transforms all of the input, for tasks that then divide the filters among them."""
+    (reader, scratch), tasks = _reader(tiles, algorithm, rows, half), min(tiles.grid.pixels, 4 * context.threads)
+    return Step(read_for_all, (reader, tiles.grid.pixels, tasks), tasks, scratch)
+
+
+class Winograd(NamedTuple):
+    reader: TileReader
+    writer: TileWriter
+    packed: Packed
+    tile: Tile
+    depth: int
+    count: int
+    blocks: int
+    block_tasks: int
+    panel_tasks: int
+    shared: bool
 
 
 @compiled
 def winograd(a: Winograd, task: int, scratch: Pointer) -> None:
-    packed, positions = a.packed, a.from_inputs.rows**2
-    _, row_stride, position_stride, _, channels = a.inputs
-    sums, staging = scratch, scratch + positions * a.sum_stride
+    reader, writer, packed, positions = a.reader, a.writer, a.packed, a.reader.matrix.rows**2
+    shared, row_stride, position_stride, _, _ = reader.rows
+    sums, own = scratch, scratch + positions * writer.sum_stride
     first_block, end_block = share(a.blocks, task % a.block_tasks, a.block_tasks)
-    first_panel, end_panel = share(packed.panels * a.multiplies, task // a.block_tasks, a.panel_tasks)
+    first_panel, end_panel = share(packed.panels, task // a.block_tasks, a.panel_tasks)
     for block in range(first_block, end_block):
         first, end = share(a.count, block, a.blocks)
-        inputs = a.inputs.data + first * row_stride if a.shared else staging + positions * channels
-        if a.transforms:
-            target = Block(inputs, row_stride, position_stride, 0, channels)
-            fill(a.short_rows, a, first, end - first, target, staging)
+        inputs = shared + first * row_stride if a.shared else own
+        if not a.shared:
+            read_tiles(reader, reader.short_stride, first, end - first, own, own + positions * position_stride)
         portions, coming = positions * packed.panels, 0 if a.shared else end - first
-        reads, writes = pixels_ahead(a.tiles, end, coming, portions), pixels_ahead(a.written, first, coming, portions)
+        reads = pixels_ahead(reader.tiles, end, coming, portions)
+        writes = pixels_ahead(writer.tiles, first, coming, portions)
         for panel in range(first_panel, end_panel):
             for position in range(positions):
                 weights = packed.data + (panel * packed.panel_stride + position * packed.position_stride)
-                rows, result = (inputs + position * position_stride, row_stride, 1), sums + position * a.sum_stride
+                rows, result = (inputs + position * position_stride, row_stride, 1), sums + position * writer.sum_stride
                 upcoming = weights + packed.position_stride, a.depth
                 ahead = portion(reads, panel * positions + position), portion(writes, panel * positions + position)
                 multiply(a.tile, end - first, rows, weights, a.depth, upcoming, ahead, write_sum, result, 0)
-            write_tiles(a, first, end - first, sums, panel * a.tile.width)
+            write_tiles(writer, first, end - first, sums, panel * a.tile.width)
 
 
 def winograd_steps(product: Product, algorithm: Algorithm, half: bool, context: Context) -> list[Step]:
     filters, threads = product.filters, context.threads
     tile, tiles = best_tile(filters.all_filters, context, half), tiles_of(product.patches, algorithm)
     packed, steps = packed_weights(product, tile.width, algorithm, context, half)
+    tile = replace(tile, reads_once=packed.floats > READ_ONCE_FLOATS and not context.training)
     count, channels = tiles.grid.pixels, parts(filters.all_channels, context.lanes) * context.lanes
     blocks = parts(count, SMALL_BLOCK if packed.floats <= CACHED_FLOATS else LARGE_BLOCK)
     # Where the weights outweigh the inputs, threads divide the weights and share one transform of the inputs.
     shared = threads > 1 and filters.all_filters >= count and packed.panels > 1
     if shared:
+        blocks = min(count, max(blocks, threads // packed.panels))
         block_tasks, panel_tasks = blocks, packed.panels
     else:
         blocks = min(count, parts(blocks, threads) * threads)
         block_tasks, panel_tasks = min(blocks, 16 * threads), 1
     block, row_stride = parts(count, blocks), (short_row_room if half else row_room)(channels, context.lanes)
-    position_stride, sum_stride = (count if shared else block) * row_stride | 16, block * tile.width | 16
-    memory = context.workspace(algorithm.positions * position_stride * shared)
-    inputs = Block(memory, row_stride, position_stride, 0, channels)
-    staged = algorithm.positions * (channels + (0 if shared else position_stride))
-    short = ShortRows(staged, channels | 16) if half else None
-    span = Span(*[algorithm.outputs >> product.pooled] * 2)
-    a = Winograd(
-        tiles,
-        Patches(product.epilogue.output, span, span, tiles.grid),
-        product.epilogue.output.shape if product.pooled else product.patches.grid,
-        product.epilogue,
-        packed,
-        tile,
-        algorithm.from_inputs,
-        replace(algorithm.to_outputs, pooled=product.pooled),
-        inputs,
-        short,
-        parts(filters.all_channels, 2 if half else 1),
-        count,
-        blocks,
-        block_tasks,
-        panel_tasks,
-        sum_stride,
-        shared,
-        transforms=not shared,
-        multiplies=True,
+    position_stride = (count if shared else block) * row_stride | 16
+    matrices = algorithm.positions * position_stride
+    rows = Block(context.workspace(matrices if shared else 0), row_stride, position_stride, 0, channels)
+    (reader, scratch), writer = (
+        _reader(tiles, algorithm, rows, half),
+        tile_writer(product, algorithm, tile.width, block),
     )
-    scratch = algorithm.positions * sum_stride + staged + (algorithm.positions * short.stride if short else 0)
     if shared:
-        tasks = min(count, 4 * threads)
-        steps.append(
-            Step(
-                winograd, a._replace(blocks=tasks, block_tasks=tasks, transforms=True, multiplies=False), tasks, scratch
-            )
-        )
+        steps.append(sharing_step(tiles, algorithm, rows, half, context))
+    depth = parts(filters.all_channels, 2 if half else 1)
+    a = Winograd(reader, writer, packed, tile, depth, count, blocks, block_tasks, panel_tasks, shared)
+    scratch = algorithm.positions * writer.sum_stride + (0 if shared else matrices + scratch)
     return [*steps, Step(winograd, a, block_tasks * panel_tasks, scratch)]

@@ -1,0 +1,159 @@
+"""Winograd's F(4×4, 3×3) for small maps, whose time goes into fetching weights rather than multiplying them.
+
+Transformed weights are four times as large as plain ones. Here they are stored transformed along one axis only, or for
+the very smallest maps not at all, and the rest of the transform is done in registers for every few tiles.
+"""
+
+from typing import Any, NamedTuple
+
+from darknet_cli.backends.cpu.algorithms import Algorithm, Matrix
+from darknet_cli.backends.cpu.context import Context
+from darknet_cli.backends.cpu.packing import Packing, gain_from, load_tap, pack, prepared
+from darknet_cli.backends.cpu.patches import Block, tiles_of
+from darknet_cli.backends.cpu.primitives import combine, fetch, stack_floats
+from darknet_cli.backends.cpu.product import Packed, Product
+from darknet_cli.backends.cpu.step import Step, parts
+from darknet_cli.backends.cpu.winograd import TileWriter, sharing_step, tile_writer, write_tiles
+from darknet_cli.kernels.lanes import Lanes, lane_count, load, splat, store
+from darknet_cli.kernels.launch import Fixed, compiled
+from darknet_cli.kernels.memory import Pointer
+
+USUAL, ALGORITHM = Algorithm(4, 3), Algorithm(4, 3, whole_filter=True)  # They transform inputs alike.
+SIDE, TAPS = ALGORITHM.side, ALGORITHM.taps
+TILES = 4  # At a time: with a row of positions each, they take 24 of 32 registers.
+VECTORS = 4  # Of filters in a task, which reuse each row of transformed inputs while it is in L2.
+
+
+class Expanding(NamedTuple):
+    inputs: Pointer  # [tile][position][channel]
+    stride: int  # From position to position. It is `Fixed`, so that one register addresses all 24 streams.
+    packed: Packed
+    from_filter: Matrix
+    factors: Pointer | None  # The rows of `from_filter`, if the weights are plain.
+    plain: int
+    lines: int  # To fetch for each step of depth.
+    writer: TileWriter
+    depth: int
+    tiles: int
+
+
+@compiled
+def tap_of(source: Any, column: int) -> Lanes:
+    weights, factors = source
+    return row_tap(factors, weights + column * lane_count())
+
+
+@compiled
+def row_tap(factors: Pointer | None, weights: Pointer) -> Lanes:
+    lanes = lane_count()
+    if factors is None:
+        return load(weights, 0, lanes)
+    total = factors[0] * load(weights, 0, lanes)
+    for row in range(1, TAPS):
+        total += factors[row] * load(weights, row * TAPS * lanes, lanes)
+    return total
+
+
+@compiled
+def factors_of(factors: Pointer | None, row: int) -> Pointer | None:
+    if factors is None:
+        return None
+    return factors + row * TAPS
+
+
+@compiled
+def accumulate(target: Any, position: int, weights: Lanes) -> None:
+    totals, inputs, stride = target
+    for tile in range(TILES):
+        slot, factor = (position * TILES + tile) * lane_count(), inputs[(tile * SIDE * SIDE + position) * stride]
+        store(totals, slot, lane_count(), load(totals, slot, lane_count()) + factor * weights)
+
+
+@compiled
+def multiply_row(a: Expanding, row: int, first: int, weights: Pointer, upcoming: Any, sums: Pointer) -> None:
+    """One row of positions, for `TILES` tiles and one vector of filters."""
+    lanes, totals, factors = lane_count(), stack_floats(), factors_of(a.factors, row)
+    inputs, (ahead, pace) = a.inputs + (first * SIDE + row) * SIDE * a.stride, upcoming
+    for slot in range(SIDE * TILES):
+        store(totals, slot * lanes, lanes, splat(0))
+    for step in range(a.depth):
+        for line in range(a.lines):
+            fetch(ahead + (step * pace + line * lanes))
+        source = weights + step * a.packed.channel_stride, factors
+        combine(a.from_filter, tap_of, source, accumulate, (totals, inputs + step, a.stride))
+    for position in range(SIDE):
+        for tile in range(TILES):
+            place = (row * SIDE + position) * a.writer.sum_stride + (first + tile) * a.writer.width
+            store(sums, place, lanes, load(totals, (position * TILES + tile) * lanes, lanes))
+
+
+@compiled
+def next_weights(a: Expanding, vector: int, row: int, last: bool) -> tuple[Pointer, int]:
+    """What to fetch during this turn, and how many floats of it for each step of depth."""
+    packed = a.packed
+    panel = packed.data + vector * packed.panel_stride
+    if a.plain:
+        return panel + (packed.panel_stride + row * packed.panel_stride // SIDE), packed.channel_stride // SIDE
+    if not last:
+        return panel + (packed.panel_stride + row * packed.position_stride), packed.channel_stride
+    first = panel + -(vector % VECTORS) * packed.panel_stride
+    following = first + (row + 1) * packed.position_stride if row + 1 < SIDE else panel + packed.panel_stride
+    return following, packed.channel_stride
+
+
+@compiled
+def expanding(a: Expanding, task: int, sums: Pointer) -> None:
+    packed, passes = a.packed, parts(a.tiles, TILES)
+    vectors = min(VECTORS, packed.panels - task * VECTORS)
+    for turn in range(SIDE * vectors):
+        # Plain weights serve every row of positions, so a vector's rows come together. Otherwise a row's vectors do.
+        row, vector = (turn % SIDE, turn // SIDE) if a.plain else (turn // vectors, turn % vectors)
+        weights = packed.data + (task * VECTORS + vector) * packed.panel_stride
+        weights = weights if a.plain else weights + row * packed.position_stride
+        ahead, floats = next_weights(a, task * VECTORS + vector, row, vector + 1 == vectors)
+        pace = parts(floats, passes)
+        for number in range(passes):
+            upcoming = ahead + number * pace * a.depth, pace
+            multiply_row(a, row, number * TILES, weights, upcoming, sums + vector * lane_count())
+    write_tiles(a.writer, 0, a.tiles, sums, task * a.writer.width)
+
+
+@compiled
+def pack_rows(a: Packing, matrix: Any, taps: Any, target: Pointer, first: int) -> None:
+    gain = gain_from(a.gain, first, a.filters.groups * a.filters.filters - first)
+    for column in range(TAPS):
+        cells = target + column * lane_count(), a.packed.position_stride
+        combine(matrix, column_tap, ((taps, gain), column), store_row, cells)
+
+
+@compiled
+def column_tap(source: Any, row: int) -> Lanes:
+    return load_tap(source[0], row, source[1])
+
+
+@compiled
+def store_row(target: Any, row: int, lanes: Lanes) -> None:
+    store(target[0], row * target[1], lane_count(), lanes)
+
+
+def expanding_steps(product: Product, context: Context) -> list[Step]:
+    lanes, depth, tiles = context.lanes, product.filters.all_channels, tiles_of(product.patches, ALGORITHM)
+    count, panels, channels = tiles.grid.pixels, parts(product.filters.all_filters, lanes), parts(depth, lanes) * lanes
+    plain, rows = count <= TILES, parts(count, TILES) * TILES
+    if plain:  # [vector][channel][tap]
+        layout = Packed(product.filters.data, lanes, panels, TAPS * TAPS * lanes, lanes, depth * TAPS * TAPS * lanes)
+        packed, factors = prepared(product, layout, pack, None, context), context.constant(ALGORITHM.from_filter.array)
+    else:  # [vector][row of positions][channel][column of taps]
+        layout = Packed(
+            product.filters.data, lanes, panels, TAPS * lanes, depth * TAPS * lanes, SIDE * depth * TAPS * lanes
+        )
+        packed, factors = prepared(product, layout, pack_rows, ALGORITHM.from_filter, context), None
+    stride = channels | 16
+    inputs = Block(context.workspace(rows * SIDE * SIDE * stride), SIDE * SIDE * stride, stride, 0, channels)
+    writer = tile_writer(product, ALGORITHM, VECTORS * lanes, rows)
+    lines = Fixed(2 if count <= 2 * TILES else 1)
+    a = Expanding(
+        inputs.data, Fixed(stride), packed, ALGORITHM.from_filter, factors, Fixed(plain), lines, writer, depth, count
+    )
+    multiplying = Step(expanding, a, parts(panels, VECTORS), SIDE * SIDE * writer.sum_stride)
+    return [sharing_step(tiles, USUAL, inputs, False, context), multiplying]
