@@ -25,7 +25,10 @@ class Pool(Op):
     window: Window
     kind: PoolKind
     records_choice: bool = False
-    precise_outputs = (1,)
+
+    @property
+    def precise_outputs(self) -> tuple[int, ...]:  # type: ignore[override]
+        return (1,) if self.window.taps > 256 else ()  # Up to there, bfloat16 holds every tap's number.
 
     def shapes(self, x: Value) -> list[Shape]:
         return [self.window.slide(x.shape, x.shape.channels)] * (1 + self.records_choice)

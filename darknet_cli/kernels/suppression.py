@@ -75,20 +75,20 @@ def sift_chunk(a: Sieve, index: int) -> None:
 
 
 @compiled
-def _queue_of(a: Suppression, task: int) -> _Queue:
+def queue_of(a: Suppression, task: int) -> _Queue:
     start, room = task * a.queues.size, a.sieve.records.per_image
     numbers = a.queues.integers + (start + room)
     return _Queue(a.queues.floats + start, numbers, numbers + room, numbers + 2 * room)
 
 
 @compiled
-def _record_of(records: Records, image: int, number: int) -> Pointer:
+def record_of(records: Records, image: int, number: int) -> Pointer:
     return records.data + (image * records.per_image + number) * (4 + records.classes)
 
 
 @compiled
-def _box_of(records: Records, image: int, number: int) -> Box:
-    record = _record_of(records, image, number)
+def box_of(records: Records, image: int, number: int) -> Box:
+    record = record_of(records, image, number)
     return Box(record[0], record[1], record[2], record[3])
 
 
@@ -98,7 +98,7 @@ def _gather(a: Sieve, queue: _Queue, image: int, k: int, thresh: Scalar) -> int:
     for chunk in range(a.chunks):
         first = image * a.records.per_image + chunk * a.chunk
         for slot in range(first, first + a.counts[image * a.chunks + chunk]):
-            score = _record_of(a.records, image, a.records.live[slot])[4 + k]
+            score = record_of(a.records, image, a.records.live[slot])[4 + k]
             if score > thresh:
                 queue.scores[count], queue.numbers[count] = score, a.records.live[slot]
                 count += 1
@@ -106,7 +106,7 @@ def _gather(a: Sieve, queue: _Queue, image: int, k: int, thresh: Scalar) -> int:
 
 
 @compiled
-def _precedes(score: Scalar, number: int, other_score: Scalar, other_number: int) -> Scalar:
+def precedes(score: Scalar, number: int, other_score: Scalar, other_number: int) -> Scalar:
     return (score > other_score) | ((score == other_score) & (number < other_number))
 
 
@@ -118,8 +118,8 @@ def _sink(queue: _Queue, hole: int, source: int, size: int) -> None:
     while 2 * hole + 1 < size:
         child = 2 * hole + 1
         other = min(child + 1, size - 1)
-        child += 1 if _precedes(scores[other], numbers[other], scores[child], numbers[child]) else 0
-        if _precedes(score, number, scores[child], numbers[child]):
+        child += 1 if precedes(scores[other], numbers[other], scores[child], numbers[child]) else 0
+        if precedes(score, number, scores[child], numbers[child]):
             break
         scores[hole], numbers[hole] = scores[child], numbers[child]
         hole = child
@@ -146,10 +146,18 @@ def _cell(side: int, row: int, column: int) -> int:
 
 
 @compiled
+def covers(a: Suppression, image: int, kept: Box, box: Box) -> bool:
+    limit, aspect = a.settings[image * SETTING_FIELDS + NMS], a.settings[image * SETTING_FIELDS + ASPECT]
+    overlap = iou(box, kept)
+    if overlap > limit and a.distance_exponent != ZERO:
+        overlap -= distance_penalty(box, kept, aspect, a.distance_exponent)
+    return overlap > limit  # type: ignore[no-any-return]
+
+
+@compiled
 def _is_covered(a: Suppression, queue: _Queue, image: int, box: Box, finest: int) -> bool:
     """An IoU above t needs sides within a factor of 1/t, and centres within (1/t − 1)/2 of this box's sides."""
-    limit, aspect = a.settings[image * SETTING_FIELDS + NMS], a.settings[image * SETTING_FIELDS + ASPECT]
-    factor, size = MARGIN / limit, maximum(box.width, box.height)
+    factor, size = MARGIN / a.settings[image * SETTING_FIELDS + NMS], maximum(box.width, box.height)
     across, down = HALF * (factor - ONE) * box.width, HALF * (factor - ONE) * box.height
     side = _side_for(size / factor, finest)
     coarsest = _side_for(size * factor, finest)
@@ -158,11 +166,7 @@ def _is_covered(a: Suppression, queue: _Queue, image: int, box: Box, finest: int
             for column in range(_line_of(box.x - across, side), _line_of(box.x + across, side) + 1):
                 number = queue.cells[_cell(side, row, column)]
                 while number >= 0:
-                    other = _box_of(a.sieve.records, image, number)
-                    overlap = iou(box, other)
-                    if overlap > limit and a.distance_exponent != ZERO:
-                        overlap -= distance_penalty(box, other, aspect, a.distance_exponent)
-                    if overlap > limit:
+                    if covers(a, image, box_of(a.sieve.records, image, number), box):
                         return True
                     number = queue.links[number]
         side //= 2
@@ -172,7 +176,7 @@ def _is_covered(a: Suppression, queue: _Queue, image: int, box: Box, finest: int
 @compiled
 def suppress_class(a: Suppression, task: int) -> None:
     """The kept boxes grow down from the queue's end, into the room that the shrinking heap leaves."""
-    records, queue = a.sieve.records, _queue_of(a, task)
+    records, queue = a.sieve.records, queue_of(a, task)
     image = task // records.classes
     count = _gather(a.sieve, queue, image, task - image * records.classes, a.settings[image * SETTING_FIELDS + THRESH])
     finest, slot = 1, records.per_image
@@ -183,21 +187,29 @@ def suppress_class(a: Suppression, task: int) -> None:
     for hole in range(count // 2 - 1, -1, -1):
         _sink(queue, hole, hole, count)
     for size in range(count - 1, -1, -1):
-        score, number = queue.scores[0], queue.numbers[0]
+        number = queue.numbers[0]
         _sink(queue, 0, size, size)
-        box = _box_of(records, image, number)
+        box = box_of(records, image, number)
         if a.settings[image * SETTING_FIELDS + NMS] <= ZERO or not _is_covered(a, queue, image, box, finest):
             slot -= 1
             side = _side_for(maximum(box.width, box.height), finest)
             cell = _cell(side, _line_of(box.y, side), _line_of(box.x, side))
-            queue.scores[slot], queue.numbers[slot] = score, number
+            queue.numbers[slot] = number
             queue.links[number], queue.cells[cell] = queue.cells[cell], number
     a.queues.kept[task] = records.per_image - slot
 
 
 @compiled
+def write_row(a: Suppression, place: int, image: int, k: int, number: int) -> None:
+    row, records = a.rows + place * ROW_FIELDS, a.sieve.records
+    box, score = box_of(records, image, number), record_of(records, image, number)[4 + k]
+    row[0], row[1], row[2] = f32(k), f32(number), score
+    row[3], row[4], row[5], row[6] = box
+
+
+@compiled
 def pack_class(a: Suppression, task: int) -> None:
-    records, queue, kept = a.sieve.records, _queue_of(a, task), a.queues.kept[task]
+    records, queue, kept = a.sieve.records, queue_of(a, task), a.queues.kept[task]
     image = task // records.classes
     k = task - image * records.classes
     if kept == 0 and k < records.classes - 1:
@@ -208,10 +220,7 @@ def pack_class(a: Suppression, task: int) -> None:
     if k == records.classes - 1:
         a.ends[image] = first + kept
     for rank in range(kept):
-        slot, row = records.per_image - 1 - rank, a.rows + (first + rank) * ROW_FIELDS
-        box = _box_of(records, image, queue.numbers[slot])
-        row[0], row[1], row[2] = f32(k), f32(queue.numbers[slot]), queue.scores[slot]
-        row[3], row[4], row[5], row[6] = box
+        write_row(a, first + rank, image, k, queue.numbers[records.per_image - 1 - rank])
 
 
 @launches.register

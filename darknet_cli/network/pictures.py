@@ -49,6 +49,7 @@ def centre_crop(picture_width: int, picture_height: int, width: int, height: int
 class PictureInput:
     def __init__(self, graph: Graph, shape: Shape) -> None:
         self.shape = shape
+        self._written: object = None  # What the tables on the device are for; a video's never change.
         # The resize reads four pixels for each that it writes, so no picture needs more room than this.
         self._capacity = 4 * shape.height * shape.width * shape.channels
         self.value = graph.apply(
@@ -61,6 +62,7 @@ class PictureInput:
     def write(self, program: Program, pictures: Sequence[Picture], placements: Sequence[Placement]) -> None:
         """Pictures are (height, width, channels). With fewer than a batch, the rest keep what they held."""
         all_rows, all_columns = [], []
+        written = program, [picture.shape for picture in pictures], list(placements)
         for number, (picture, place) in enumerate(zip(pictures, placements, strict=True)):
             picture = picture.reshape(*picture.shape[:2], self.shape.channels)
             rows = _neighbours(picture.shape[0], place.height, place.top, self.shape.height, place.grey_border)
@@ -70,11 +72,14 @@ class PictureInput:
             if picture.size > self._capacity:
                 picture, columns = _only_needed(picture, columns, 1)
             program.write("pictures", picture, number * self._capacity)
-            line, pixel = picture[0].size, self.shape.channels
-            all_rows.append(rows * np.array([line, line, 1], np.int32))
-            all_columns.append(columns[:: -1 if place.mirrored else 1] * np.array([pixel, pixel, 1], np.int32))
-        program.write("picture rows", all_rows)
-        program.write("picture columns", all_columns)
+            all_rows.append((rows, picture[0].size))
+            all_columns.append(columns[:: -1 if place.mirrored else 1])
+        if written != self._written:
+            program.write("picture rows", [rows * np.array([line, line, 1], np.int32) for rows, line in all_rows])
+            program.write(
+                "picture columns", np.array(all_columns) * np.array([*[self.shape.channels] * 2, 1], np.int32)
+            )
+            self._written = written
 
 
 @lru_cache(maxsize=256)

@@ -1,0 +1,105 @@
+"""Everything that needs a card, with no network: python -m benchmarks.gpu_check [SHARED_FOLDER [PART...]]
+
+The parts are tests, conformance, accuracy and benchmark. The middle two need the reference material, which by default
+lies in ../shared, and the last needs PyTorch and torchvision.
+"""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from darknet_cli.cores import usable_cores
+
+ROOT = Path(__file__).resolve().parents[1]
+DARKNET = [sys.executable, "-m", "darknet_cli", "-i", "0"]
+WORKERS = max(1, usable_cores() * 3 // 4)
+LEAST_BCCD_MAP = 0.83
+MOST_MAP_LOST = 0.003
+
+
+def run(*command, folder=ROOT, **environment):
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), **environment}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+
+
+def tests(shared):
+    suites = "tests/ops", "tests/cuda", "--ignore", "tests/cuda/test_commands.py"
+    done = run(sys.executable, "-m", "pytest", "-q", "--tb=short", "-n", str(min(WORKERS, 6)), *suites, TEST_GPU="0")
+    print(done.stdout + done.stderr if done.returncode else done.stdout.splitlines()[-1])
+    return not done.returncode
+
+
+def conformance(shared):
+    suites = sorted((shared / "conformance").glob("*.jsonl"))
+    names = [json.loads(line)["name"] for suite in suites for line in suite.read_text().splitlines()]
+    command = sys.executable, shared / "conformance" / "run", "--darknet", shlex.join([*DARKNET, "-precision", "fp32"])
+    with ThreadPoolExecutor(WORKERS) as threads:
+        failures = [done for done in threads.map(lambda name: run(*command, name), names) if done.returncode]
+    for failure in failures:
+        print((failure.stdout + failure.stderr).splitlines()[0])
+    print(f"{len(names) - len(failures)} of {len(names)} cases pass at -precision fp32")
+    return bool(names) and not failures
+
+
+def _darknet(folder, *arguments):
+    done = run(*DARKNET, *arguments, folder=folder)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout
+
+
+def _mean_precisions(title, folder, *files):
+    reports = (_darknet(folder, "detector", "map", *files, "-precision", precision) for precision in ("fp32", "half"))
+    full, half = (float(re.search(r"\(mAP@0.50\) = ([\d.]+)", report)[1]) for report in reports)
+    print(f"{title}: mAP@0.5 is {full:.4f} in float32 and {half:.4f} in half precision")
+    return full, abs(full - half) <= MOST_MAP_LOST
+
+
+def accuracy(shared):
+    model = [shared / "models" / f"yolo-fastest-1.1.{kind}" for kind in ("cfg", "weights")]
+    with tempfile.TemporaryDirectory() as scratch:
+        bccd, coco = (Path(scratch, name) for name in ("bccd", "coco"))
+        for folder in (bccd, coco):
+            folder.mkdir()
+            for item in (shared / "data" / folder.name).iterdir():
+                (folder / item.name).symlink_to(item)
+        start = time.perf_counter()
+        _darknet(bccd, "detector", "train", "bccd.data", "bccd-small.cfg", "-dont_show", "-srand", "1")
+        print(f"BCCD: trained from nothing, in half precision, in {time.perf_counter() - start:.0f} s")
+        reached, close = _mean_precisions(
+            "BCCD", bccd, "bccd.data", "bccd-small.cfg", "backup/bccd-small_final.weights"
+        )
+        _, also_close = _mean_precisions("yolo-fastest-1.1 on COCO", coco, "coco.data", *model)
+    return reached >= LEAST_BCCD_MAP and close and also_close
+
+
+def benchmark(shared):
+    done = run(sys.executable, "-m", "benchmarks.gpu")
+    print(done.stdout + done.stderr * bool(done.returncode))
+    return not done.returncode
+
+
+def main(shared=ROOT.parent / "shared", *names):
+    shared, parts = Path(shared).resolve(), {part.__name__: part for part in (tests, conformance, accuracy, benchmark)}
+    print(_darknet(ROOT, "version"), flush=True)
+    failed = []
+    for name in names or parts:
+        start = time.perf_counter()
+        if name in ("conformance", "accuracy") and not shared.is_dir():
+            print(f"== {name}: skipped, as there is no {shared}\n")
+            continue
+        if not (passed := parts[name](shared)):
+            failed.append(name)
+        print(f"== {name}: {'passed' if passed else 'FAILED'} in {time.perf_counter() - start:.0f} s\n", flush=True)
+    sys.exit(f"Failed: {', '.join(failed)}" if failed else None)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

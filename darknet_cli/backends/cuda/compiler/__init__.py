@@ -1,0 +1,1 @@
+"""Machine code for the kernels. Only a compiler process imports this, and with it numba-cuda."""

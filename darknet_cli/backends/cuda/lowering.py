@@ -1,0 +1,70 @@
+"""From a plan's calls to kernels, and which of them may run side by side."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+from darknet_cli.backends.base import Call
+from darknet_cli.backends.cuda.card import Branch, Chip
+from darknet_cli.backends.cuda.convolution import Convolutions, Work
+from darknet_cli.backends.cuda.grids import kernels_for
+from darknet_cli.backends.cuda.kernels.threads import Kernel
+from darknet_cli.backends.cuda.workspace import Workspace
+from darknet_cli.graph.convolution import Convolution, ConvolutionInputs, WeightGradient
+from darknet_cli.kernels.catalog import portable_launches
+from darknet_cli.kernels.memory import Pointer, Tensor
+
+HALVES = "float16", "bfloat16"
+
+
+def lower(
+    setup: Sequence[Call], step: Sequence[Call], chip: Chip, workspace: Workspace, dtype: str
+) -> tuple[list[Kernel], list[list[Kernel]]]:
+    """The kernels that prepare, and those of each call of the step."""
+    convolutions = Convolutions(chip, workspace, dtype)
+
+    def shaped(work: Work) -> list[Kernel]:
+        kernels = [[item] if isinstance(item, Kernel) else kernels_for(item, chip, workspace) for item in work]
+        return list(chain(*kernels))
+
+    def lowered(call: Call) -> list[Kernel]:
+        workspace.begin_call(aside=isinstance(call.op, WeightGradient))
+        tensors: list[Any] = [tensor and _stored_as(tensor, dtype) for tensor in call.tensors]
+        if isinstance(call.op, Convolution):
+            return shaped(convolutions.convolve(call.op, ConvolutionInputs(*tensors[:-1]), tensors[-1]))
+        if isinstance(call.op, WeightGradient):
+            return shaped(convolutions.weight_gradient(call.op, *tensors))
+        return shaped(list(portable_launches(call.op, tensors)))
+
+    preparing = [kernel for call in setup for kernel in lowered(call) + shaped(convolutions.take_packing())]
+    running = [lowered(call) for call in step]
+    return preparing + shaped(convolutions.take_packing()), running
+
+
+def _stored_as(tensor: Tensor, dtype: str) -> Tensor:
+    data = tensor.data
+    return tensor._replace(data=Pointer(data.buffer, data.offset, dtype)) if data.dtype in HALVES else tensor
+
+
+def with_branches(calls: Sequence[Call], kernels: Sequence[Sequence[Kernel]]) -> list[Kernel | Branch]:
+    """Nothing in a step waits for a weight gradient, so each fills the gaps that the backward pass leaves on the card."""
+    sequence: list[Kernel | Branch] = []
+    in_use: Sequence[Tensor | None] = ()
+    for call, own in zip(calls, kernels, strict=True):
+        if isinstance(call.op, WeightGradient):
+            sequence.append(Branch(own))
+            in_use = call.tensors
+            continue
+        written = call.tensors[-1:] if isinstance(call.op, Convolution) else call.tensors  # At most these.
+        if any(_overlap(a, b) for a in in_use for b in written if a and b):
+            sequence.append(Branch())
+            in_use = ()
+        sequence += own
+    return sequence
+
+
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    def end(tensor: Tensor) -> int:
+        return (tensor.data + (tensor.shape.pixels - 1) * tensor.pixel_stride + tensor.channels).offset
+
+    return a.data.buffer is b.data.buffer and a.data.offset < end(b) and b.data.offset < end(a)

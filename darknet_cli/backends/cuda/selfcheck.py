@@ -1,0 +1,62 @@
+"""A quick check of each family of kernels, on a card's first use, against the same sums made by NumPy on the CPU."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from darknet_cli.backends.cuda.backend import CudaBackend
+from darknet_cli.backends.program import Program
+from darknet_cli.backends.store import Store
+from darknet_cli.errors import DarknetError
+from darknet_cli.graph.graph import Graph
+from darknet_cli.graph.values import Shape
+from darknet_cli.graph.window import Span, Window
+from darknet_cli.planner.differentiate import differentiate
+
+SHAPE = Shape(2, 9, 7, 32)
+SAME = Window(Span(3, 1, 1, 1), Span(3, 1, 1, 1))
+
+Array = NDArray[Any]
+
+
+def check_kernels(backend: CudaBackend, shape: Shape = SHAPE) -> None:
+    """Values of −1, 0 and 1 keep every sum exact in each precision, so results must be equal and not merely close."""
+    graph, random = Graph(training=True), np.random.default_rng(0)
+    x, outputs = graph.input("x", shape), []
+    for groups in (1, shape.channels):
+        weights = graph.parameter("weights", Shape(shape.channels, shape.channels // groups, 3, 3))
+        outputs.append(graph.convolve(x, weights, SAME, groups))
+        graph.emit_delta(outputs[-1], graph.input("delta", shape))
+    outputs += [graph.sum_to(x, Shape(1, 1, 1, shape.channels)), differentiate(graph, [x])[x]]
+    store = Store(backend, graph.parameters[-1].span.stop)
+    flat, inputs, delta = (random.integers(-1, 2, size).astype("f4") for size in (store.parameter_count, shape, shape))
+    store.write_weights(flat)
+    try:
+        program = Program(graph, outputs, store)
+    except RuntimeError as error:
+        raise DarknetError(f"its kernels do not compile ({str(error).strip().splitlines()[-1]})") from None
+    program.write("x", inputs)
+    program.write("delta", delta)
+    program.run()
+    filters = [flat[parameter.span].reshape(parameter.shape) for parameter in graph.parameters]
+    results = [*map(program.read, outputs), store.read_gradients()]
+    for result, (family, wanted) in zip(results, _expected(inputs, delta, *filters), strict=True):
+        if not np.array_equal(result.ravel(), wanted.ravel()):
+            raise DarknetError(f"its {family} differs from the CPU's")
+
+
+def _expected(x: Array, delta: Array, dense: Array, depthwise: Array) -> Iterator[tuple[str, Array]]:
+    patches, delta_patches = (
+        sliding_window_view(np.pad(array, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2)) for array in (x, delta)
+    )
+    yield "convolution", np.einsum("nyxcij,fcij->nyxf", patches, dense)
+    yield "depthwise convolution", np.einsum("nyxcij,cij->nyxc", patches, depthwise[:, 0])
+    yield "sum", x.sum((0, 1, 2))
+    turned = delta_patches[..., ::-1, ::-1]
+    backward = np.einsum("nyxfij,fcij->nyxc", turned, dense) + np.einsum("nyxcij,cij->nyxc", turned, depthwise[:, 0])
+    yield "input gradient", backward
+    gradients = np.einsum("nyxcij,nyxf->fcij", patches, delta), np.einsum("nyxcij,nyxc->cij", patches, delta)
+    yield "weight gradient", np.concatenate([gradient.ravel() for gradient in gradients])

@@ -1,0 +1,64 @@
+"""Compile every kernel for three generations of cards, with no driver: python -m tests.cuda.compile_all
+
+It fails on float64, on registers spilled to memory, and on tensor-core work that the assembler has to serialise.
+"""
+
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from darknet_cli.backends.cuda.backend import CudaBackend
+from darknet_cli.backends.cuda.compiler.entry import assemble_ptx, translate
+from darknet_cli.backends.cuda.kernels.threads import Kernel
+from darknet_cli.kernels.launch import launches
+from tests.cuda.recording import CHIPS, RecordingCard
+from tests.cuda.zoo import plan_everything
+
+EXPECTED = {"sm_75": [], "sm_80": ["cp.async.cg", "ldmatrix", "mma.sync"], "sm_90": ["cp.async.cg", "wgmma.mma_async"]}
+
+
+class NotingBackend(CudaBackend):
+    def __init__(self, chip):
+        super().__init__(RecordingCard(chip), half=True)
+        self.ops = set()
+
+    def build(self, setup, step):
+        self.ops.update(type(call.op) for call in (*setup, *step))
+        return super().build(setup, step)
+
+
+def name_of(kernel: Kernel):
+    body = getattr(kernel.arguments, "body", kernel.body)
+    return f"{body.__module__}.{body.__name__} {getattr(kernel.arguments, 'tile', ())[:2] or ''}"
+
+
+def faults_of(text, is_product):
+    report = assemble_ptx(text)[1]
+    assert re.search(r"\d+ registers", report), report
+    faults = ["float64"] * (".f64" in text) + re.findall(r"[1-9]\d* bytes spill \w+|Performance Loss.*", report)
+    return faults + re.findall(r"[1-9]\d* bytes stack frame", report) * is_product
+
+
+def main():
+    faults = []
+    for architecture, chip in CHIPS.items():
+        backend = NotingBackend(chip)
+        with tempfile.TemporaryDirectory() as folder:
+            plan_everything(backend, Path(folder))
+        faults += [f"zoo.py does not use {op.__name__}" for op in set(launches.registry) - {object} - backend.ops]
+        missing, jobs = set(EXPECTED[architecture]), backend.card.jobs()
+        for job, kernel in jobs.items():
+            text = translate(job)
+            missing -= {instruction for instruction in missing if instruction in text}
+            found = faults_of(text, hasattr(kernel.arguments, "tile"))
+            faults += [f"{architecture} {name_of(kernel)}: {fault}" for fault in found]
+        faults += [f"{architecture}: no kernel has {instruction}" for instruction in missing]
+        print(f"{architecture}: {len(jobs)} kernels compiled on NumPy {np.__version__}", flush=True)
+    sys.exit("\n".join(faults) or None)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+import subprocess
+import sys
+
+import pytest
+
+from darknet_cli.backends import choice
+from darknet_cli.backends.choice import Device, gpu_report, open_backend
+from darknet_cli.errors import DarknetError
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Pretend that the driver and the extra are there, or are not."""
+    monkeypatch.delenv("NUMBA_ENABLE_CUDASIM", raising=False)
+    monkeypatch.setattr(choice, "_open", choice._open.__wrapped__)
+
+    def pretend(driver, extra):
+        monkeypatch.setattr(choice, "_has_driver", lambda: driver)
+        monkeypatch.setattr(choice, "find_spec", lambda name: extra)
+
+    return pretend
+
+
+def test_without_a_driver_the_cpu_needs_no_excuse(machine):
+    machine(driver=False, extra=True)
+    assert "GPU" not in open_backend(Device()).description
+    assert gpu_report() == ["GPU: none, as no NVIDIA driver is installed"]
+    with pytest.raises(DarknetError, match="GPU 0 cannot be used: no NVIDIA driver"):
+        open_backend(Device(gpu=0))
+
+
+def test_an_unused_card_is_explained(machine):
+    machine(driver=True, extra=False)
+    assert 'no GPU is used: the CUDA packages are not installed (pip install "' in open_backend(Device()).description
+    assert "GPU" not in open_backend(Device(gpu=False)).description
+
+
+def test_declining_the_gpu_is_not_demanding_card_0(monkeypatch):
+    monkeypatch.delenv("NUMBA_ENABLE_CUDASIM", raising=False)
+    monkeypatch.setattr(choice, "_has_driver", lambda: False)
+    assert not open_backend(Device(gpu=False, threads=1)).is_gpu
+    with pytest.raises(DarknetError):
+        open_backend(Device(gpu=0, threads=1))
+
+
+def test_the_cpu_imports_nothing_of_cuda():
+    script = (
+        "import sys; from darknet_cli.backends import choice; choice._has_driver = lambda: False;"
+        "choice.open_backend(choice.Device()); print([name for name in sys.modules if 'cuda' in name.split('.')])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+@pytest.fixture
+def cards(cuda_extra, machine, monkeypatch, tmp_path):
+    """Pretend that there are cards of these capabilities, on which the self-check fails unless they are sound."""
+    from darknet_cli.backends.cuda import opening, selfcheck
+    from tests.cuda.recording import CHIPS, RecordingCard
+
+    machine(driver=True, extra=True)
+    monkeypatch.setattr(opening, "cache_folder", lambda: tmp_path)
+    checked = []
+
+    def pretend(*capabilities, version=(13, 0), sound=True):
+        def check(backend):
+            checked.append(backend)
+            if not sound:
+                raise DarknetError("its sum differs from the CPU's")
+
+        chips = [CHIPS["sm_80"]._replace(capability=capability) for capability in capabilities]
+        monkeypatch.setattr(opening.driver, "driver_version", lambda: version)
+        monkeypatch.setattr(opening.driver, "card_count", lambda: len(chips))
+        monkeypatch.setattr(opening.driver, "describe_card", lambda index: ("Card", chips[index], 2**33))
+        monkeypatch.setattr(opening.driver, "RealCard", lambda index: RecordingCard(chips[index]))
+        monkeypatch.setattr(selfcheck, "check_kernels", check)
+        return checked
+
+    return pretend
+
+
+def test_the_first_usable_card_is_chosen_and_checked_once(cards):
+    checked = cards((6, 1), (8, 6))
+    assert [open_backend(Device()).card.chip.capability for _ in range(2)] == [(8, 6)] * 2
+    assert len(checked) == 1
+    assert open_backend(Device()).half and not open_backend(Device(precision="fp32")).half
+    assert "GPU 1: Card, compute capability 8.6, 8 GiB" in gpu_report()
+
+
+def test_a_card_without_bfloat16_uses_float32(cards):
+    cards((7, 5))
+    assert open_backend(Device()).description.endswith("float32")
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "settings", "reason"),
+    [
+        ([], {}, "finds no cards"),
+        ([(6, 1)], {}, "compute capability 6.1, and 7.5 or later"),
+        ([(8, 0)], {"version": (12, 4)}, "supports CUDA 12.4"),
+        ([(8, 0)], {"sound": False}, "sum differs"),
+    ],
+)
+def test_an_unusable_card(cards, capabilities, settings, reason):
+    cards(*capabilities, **settings)
+    assert reason in open_backend(Device()).description
+    with pytest.raises(DarknetError, match=f"GPU 0 cannot be used: .*{reason}"):
+        open_backend(Device(gpu=0))

@@ -1,0 +1,77 @@
+"""Sizes that only a real card gets through. They run with TEST_GPU=N."""
+
+import pytest
+
+from darknet_cli.backends.base import DeviceMemoryError
+from darknet_cli.backends.cuda import tiling
+from darknet_cli.backends.cuda.backend import CudaBackend
+from darknet_cli.graph.values import Shape
+from darknet_cli.network.sifting import suppress
+from tests.cuda.conftest import ON_A_CARD
+from tests.cuda.exact import check_exactly, square
+from tests.heads.test_suppression import assert_rows, naive, scattered
+from tests.ops.harness import assert_close, normal, run
+from tests.ops.test_convolution import GEOMETRIES
+
+pytestmark = pytest.mark.skipif(not ON_A_CARD, reason="needs a card, and TEST_GPU set to its number")
+
+LARGE = {
+    "picture": ((4, 96, 80, 3), 32, square(3, 2), 1),
+    "narrow": ((4, 65, 67, 32), 32, square(3), 1),
+    "strided": ((4, 65, 66, 32), 64, square(3, 2), 1),
+    "wide": ((9, 45, 47, 72), 264, square(3), 1),
+    "deep": ((1, 13, 13, 512), 255, square(3), 1),
+    "pointwise": ((8, 52, 52, 136), 128, square(1), 1),
+    "groups": ((2, 30, 30, 64), 96, square(3), 4),
+    "groups of four": ((2, 30, 30, 64), 64, square(3), 16),
+    "depthwise": ((4, 60, 50, 136), 136, square(3, 2), 136),
+}
+
+
+@pytest.mark.parametrize(
+    "case", [*GEOMETRIES.values(), *LARGE.values()], ids=[*GEOMETRIES, *map("large {}".format, LARGE)]
+)
+def test_tensor_cores(tensor_cores, case):
+    check_exactly(tensor_cores, *case)
+    check_exactly(tensor_cores, *case, training=False)
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_float32(card, name):
+    check_exactly(CudaBackend(card, half=False), *LARGE[name])
+
+
+@pytest.mark.parametrize("number", range(6))
+@pytest.mark.parametrize("shared_bytes", [None, 99 * 1024])
+def test_every_tile(tensor_cores, monkeypatch, number, shared_bytes):
+    """Also with the shorter rings that a desktop card's shared memory allows."""
+    chip = tensor_cores.card.chip
+    sizes = (tiling.WARP_GROUP_SIZES if chip.has_warp_groups else tiling.WARP_SIZES)[number:][:1]
+    if not sizes or (shared_bytes and chip.has_warp_groups):
+        pytest.skip("there is no such tile")
+    monkeypatch.setattr(tensor_cores.card, "chip", chip._replace(shared_bytes=shared_bytes or chip.shared_bytes))
+    monkeypatch.setattr(tiling, "WARP_GROUP_SIZES", sizes)
+    monkeypatch.setattr(tiling, "WARP_SIZES", sizes)
+    check_exactly(tensor_cores, *LARGE["wide"])
+
+
+def test_sums_over_many_blocks_are_right_and_repeat_exactly(card):
+    x = normal(8, 100, 100, 72)
+    sums = [
+        run(CudaBackend(card, False), lambda g, x: g.sum_to(x, Shape(1, 1, 1, 72)), [x], (), False) for _ in range(3)
+    ]
+    assert_close(sums[0].output, x.sum((0, 1, 2), keepdims=True))
+    assert all((other.output == sums[0].output).all() for other in sums)
+
+
+@pytest.mark.parametrize("limit", [0.1, 0.7])
+def test_nms_of_many_boxes(card, limit):
+    found = scattered(5000, [0, 3])
+    assert_rows(suppress(found, limit, CudaBackend(card, half=False)), found, naive(found, limit))
+
+
+def test_running_out_of_memory(card):
+    with pytest.raises(DeviceMemoryError, match="out of memory") as failure:
+        card.allocate(1 << 42)
+    assert 0 < failure.value.available < failure.value.needed
+    assert card.allocate(1 << 20).address
