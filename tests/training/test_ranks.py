@@ -30,6 +30,8 @@ from tests.training.projects import (
 )
 from tests.training.test_rnn import TEXT, write_model
 
+# At the kink of a leaky unit, a difference in rounding changes a gradient tenfold, and two runs then drift apart.
+SMOOTH = BACKBONE.replace("leaky", "swish")
 MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
 needs_mpi = pytest.mark.skipif(not (MPIEXEC and find_spec("mpi4py")), reason="needs mpi4py and an mpiexec")
 
@@ -66,7 +68,7 @@ def rank_processes(launcher):
 def test_two_ranks_train_and_validate_as_one_process_does(darknet):
     squares = write_squares(150, valid="pictures")
     augmented = {"mosaic": 1, "hue": 0.1, "resize_step": 8, "learning_rate": 0.001}
-    write_cfg(BACKBONE + section("dropout") + yolo(random=1), batch=16, subdivisions=4, max_batches=12, **augmented)
+    write_cfg(SMOOTH + section("dropout") + yolo(random=1), batch=16, subdivisions=4, max_batches=12, **augmented)
     darknet(*TRAIN, "-srand", 3, "-map")
     weights, log = values(FINAL), logged()
     out, _ = on_ranks(*TRAIN, "-srand", 3, "-map")
@@ -89,7 +91,7 @@ def test_two_ranks_train_and_validate_as_one_process_does(darknet):
 @needs_mpi
 def test_three_ranks_share_a_classifier(darknet):
     write_squares(200, valid="pictures")
-    write_cfg(BACKBONE + linear(2) + section("avgpool") + section("softmax"), batch=12, subdivisions=3, adam=1, eps=1)
+    write_cfg(SMOOTH + linear(2) + section("avgpool") + section("softmax"), batch=12, subdivisions=3, adam=1, eps=1)
     train, valid = ("classifier", "train", "net.data", "net.cfg"), ("classifier", "valid", "net.data", "net.cfg", FINAL)
     darknet(*train, "-srand", 3)
     weights = values(FINAL)
@@ -115,18 +117,18 @@ def test_a_text_model_resumes_exactly_on_two_ranks():
 @pytest.mark.parametrize(("ending", "savelast"), [(signal.SIGKILL, 1), (signal.SIGTERM, 100000)])
 def test_the_end_of_one_rank_ends_all_and_loses_nothing(darknet, ending, savelast):
     write_squares(savelast=savelast, saveweights=100000)
-    write_cfg(subdivisions=2, max_batches=100000, learning_rate=0.0005)
+    write_cfg(SMOOTH + yolo(), subdivisions=2, max_batches=100000, learning_rate=0.0005)
     with start_ranks(*TRAIN, "-srand", 3) as process:
         assert any(line.startswith(" 3: ") for line in process.stdout)
         os.kill(rank_processes(process)[1], ending)
         process.communicate(timeout=60)
     assert process.returncode
     write_data()
-    write_cfg(subdivisions=2, max_batches=seen(LAST) // 8 + 2, learning_rate=0.0005)
+    write_cfg(SMOOTH + yolo(), subdivisions=2, max_batches=seen(LAST) // 8 + 2, learning_rate=0.0005)
     assert "with the state in" in darknet(*TRAIN, LAST).err
     resumed = values(FINAL)
     darknet(*TRAIN, "-srand", 3)
-    np.testing.assert_allclose(resumed, values(FINAL), rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(resumed, values(FINAL), rtol=1e-4, atol=1e-5)
 
 
 @needs_mpi
