@@ -51,7 +51,7 @@ def seeded(architecture, seed=0):
     for parameter in architecture.parameters:
         values = random.standard_normal(parameter.shape.size, np.float32)
         if parameter.role == "weights":
-            flat[parameter.span] = parameter.initial + values * (0.8 * parameter.spread or 0.3)
+            flat[parameter.span] = parameter.initial + values * (parameter.spread or 0.3)
         else:
             flat[parameter.span] = 0.1 * values + (parameter.role in ("scale", "variance"))
     return Network(architecture, flat)
