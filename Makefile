@@ -5,7 +5,7 @@ PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 SHARED ?= ../shared
 
-.PHONY: demo test lint conformance bench gpu-check cuda-proofs
+.PHONY: demo test lint conformance bench gpu-check
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
