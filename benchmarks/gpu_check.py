@@ -15,6 +15,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from darknet_cli.backends.choice import Device, gpu_report, open_backend
 from darknet_cli.cores import usable_cores
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -25,7 +26,8 @@ MOST_MAP_LOST = 0.003
 
 
 def run(*command, folder=ROOT, **environment):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), **environment}
+    paths = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **environment}
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
 
 
@@ -88,7 +90,7 @@ def benchmark(shared):
 
 def main(shared=ROOT.parent / "shared", *names):
     shared, parts = Path(shared).resolve(), {part.__name__: part for part in (tests, conformance, accuracy, benchmark)}
-    print(_darknet(ROOT, "version"), flush=True)
+    print(*gpu_report(), f"Device: {open_backend(Device(gpu=0)).description}\n", sep="\n", flush=True)
     failed = []
     for name in names or parts:
         start = time.perf_counter()

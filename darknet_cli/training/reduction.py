@@ -57,7 +57,7 @@ def open_reduction(backend: Backend) -> Reduction:
         return MpiReduction(backend)
     problem = ""
     try:
-        module = import_module("darknet_cli.backends.cuda.nccl")
+        module = import_module("darknet_cli.backends.cuda.driver.nccl")
         module.nccl.get_version()  # It loads the library.
     except (ImportError, RuntimeError):
         problem = 'it is not installed (pip install "darknet-cli[nccl]")'

@@ -39,6 +39,8 @@ def faults_of(text, is_product):
     report = assemble_ptx(text)[1]
     assert re.search(r"\d+ registers", report), report
     faults = ["float64"] * (".f64" in text) + re.findall(r"[1-9]\d* bytes spill \w+|Performance Loss.*", report)
+    before_waiting, waits, _ = text.partition("griddepcontrol.wait")
+    faults += ["reads memory before its forerunner is done"] * bool(waits and "ld.global" in before_waiting)
     return faults + re.findall(r"[1-9]\d* bytes stack frame", report) * is_product
 
 

@@ -23,6 +23,9 @@ class RecordingCard:
     def upload(self, target, array):
         pass
 
+    def release_uploads(self):
+        pass
+
     def load(self, sequences):
         self.kernels += [
             kernel for sequence in sequences for item in sequence for kernel in getattr(item, "kernels", [item])

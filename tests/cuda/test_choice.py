@@ -68,10 +68,10 @@ def cards(cuda_extra, machine, monkeypatch, tmp_path):
                 raise DarknetError("its sum differs from the CPU's")
 
         chips = [CHIPS["sm_80"]._replace(capability=capability) for capability in capabilities]
-        monkeypatch.setattr(opening.driver, "driver_version", lambda: version)
-        monkeypatch.setattr(opening.driver, "card_count", lambda: len(chips))
-        monkeypatch.setattr(opening.driver, "describe_card", lambda index: ("Card", chips[index], 2**33))
-        monkeypatch.setattr(opening.driver, "RealCard", lambda index: RecordingCard(chips[index]))
+        monkeypatch.setattr(opening, "driver_version", lambda: version)
+        monkeypatch.setattr(opening, "card_count", lambda: len(chips))
+        monkeypatch.setattr(opening, "describe_card", lambda index: ("Card", chips[index], 2**33))
+        monkeypatch.setattr(opening, "RealCard", lambda index: RecordingCard(chips[index]))
         monkeypatch.setattr(selfcheck, "check_kernels", check)
         return checked
 

@@ -14,6 +14,7 @@ from darknet_cli.backends.cuda.lowering import HALVES, lower, with_branches
 from darknet_cli.backends.cuda.workspace import Workspace
 from darknet_cli.kernels.memory import ITEM_BYTES, Buffer, Pointer, Tensor
 from darknet_cli.planner.layout import Layout
+from darknet_cli.progress import note
 
 MOST_ITEMS = 2**31 - 2**24  # In one value. Kernels index with 32 bits, and their loops step a little past the end.
 
@@ -40,6 +41,8 @@ class CudaBackend(Backend):
 
     def upload(self, target: Pointer, array: NDArray[Any]) -> None:
         self.card.upload(target, array)
+        if not self.unchecked:  # No run may need repeating, so the old contents are done with.
+            self.card.release_uploads()
 
     def download(self, source: Pointer, count: int) -> NDArray[Any]:
         if self.card.holds_upload_to(source.buffer):
@@ -94,6 +97,7 @@ class CudaExecutable:
         return seconds
 
     def repeat_in_bfloat16(self) -> None:
+        note("This network's values are too large for float16, so it goes on in bfloat16.")
         self._load("bfloat16")
         self._prepare()
         self._run()

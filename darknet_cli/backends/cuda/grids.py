@@ -9,9 +9,9 @@ from darknet_cli.kernels.launch import Each, Launch, Map, Sum
 from darknet_cli.kernels.suppression import pack_class, sift_chunk, suppress_class
 
 SUM_RUNS = 8  # A block of a `Sum` reads this many runs of a pixel: one cache line of 16-bit values.
-SUM_BLOCKS = 1
+SUM_BLOCKS = 2  # For each multiprocessor.
 SUM_LEAST_PIXELS = 4  # For each thread.
-MOST_TURNS = 8
+MOST_TURNS = 4  # Of a thread of a `Map`.
 
 IN_BLOCKS = {sift_chunk: None, suppress_class: suppress_in_block, pack_class: pack_in_block}
 """Bodies of `Each` that give one thread too much to do, and what a whole block does in their place."""
@@ -53,7 +53,7 @@ def _map(launch: Map, chip: Chip) -> Kernel:
 
 
 def _sum(launch: Sum, chip: Chip, workspace: Workspace) -> Kernel:
-    shape, threads = launch.shape, 2 * chip.block_threads // SUM_BLOCKS
+    shape, threads = launch.shape, chip.block_threads
     sets = shape.batch if launch.per_image else 1
     pixels = Pixels.of(shape.batch // sets, shape.height, shape.width)
     all_runs = ceiling(shape.channels, LANES)

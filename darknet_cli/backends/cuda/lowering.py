@@ -47,7 +47,7 @@ def _stored_as(tensor: Tensor, dtype: str) -> Tensor:
 
 
 def with_branches(calls: Sequence[Call], kernels: Sequence[Sequence[Kernel]]) -> list[Kernel | Branch]:
-    """Nothing in a step waits for a weight gradient, so each fills the gaps that the backward pass leaves on the card."""
+    """Nothing waits for a weight gradient, so each fills the gaps that the backward pass leaves on the card."""
     sequence: list[Kernel | Branch] = []
     in_use: Sequence[Tensor | None] = ()
     for call, own in zip(calls, kernels, strict=True):

@@ -5,8 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from darknet_cli.backends.compilation.cache import cache_folder
-from darknet_cli.backends.cuda import driver
 from darknet_cli.backends.cuda.backend import CudaBackend
+from darknet_cli.backends.cuda.driver.calls import card_count, describe_card, driver_version
+from darknet_cli.backends.cuda.driver.card import RealCard
 from darknet_cli.errors import DarknetError
 from darknet_cli.progress import note
 
@@ -16,9 +17,9 @@ OLDEST_DRIVER = 13, 0
 
 def open_card(index: int | None, half: bool) -> CudaBackend:
     """That card, or with None the first that is usable."""
-    if (version := driver.driver_version()) < OLDEST_DRIVER:
+    if (version := driver_version()) < OLDEST_DRIVER:
         raise DarknetError(f"the driver supports CUDA {_dotted(version)}, and 13.0 (driver 580) or later is needed")
-    count, problems = driver.card_count(), []
+    count, problems = card_count(), []
     if not count or (index is not None and index >= count):
         raise DarknetError(
             f"the driver finds {count or 'no'} card{'s' * (count != 1)}" + ", numbered from 0" * bool(count)
@@ -32,12 +33,12 @@ def open_card(index: int | None, half: bool) -> CudaBackend:
 
 
 def _open(index: int, half: bool) -> CudaBackend:
-    name, chip, _ = driver.describe_card(index)
+    name, chip, _ = describe_card(index)
     if chip.capability < OLDEST_CARD:
         raise DarknetError(f"{name} has compute capability {_dotted(chip.capability)}, and 7.5 or later is needed")
-    backend = CudaBackend(driver.RealCard(index), half)
+    backend = CudaBackend(RealCard(index), half)
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
-    facts = repr((name, chip, driver.driver_version(), backend.half)).encode()
+    facts = repr((name, chip, driver_version(), backend.half)).encode()
     passed = cache_folder() / f"checked-{hashlib.sha256(b''.join([facts, *sources])).hexdigest()[:32]}"
     if not passed.exists():
         from darknet_cli.backends.cuda.selfcheck import check_kernels
@@ -52,9 +53,9 @@ def _open(index: int, half: bool) -> CudaBackend:
 def report() -> list[str]:
     from importlib.metadata import distributions
 
-    lines = [f"NVIDIA driver: supports CUDA {_dotted(driver.driver_version())}"]
-    for index in range(driver.card_count()):
-        name, chip, memory = driver.describe_card(index)
+    lines = [f"NVIDIA driver: supports CUDA {_dotted(driver_version())}"]
+    for index in range(card_count()):
+        name, chip, memory = describe_card(index)
         lines.append(f"GPU {index}: {name}, compute capability {_dotted(chip.capability)}, {memory / 2**30:.0f} GiB")
     packages = "cuda-toolkit", "numba-cuda", "cuda-bindings"
     versions = [f"{package} {found.version}" for package in packages for found in distributions(name=package)]

@@ -117,6 +117,6 @@ def _run_thread(kernel: Kernel, blocks: dict[Any, _Block], on_overflow: Callable
     except threading.BrokenBarrierError:
         return  # Another thread has failed, and reports why.
     except BaseException:
-        for waiting in (block, *block.warps):
-            waiting.barrier.abort()
+        for barrier in (block.barrier, *(warp.barrier for warp in block.warps)):
+            barrier.abort()
         raise

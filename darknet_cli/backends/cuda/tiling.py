@@ -48,7 +48,7 @@ class Size(NamedTuple):
 WARP_GROUP_SIZES = (
     Size(64, 32, 4, 6, 3, overlap=1),
     Size(64, 64, 4, 6, 2, overlap=1),
-    Size(128, 32, 8, 3, 3),
+    Size(128, 32, 4, 3, 3),
     Size(128, 64, 4, 3, 3),
     Size(128, 128, 8, 3, 2),
     Size(128, 256, 8, 4, 1, overlap=1),
@@ -99,7 +99,7 @@ def tensor_tiling(problem: Problem, size: Size, splits: int, piece: int, chip: C
 
 
 def choose_tensor_tiling(problem: Problem, piece: int, chip: Chip) -> Tiling:
-    size, splits = min(_candidates(problem, piece, chip), key=lambda choice: _nanoseconds(problem, *choice, chip))
+    size, splits = min(_candidates(problem, piece, chip), key=lambda choice: _nanoseconds(problem, chip, *choice))
     return tensor_tiling(problem, size, splits, piece, chip)
 
 
@@ -121,8 +121,8 @@ def _tiles(problem: Problem, size: Size) -> int:
     return ceiling(problem.rows, size.rows) * ceiling(problem.columns, size.columns) * problem.groups
 
 
-def _nanoseconds(problem: Problem, size: Size, splits: int, chip: Chip) -> float:
-    """A model, fitted on an H100, of what differs between choices. A fixed rule keeps results the same from run to run."""
+def _nanoseconds(problem: Problem, chip: Chip, size: Size, splits: int) -> float:
+    """What differs between choices, as fitted on an H100. Unlike trials, a rule gives the same results every time."""
     share = ceiling(problem.depth, cores.STEP * splits)
     blocks = ceiling(_tiles(problem, size) * splits, chip.multiprocessors)  # On the busiest one.
     fetching, waiting = 1.83 * blocks * (size.rows + size.columns), 102 * ceiling(blocks, size.resident)

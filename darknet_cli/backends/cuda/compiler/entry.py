@@ -100,8 +100,7 @@ def _enter(site: Site, signature: Signature, target: jobs.Target) -> None:
     parameters = builder.function.args[len(builder.function.args) - len(target.words) :]
     words = [_as_promised(builder, *pair, target) for pair in zip(parameters, target.words, strict=True)]
     if target.capability >= (9, 0):
-        # The next kernel may take its place on the card at once; this one starts when its forerunner is done.
-        ptx(builder, "griddepcontrol.launch_dependents; griddepcontrol.wait;")
+        ptx(builder, "griddepcontrol.wait;")  # It may have been started before its forerunner's writes are visible.
     body, kind = numba_type(signature, context.typing_context, ITEM_TYPES)
     arguments = assemble(site, signature.fields[1], kind, iter(words))
     context.get_function(body, context.typing_context.resolve_function_type(body, (kind,), {}))(builder, [arguments])

@@ -53,27 +53,33 @@ def _fetch(a: Product, work: Work, start: int) -> None:
 
 
 @compiled
-def _place_in_tile(tile: Tile) -> tuple[int, int]:
-    per_row = tile.columns // LANES
-    return narrow(thread_index() // per_row * THREAD_ROWS), narrow((thread_index() & per_row - 1) * LANES)
+def _place_in_tile(tile: Tile) -> tuple[int, int, int]:
+    """This thread's first row, the step to its next, and its first column.
+
+    Neighbours share their columns, which are then broadcast, and read their rows from different banks.
+    """
+    down = tile.rows // THREAD_ROWS
+    place, column = thread_index() & down - 1, narrow(thread_index() // down * LANES)
+    return (place * THREAD_ROWS, 1, column) if tile.transposed else (place, down, column)
 
 
 @compiled
 def _accumulate(a: Product, work: Work) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     tile, shared = a.tile, shared_floats()
-    row, column = _place_in_tile(tile)
+    row, gap, column = _place_in_tile(tile)
     row_stride, depth_stride = (1, tile.rows + GAP) if tile.transposed else (STEP + GAP, 1)
     first = second = third = fourth = splat(0)
     for step in range(work.steps):
         _fetch(a, work, narrow((work.first_step + step) * STEP))
         synchronize()
-        for depth in range(STEP):
-            run = load(shared, column + depth * tile.columns, LANES)
-            index = row * row_stride + (STEP * tile.columns + depth * depth_stride)
-            first = first + run * shared[index]
-            second = second + run * shared[index + row_stride]
-            third = third + run * shared[index + 2 * row_stride]
-            fourth = fourth + run * shared[index + 3 * row_stride]
+        for quad in range(STEP // 4):  # In fours, so that a row's reads join into one of 16 bytes.
+            left = shared + narrow(STEP * tile.columns + row * row_stride + 4 * quad * depth_stride & -4)
+            for depth in range(4):
+                run = load(shared, narrow(column + (4 * quad + depth) * tile.columns), LANES)
+                first = first + run * left[depth * depth_stride]
+                second = second + run * left[depth * depth_stride + gap * row_stride]
+                third = third + run * left[depth * depth_stride + 2 * gap * row_stride]
+                fourth = fourth + run * left[depth * depth_stride + 3 * gap * row_stride]
         synchronize()
     return first, second, third, fourth
 
@@ -82,9 +88,9 @@ def _accumulate(a: Product, work: Work) -> tuple[Lanes, Lanes, Lanes, Lanes]:
 def convolve(a: Product) -> None:
     work = find_work(a)
     sums = _accumulate(a, work)
-    row, column = _place_in_tile(a.tile)
+    row, gap, column = _place_in_tile(a.tile)
     for line in range(THREAD_ROWS):
-        emit_run(a, work, narrow(work.row + row + line), narrow(work.column + column), sums[line])
+        emit_run(a, work, narrow(work.row + row + line * gap), narrow(work.column + column), sums[line])
 
 
 @compiled
@@ -92,8 +98,8 @@ def correlate(a: Any) -> None:
     """One split's part of the weight gradient. The parts have room for whole tiles, with a line for each depth."""
     work, parts = find_work(a), a.result
     sums = _accumulate(a, work)
-    row, column = _place_in_tile(a.tile)
+    row, gap, column = _place_in_tile(a.tile)
     start = work.split * parts.split_stride + work.group * a.filters.total + work.column + column
     for line in range(THREAD_ROWS):
-        index = start + (work.row + row + line) * parts.depth_stride
+        index = start + (work.row + row + line * gap) * parts.depth_stride
         store(parts.data, index, a.filters.total - work.column - column, sums[line])

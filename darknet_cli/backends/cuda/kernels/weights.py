@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from darknet_cli.backends.cuda.kernels.patches import Phases, Taps, split_column, split_depth
 from darknet_cli.backends.cuda.kernels.threads import Divisor, divide, narrow
-from darknet_cli.kernels.lanes import f32, get, put
+from darknet_cli.kernels.lanes import Scalar, f32, get, put
 from darknet_cli.kernels.launch import compiled
 from darknet_cli.kernels.memory import Pointer
 
 
 class TapOrder(NamedTuple):
-    """Along one axis, a kernel's tap t in phase p has weight number (origin + p + t·step) / dilation, if there is one."""
+    """Along one axis, tap t in phase p has weight number (origin + p + t·step) / dilation, if there is one."""
 
     origin: int
     step: int
@@ -44,10 +44,10 @@ class Packing(NamedTuple):
 
 
 @compiled
-def _amplified(weight: float, gain: Pointer | None, index: int) -> float:
+def _amplified(weight: Scalar, gain: Pointer | None, index: int) -> Scalar:
     if gain is None:
         return weight
-    return weight * get(gain, index)  # type: ignore[no-any-return]
+    return weight * get(gain, index)
 
 
 @compiled

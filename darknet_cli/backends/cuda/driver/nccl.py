@@ -3,10 +3,10 @@
 from functools import cache
 
 import numpy as np
-from cuda.bindings import driver
 from nccl.bindings import nccl
 
-from darknet_cli.backends.cuda.driver import RealCard, call
+from darknet_cli.backends.cuda.driver.calls import new_event, new_stream, order
+from darknet_cli.backends.cuda.driver.card import RealCard
 from darknet_cli.errors import DarknetError
 from darknet_cli.kernels.memory import Pointer
 from darknet_cli.ranks import ranks
@@ -18,21 +18,16 @@ class Communicator:
         card.release_uploads()  # This also makes the card's context current, which is how NCCL finds it.
         name = bytearray(ranks().from_first(lambda: bytes(nccl.get_unique_id())))
         self._handle = nccl.comm_init_rank_scalable(ranks().count, ranks().number, 1, name, 0)
-        self._stream = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
-        self._event = call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        self._stream, self._event = new_stream(), new_event()
 
     def start(self, values: Pointer, count: int) -> None:
         self._card.release_uploads()
-        self._order(self._card.stream, self._stream)
+        order(self._card.stream, self._stream, self._event)
         kind, address = int(nccl.DataType.Float32), values.address
         nccl.all_reduce(address, address, count, kind, int(nccl.RedOp.Sum), self._handle, int(self._stream))
 
     def finish(self) -> None:
-        self._order(self._stream, self._card.stream)
-
-    def _order(self, earlier: object, later: object) -> None:
-        call(driver.cuEventRecord, self._event, earlier)
-        call(driver.cuStreamWaitEvent, later, self._event, 0)
+        order(self._stream, self._card.stream, self._event)
 
 
 @cache

@@ -1,0 +1,1 @@
+"""A real card. Every call into NVIDIA's driver is in this package, and nothing here imports Numba."""

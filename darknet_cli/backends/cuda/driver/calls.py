@@ -1,0 +1,92 @@
+"""Checked calls, and what can be asked of the driver before a card is opened."""
+
+import ctypes
+import weakref
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+from numpy.typing import NDArray
+
+from darknet_cli.backends.cuda.card import Chip
+from darknet_cli.errors import DarknetError
+
+
+class DriverError(DarknetError):
+    def __init__(self, function: str, status: Any) -> None:
+        super().__init__(f"the GPU's driver reports {status.name} from {function}")
+        self.status = status
+
+
+def call(function: Any, *arguments: Any) -> Any:
+    status, *results = function(*arguments)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise DriverError(function.__name__, status)
+    return results[0] if len(results) == 1 else results
+
+
+def driver_version() -> tuple[int, int]:
+    """The newest CUDA that the driver runs."""
+    major, rest = divmod(call(driver.cuDriverGetVersion), 1000)
+    return major, rest // 10
+
+
+def card_count() -> int:
+    try:
+        call(driver.cuInit, 0)
+    except DriverError as error:
+        if error.status != driver.CUresult.CUDA_ERROR_NO_DEVICE:
+            raise
+        return 0
+    return int(call(driver.cuDeviceGetCount))
+
+
+def describe_card(index: int) -> tuple[str, Chip, int]:
+    """The name, the chip and the bytes of memory. This needs no context, which takes a while to make."""
+    device = call(driver.cuDeviceGet, index)
+
+    def attribute(name: str) -> int:
+        key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call(driver.cuDeviceGetAttribute, key, device))
+
+    chip = Chip(
+        (attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
+        attribute("MULTIPROCESSOR_COUNT"),
+        attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        resident_threads=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+    )
+    name = call(driver.cuDeviceGetName, 256, device).split(b"\0")[0].decode()
+    return name, chip, call(driver.cuDeviceTotalMem, device)
+
+
+def pinned(size: int) -> NDArray[np.uint8]:
+    """Host memory that the card reaches at the same address. It lasts as long as the process."""
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(call(driver.cuMemHostAlloc, size, 0))))
+
+
+def new_stream() -> Any:
+    return call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+
+
+def new_event(timed: bool = False) -> Any:
+    return call(driver.cuEventCreate, 0 if timed else driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+
+
+def order(earlier: Any, later: Any, event: Any) -> None:
+    """What the later stream is given from now on waits for all that the earlier has been given so far."""
+    call(driver.cuEventRecord, event, earlier)
+    call(driver.cuStreamWaitEvent, later, event, 0)
+
+
+class Owned:
+    """Something of the current context's, which is given back once this is collected."""
+
+    def __init__(self, handle: Any, release: Any) -> None:
+        self.handle = handle
+        weakref.finalize(self, _give_back, call(driver.cuCtxGetCurrent), release, handle).atexit = False
+
+
+def _give_back(context: Any, release: Any, handle: Any) -> None:
+    driver.cuCtxPushCurrent(context)  # A collection can strike on any thread.
+    release(handle)
+    driver.cuCtxPopCurrent()
