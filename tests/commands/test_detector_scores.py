@@ -171,6 +171,38 @@ def test_map(darknet, judged):
     )
 
 
+def test_map_reads_labels_through_the_cfgs_map(darknet):
+    files = squares.detector(class_of_colour=(2, 0, 1))
+    write_lines("ids.map", [2, 0, 1])
+    write_lines("net.cfg", [Path("net.cfg").read_text(), "map=ids.map"])
+    write_lines("list.txt", [labelled("a.png", [(RED, 0, 0), (GREEN, 1, 2), (BLUE, 3, 3)])])
+    assert "(mAP@0.50) = 1.000000" in darknet("detector", "map", *files).out
+
+
+def test_of_a_tree_only_the_mapped_nodes_are_scored_and_written(darknet):
+    tree = {"cool": -1, "warm": -1, "green": 0, "blue": 0}
+    files = squares.detector(list(tree), class_of_colour=(1, 2, 3), map="ids.map")
+    write_lines("ids.map", [1, 3])
+    write_lines("net.tree", [f"{name} {parent}" for name, parent in tree.items()])
+    body = Path("net.cfg").read_text().partition("[yolo]")[0]
+    write_lines("net.cfg", [body, "[region]", "anchors=1,1", "classes=4", "tree=net.tree", "map=ids.map"])
+    write_lines("list.txt", [labelled("a.png", [(RED, 0, 0), (BLUE, 3, 3)], labels=[(0, 0, 0), (1, 3, 3)])])
+    out = darknet("detector", "map", *files).out
+    assert re.findall(r"name = (\w+), ap = ([\d.]+)", out) == [("warm", "100.00"), ("blue", "100.00")]
+    darknet("detector", "valid", *files)
+    corners = {path.stem: path.read_text().split()[2:6] for path in Path("results").iterdir()}
+    assert corners.keys() == {"comp4_det_test_warm", "comp4_det_test_blue"}
+    assert list(map(float, corners["comp4_det_test_warm"])) == [1, 1, 17, 17]
+
+
+def test_coco_valid(darknet):
+    _, *network = squares.detector(COCO_NAMES, class_of_colour=(79, 0, 1))
+    write_lines("data/coco_val_5k.list", [save("COCO_val2014_000000000042.png", scene((RED, 1, 2)))])
+    darknet("coco", "valid", *network)
+    (found,) = json.loads(Path("results/coco_results.json").read_text())
+    assert (found["image_id"], found["category_id"], found["bbox"]) == (42, 90, [16, 32, 16, 16])
+
+
 def test_map_excuses_difficult_objects(darknet, judged):
     write_lines("hard.txt", [labelled("hard/a.png", [(RED, 1, 1)]), "hard/b.png"])
     assert "name = red, ap = 66.67%" in darknet("detector", "map", *squares.detector(difficult="hard.txt")).out

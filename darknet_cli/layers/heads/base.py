@@ -76,7 +76,11 @@ class DetectionHead(Layer):
     @property
     def label_classes(self) -> int:
         """How many classes the labels of boxes may name."""
-        return self.classes
+        return len(self.label_map())
+
+    def label_map(self) -> NDArray[np.int32]:
+        """The head's class for each class that the labels of boxes may name."""
+        return np.arange(self.classes, dtype=np.int32)
 
     @property
     def distance_exponent(self) -> float:
@@ -129,15 +133,13 @@ class AnchoredHead(DetectionHead):
         if 0 < len(self.listed_anchors) < 2 * self.num:
             raise self.error(f"num={self.num}, but anchors= lists only {len(self.listed_anchors) // 2}", "anchors")
 
-    @property
-    def label_classes(self) -> int:
-        return int(np.count_nonzero(self.label_table() >= 0))
+    def label_map(self) -> NDArray[np.int32]:
+        """The file is read only here, as prediction does not need it."""
+        return read_map(self.map_file, self.classes)[: self.classes] if self.map_file else super().label_map()
 
     def label_table(self) -> NDArray[np.int32]:
-        """The head's class for each label's, or −1. The map is read only here, as only training needs it."""
-        if self.map_file is None:
-            return np.arange(self.classes, dtype=np.int32)
-        entries = read_map(self.map_file, self.classes)[: self.classes]
+        """The map, filled up with −1."""
+        entries = self.label_map()
         return np.pad(entries, (0, self.classes - len(entries)), constant_values=-1)
 
     def check_channels(self, scope: Scope, x: Value, coding: Coding, anchors: int) -> None:

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.formats.datafile import DataFile
+from darknet_cli.layers.heads.region import Region
 from darknet_cli.network.detections import Detections
+from darknet_cli.network.finder import last_head
 from darknet_cli.network.network import Network
 from darknet_cli.progress import Listener
 from darknet_cli.tasks.detector.boxes import Boxes, iou
@@ -88,11 +90,12 @@ def mean_average_precision(
     difficult = data.images("difficult") if "difficult" in data.values else None
     if difficult and len(difficult) != len(paths):
         raise data.error("difficult", f"`difficult` lists {len(difficult)} images, but `valid` lists {len(paths)}")
-    seeker = Seeker(network, MAP, len(paths))
-    names = data.names(classes=seeker.classes)
+    seeker, names, class_of_label = _scored_classes(network, data, len(paths))
     verdicts, objects = [np.zeros(0, VERDICT)], np.zeros(len(names), int)
-    for found, truth in find_with_truth(seeker, paths, skipped or Skipped(), len(names)):
-        excused = true_boxes(difficult[found.position], len(names)) if difficult else truth[:0]
+    for found, truth in find_with_truth(seeker, paths, skipped or Skipped(), len(class_of_label)):
+        excused = true_boxes(difficult[found.position], len(class_of_label)) if difficult else truth[:0]
+        for boxes in truth, excused:
+            boxes[:, 0] = class_of_label[boxes[:, 0].astype(int)]
         verdicts.append(judge(found.detections, truth, excused, iou_thresh))
         np.add.at(objects, truth[:, 0].astype(int), 1)
         if kept is not None:
@@ -106,6 +109,19 @@ def mean_average_precision(
     by_class = np.split(ranked, np.searchsorted(ranked["class"], np.arange(1, len(names))))
     scores = [_score(*each, thresh, points) for each in zip(names, by_class, objects.tolist(), strict=True)]
     return Precision(scores, len(ranked), thresh, iou_thresh, points)
+
+
+def _scored_classes(network: Network, data: DataFile, pictures: int) -> tuple[Seeker, list[str], NDArray[np.int32]]:
+    """A search, the names of its classes, and its class for each label's. Labels go through the cfg's `map`.
+
+    Of a tree, only the mapped nodes are scored: a label may name an inner node, and most nodes have no boxes at all.
+    """
+    head = last_head(network.architecture)
+    names, nodes = data.names(classes=head.classes), head.label_map()
+    if isinstance(head, Region) and head.tree and head.map_file:
+        seeker = Seeker(network, MAP, pictures, class_map=nodes)
+        return seeker, [names[node] for node in nodes], np.arange(len(nodes), dtype=np.int32)
+    return Seeker(network, MAP, pictures), names, nodes
 
 
 def judge(found: Detections, truth: Boxes, difficult: Boxes, iou_thresh: float) -> NDArray[np.void]:
