@@ -21,7 +21,10 @@ HARMLESS = [
     click.Option([name], is_flag=True) for name in ("-dont_show", "-dontuse_opencv", "-cuda_debug_sync", "-fullscreen")
 ]
 # The C program takes these with many commands. Where they mean nothing here, they get a note and no error.
-TOLERATED = [click.Option(["-avgframes", "-avg"]), click.Option(["-benchmark_layers"], is_flag=True)]
+TOLERATED = [
+    *(click.Option([name]) for name in ("-avgframes", "-avg", "-fps", "-w", "-height", "-http_post_host")),
+    click.Option(["-benchmark_layers"], is_flag=True),
+]
 
 
 class Flag(NamedTuple):
@@ -60,8 +63,7 @@ class LazyGroup(click.Group):
 
 class Root(LazyGroup):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        # A script saved on Windows ends each line's last word with a carriage return.
-        line = [word.removesuffix("\r") for word in args if word != "\r"]
+        line = _tidied(args)
         if line and (first := ALIASES.get(line[0])):
             line[0] = first
         return super().parse_args(ctx, self._sorted(ctx, line) if line else line)
@@ -103,6 +105,19 @@ class Root(LazyGroup):
         return _index(
             [HELP, *HARMLESS, *TOLERATED, *(parameter for command in commands for parameter in command.params)]
         )
+
+
+def _tidied(args: Sequence[str]) -> list[str]:
+    """The line without the marks of where it was copied from."""
+    line: list[str] = []
+    # A script saved on Windows ends each line's last word with a carriage return.
+    for word in (word.removesuffix("\r") for word in args if word != "\r"):
+        if line[-1:] == ["-h"] and word.isdecimal():
+            line[-1] = "-height"  # As in pjreddie's `demo`.
+        if line[-1:] != ["-clear"] or word != "1":  # Many guides give that switch a value, which Darknet ignores.
+            # Blogs and word processors turn a flag's hyphen into a dash.
+            line.append(word if "--" in line else re.sub(r"^[\u2013\u2014](?=[A-Za-z_]+$)", "-", word))
+    return line
 
 
 def _plain(name: str) -> str:

@@ -27,6 +27,9 @@ def files(darknet):
         "detector test --ext-output --thresh=0.9 {} {} {} {} -i -1",
         "detector test {} {} {} {} --ext_output -thresh 0.9 -thresh 0.99 -dontshow",
         "-classes red detector test -ext_output -- {} {} {} {}\r",
+        "detector test {} {} {} {} \u2013ext_output \u2014thresh 0.9",
+        "detector test {} {} {} {} -ext_output -clear 1",
+        "detector test {} {} {} {} -ext_output -w 640 -h 480 -fps 30 -http_post_host localhost",
     ],
 )
 def test_flags_stand_anywhere(darknet, files, line):
