@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from darknet_cli.formats import cifar
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.formats.images import Picture, from_opencv, read_image
+from darknet_cli.formats.paths import as_text
 from darknet_cli.formats.problems import Kind, Problem
 
 # Blanks and ASCII punctuation part words. `\w` would also part them at the vowel marks of many scripts.
@@ -61,7 +62,7 @@ class ClassFinder:
 
     def _plain(self, text: str) -> str:
         # macOS stores the accents in file names apart from their letters.
-        text = unicodedata.normalize("NFC", text)
+        text = unicodedata.normalize("NFC", as_text(text))
         return text if self._keeps_case else text.casefold()
 
     def _named_in(self, text: str, pattern: re.Pattern[str]) -> list[int]:

@@ -19,12 +19,23 @@ def locate(text: str, named_in: PathName | None = None) -> str:
     """
     if os.path.exists(text):
         return text
+    text = as_file_name(text)
     if len(text) > 2 and text[0] == text[-1] and text[0] in "\"'":
         text = text[1:-1]
     plain = text.replace("\\", "/")
     if plain.startswith("~") and "\0" not in plain:
         plain = os.path.expanduser(plain)
     return next(filter(os.path.exists, _readings(text, plain, named_in)), plain)
+
+
+def as_file_name(text: str) -> str:
+    """The name that is this text in UTF-8, whatever the locale."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
+
+
+def as_text(name: str) -> str:
+    """In an ASCII locale, Python escapes a name's other bytes. This reads them as UTF-8."""
+    return name.encode(errors="surrogateescape").decode(errors="surrogateescape")
 
 
 def _readings(text: str, plain: str, named_in: PathName | None) -> Iterator[str]:

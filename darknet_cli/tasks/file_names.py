@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 
+from darknet_cli.formats.paths import as_file_name, as_text
+
 # What some file system or other reads as a separator, a drive, a wildcard or a device.
 _SPECIAL = re.compile(r'[\x00-\x1f/\\:*?"<>|]')
 _RESERVED = re.compile(r"\.*|(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
@@ -16,10 +18,10 @@ class FileNames:
         self._uses: Counter[str] = Counter()
 
     def take(self, text: str) -> str:
-        plain = _SPECIAL.sub("_", text).encode(errors="replace")[:_LONGEST].decode(errors="ignore").replace("?", "_")
+        plain = _SPECIAL.sub("_", as_text(text).encode(errors="replace")[:_LONGEST].decode(errors="ignore"))
         name = plain = f"_{plain}" if _RESERVED.fullmatch(plain) else plain
         while self._uses[name.casefold()]:
             self._uses[plain.casefold()] += 1
             name = f"{plain}-{self._uses[plain.casefold()]}"
         self._uses[name.casefold()] = 1
-        return name
+        return as_file_name(name)

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from darknet_cli.formats.paths import as_text
+
 
 def json_string(text: str) -> bytes:
     # A file name that is not valid text holds lone surrogates, whose Python escape is JSON's too.
-    return json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace")
+    return json.dumps(as_text(text), ensure_ascii=False).encode(errors="backslashreplace")
 
 
 @contextmanager
@@ -25,8 +27,7 @@ def open_json_array(
             file.flush()  # Scripts follow the file while it grows.
             pending = separator
 
-    if not path.parent.exists():
-        path.parent.mkdir(parents=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         file.write(b"[\n")
         try:

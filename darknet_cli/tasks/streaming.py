@@ -28,7 +28,7 @@ class Skipped:
         note(f"Skipped {error}")
         self.count += 1
         if self.count <= _MOST_NAMED:
-            self._first.append(str(error.path))
+            self._first.append(str(error.path or error))
 
     def __enter__(self) -> Self:
         return self
