@@ -43,8 +43,14 @@ def reduced(path):
     for side in SIDES:
         if side < net.width:
             with suppress(DarknetError):
-                return resized(width=side, height=side)
+                # Batch statistics of two values would blow the gradients up, so no map may shrink to one pixel.
+                if single_pixels(smaller := resized(width=side, height=side)) == single_pixels(whole):
+                    return smaller
     return small
+
+
+def single_pixels(architecture):
+    return [shape.pixels == 1 for shape in architecture.shapes]
 
 
 def made_up_inputs(graph, random):
@@ -85,9 +91,10 @@ def main(folder, pattern="*"):
         try:
             outcome = exercise(path)
         except DarknetError as error:
-            outcome = f"REFUSED: {error}"
+            outcome = f"{'REFUSED' if error.path == path else 'FAILED'}: {error}"
         except AssertionError as error:
-            outcome, failures = f"FAILED: {error}", failures + 1
+            outcome = f"FAILED: {error}"
+        failures += outcome.startswith("FAILED")
         print(f"{path.relative_to(Path(folder).resolve())}: {outcome}", flush=True)
     return int(failures > 0)
 
