@@ -1,6 +1,7 @@
 """Classifying pictures from Python."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from darknet_cli.api.model import Image, Model, Names, read_data
@@ -40,6 +41,12 @@ class Classifier(Model):
         """What `darknet classifier valid` ends with. `progress` hears (images done, images in all)."""
         with self._turn, Skipped() as skipped:
             return top_k_accuracy(self._network, read_data(data, self.names), top, skipped, progress)
+
+    def export(
+        self, out: PathName, *, batch: int | None = None, width: int | None = None, height: int | None = None
+    ) -> Path:
+        """`darknet export`, with this classifier's names."""
+        return self._export(out, self.names, None, batch=batch, width=width, height=height)
 
     def _classify(self, scorer: Scorer, pictures: list[Picture], top: int) -> list[list[Prediction]]:
         with self._turn:

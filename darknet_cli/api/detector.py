@@ -1,23 +1,30 @@
 """Finding objects from Python."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_cli.api.model import Image, Model, Names, read_data
+from darknet_cli.api.model import Image, Model, Names, check_fractions, read_data
 from darknet_cli.backends.choice import Device
 from darknet_cli.errors import DarknetError
+from darknet_cli.formats.atomic import prepare_folder
 from darknet_cli.formats.images import Picture, to_opencv
 from darknet_cli.formats.text import PathName
 from darknet_cli.network.detections import Detections
 from darknet_cli.progress import Listener
 from darknet_cli.tasks.detector import drawing
 from darknet_cli.tasks.detector.boxes import corners
+from darknet_cli.tasks.detector.coco_scores import coco_scores
+from darknet_cli.tasks.detector.examples import Example
 from darknet_cli.tasks.detector.precision import Precision, mean_average_precision
 from darknet_cli.tasks.detector.search import Search, Seeker, class_ids, shown_classes, tile_shape
+from darknet_cli.tasks.export import MOST_CANDIDATES
 from darknet_cli.tasks.streaming import MOST_IN_A_BATCH, Skipped, batch_size
 
 
@@ -27,6 +34,14 @@ class Detection(NamedTuple):
     score: float
     box: tuple[float, float, float, float]
     """Left, top, right and bottom, in pixels. As in Darknet, it may reach past the picture's edge."""
+
+
+@dataclass(frozen=True)
+class Evaluation(Precision):
+    coco: dict[str, float | None]
+    """By name: "AP", "AP50", "AP75", "AP small", "AP medium" and "AP large"; None where there is no object to score."""
+    page: Path | None
+    """The HTML report, if one was asked for."""
 
 
 class Detector(Model):
@@ -42,11 +57,13 @@ class Detector(Model):
         letter_box: bool | None = None,
     ) -> None:
         super().__init__(cfg, weights, device)
-        self._letter_box = letter_box
+        if letter_box is not None:
+            self._network.architecture.net.letter_box = letter_box  # So that evaluating and exporting follow it too.
         with self._turn:
-            self._single = Seeker(self._network, Search(), letter_box=letter_box)
+            self._single = Seeker(self._network, Search())
         self.names = self._naming(names, self._single.classes).names(classes=self._single.classes)
         self._shown = shown_classes(self.names, None)
+        self._title = Path(weights).name
 
     def detect(
         self,
@@ -91,24 +108,54 @@ class Detector(Model):
         *,
         iou_thresh: float = 0.5,
         points: int = 0,
+        report: PathName | None = None,
         progress: Listener | None = None,
-    ) -> Precision:
-        """What `darknet detector map` reports for the data file. `progress` hears (images done, images in all)."""
+    ) -> Evaluation:
+        """`darknet detector map`. `report` is a folder for the page; `progress` hears (images done, images in all)."""
+        check_fractions(thresh=thresh, iou_thresh=iou_thresh)
+        if points < 0 or points == 1:
+            raise DarknetError(f"points is 0 for the exact area, or at least 2, not {points}")
+        described, examples, page = read_data(data, self.names), list[Example](), None
+        folder = None if report is None else prepare_folder(Path(report).expanduser())
         with self._turn, Skipped() as skipped:
-            described = read_data(data, self.names)
-            return mean_average_precision(self._network, described, thresh, iou_thresh, points, skipped, progress)
+            precision = mean_average_precision(
+                self._network, described, thresh, iou_thresh, points, skipped, progress, examples
+            )
+        coco = coco_scores(examples)
+        if folder:
+            from darknet_cli.tasks.detector.report.page import write_report
+
+            page = write_report(folder, f"{self._title} on {Path(data).name}", precision, coco, examples)
+        return Evaluation(**vars(precision), coco=coco.figures, page=page)
+
+    def export(
+        self,
+        out: PathName,
+        *,
+        nms: float | None = None,
+        thresh: float = 0.25,
+        candidates: int = 1000,
+        batch: int | None = None,
+        width: int | None = None,
+        height: int | None = None,
+    ) -> Path:
+        """`darknet export`, with this detector's names. `thresh` and `candidates` apply only with `nms`."""
+        check_fractions(nms=nms or 0, thresh=thresh)
+        if not 1 <= candidates <= MOST_CANDIDATES:
+            raise DarknetError(f"candidates lies between 1 and {MOST_CANDIDATES:,}, but it is {candidates}")
+        rules = None if nms is None else (nms, thresh, candidates)
+        return self._export(out, self.names, rules, batch=batch, width=width, height=height)
 
     @cached_property
     def _many(self) -> Seeker:
         if batch_size(self._network, MOST_IN_A_BATCH) == 1:
             return self._single
-        return Seeker(self._network, Search(), MOST_IN_A_BATCH, letter_box=self._letter_box)
+        return Seeker(self._network, Search(), MOST_IN_A_BATCH)
 
     def _search(
         self, thresh: float, nms: float, classes: Iterable[str | int] | None, tile: bool | int, hier: float
     ) -> Search:
-        if not (0 <= thresh <= 1 and 0 <= nms <= 1 and 0 <= hier <= 1):
-            raise DarknetError(f"thresh, nms and hier lie between 0 and 1, but they are {thresh}, {nms} and {hier}")
+        check_fractions(thresh=thresh, nms=nms, hier=hier)
         shown = self._shown
         if classes is not None:
             wanted = [classes] if isinstance(classes, str | int) else classes
@@ -121,7 +168,9 @@ class Detector(Model):
         return list(map(self._listed, found, pictures))
 
     def _listed(self, found: Detections, picture: Picture) -> list[Detection]:
+        if not len(found):
+            return []
         boxes = map(tuple, corners(found.boxes, picture.shape[1], picture.shape[0]).tolist())
         classes = found.classes.tolist()
         listed = map(Detection, classes, [self.names[each] for each in classes], found.scores.tolist(), boxes)
-        return sorted(listed, key=lambda each: -each.score)
+        return sorted(listed, key=attrgetter("score"), reverse=True)

@@ -20,6 +20,7 @@ from darknet_cli.formats.images import Picture, from_opencv, read_image
 from darknet_cli.formats.paths import locate
 from darknet_cli.formats.text import PathName
 from darknet_cli.network.network import Network
+from darknet_cli.tasks.export import check_target
 from darknet_cli.tasks.streaming import batches
 
 Image = PathName | NDArray[Any]
@@ -47,12 +48,18 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
+def turn_on(backend: Backend) -> "threading.RLock":
+    """The lock to hold while using a device."""
+    with _opening:
+        return _turns.setdefault(backend, threading.RLock())
+
+
 class Model:
     def __init__(self, cfg: PathName, weights: PathName | None, device: Device | None) -> None:
         with _opening:
             file = None if weights is None else locate(os.fspath(weights))
             self._network = Network.load(cfg, file, device or Device(), quiet=True)
-            self._turn = _turns.setdefault(self._network.store.backend, threading.RLock())
+            self._turn = turn_on(self._network.store.backend)
         net = self._network.architecture.net
         self.width, self.height, self.channels = net.width, net.height, net.channels
 
@@ -60,6 +67,20 @@ class Model:
         """Have recurrent layers forget the frames so far."""
         with self._turn:
             self._network.reset_state()
+
+    def _export(
+        self, out: PathName, names: Sequence[str], rules: tuple[float, float, int] | None, **size: int | None
+    ) -> Path:
+        check_target(path := Path(out).expanduser())
+        from darknet_cli.tasks.export.models import export_model, save
+        from darknet_cli.tasks.export.suppression import Suppression
+
+        if wrong := [key for key, value in size.items() if value is not None and value < 1]:
+            raise DarknetError(f"{wrong[0]} is at least 1, not {size[wrong[0]]}")
+        with self._turn:
+            model = export_model(self._network, names, rules and Suppression(*rules), **size)
+        save(model, path)
+        return path
 
     def _picture(self, image: Image, channels: int | None = None) -> Picture:
         if isinstance(image, str | os.PathLike):
@@ -92,6 +113,12 @@ def read_data(path: PathName, names: Sequence[str] = ()) -> DataFile:
     """`names` stand in if the file has none."""
     data = DataFile.read(find_file(path))
     return data if data.has_names() else replace(data, own_names=names)
+
+
+def check_fractions(**values: float) -> None:
+    for name, value in values.items():
+        if not 0 <= value <= 1:
+            raise DarknetError(f"{name} lies between 0 and 1, but it is {value}")
 
 
 def _checked(image: object) -> NDArray[np.uint8]:

@@ -1,14 +1,13 @@
 """`darknet export`."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
 from click.core import ParameterSource
 
 from darknet_cli.cli.common import FILE, FRACTION, POSITIVE, read_data
-from darknet_cli.errors import DarknetError
 from darknet_cli.progress import note
+from darknet_cli.tasks.export import MOST_CANDIDATES, check_target
 
 
 @click.command()
@@ -18,7 +17,9 @@ from darknet_cli.progress import note
 @click.option("-names", type=FILE, help="Store the class names of this names, .data or .yaml file.")
 @click.option("-nms", type=FRACTION, help="Give finished detections, with NMS at this overlap, such as 0.45.")
 @click.option("-thresh", type=FRACTION, default=0.25, help="With -nms, keep scores above this.")
-@click.option("-candidates", type=click.IntRange(1, 10_000), default=1000, help="With -nms, look at so many scores.")
+@click.option(
+    "-candidates", type=click.IntRange(1, MOST_CANDIDATES), default=1000, help="With -nms, look at so many scores."
+)
 @click.option("-batch", type=POSITIVE, help="Fix the number of pictures.  [default: any]")
 @click.option("-width", type=POSITIVE, help="In place of the cfg's.")
 @click.option("-height", type=POSITIVE, help="Likewise.")
@@ -36,13 +37,10 @@ def export(
     **size: int | None,
 ) -> None:
     """Write a detector or a classifier as an ONNX model."""
-    if out.suffix.lower() != ".onnx":  # A slip in the order of the arguments must not cost a weights file.
-        ctx.fail(f"The last argument is the file to write, whose name must end in .onnx, not {out.name!r}.")
     for flag in ("thresh", "candidates"):
         if nms is None and ctx.get_parameter_source(flag) is not ParameterSource.DEFAULT:
             ctx.fail(f"-{flag} needs -nms, as in -nms 0.45. Without it the model gives every box and score.")
-    if not find_spec("onnx"):
-        raise DarknetError('export needs the onnx package: pip install "darknet-cli[onnx]"')
+    check_target(out)
     from darknet_cli.backends.choice import Device
     from darknet_cli.network.network import Network
     from darknet_cli.tasks.export.models import describe, export_model, save

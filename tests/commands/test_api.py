@@ -1,4 +1,3 @@
-import ctypes
 import gc
 import json
 import os
@@ -15,7 +14,6 @@ import pytest
 
 import darknet_cli
 from darknet_cli import Classifier, DarknetError, Detector, Network
-from darknet_cli import darknet as bindings
 from tests.commands import squares
 from tests.commands.squares import BLUE, GREEN, RED, labelled, save, scene, write_lines
 
@@ -142,7 +140,31 @@ def test_evaluating(darknet, detector):
     precision = detector.evaluate("net.data", progress=lambda *counts: heard.append(counts))
     assert precision.mean == pytest.approx(2 / 3)
     assert heard == [(1, 2), (2, 2)]
-    assert precision.report() in darknet("detector", "map", *squares.detector()).out
+    printed = darknet("detector", "map", *squares.detector(), "-report", "theirs").out
+    assert precision.report() in printed
+    assert f"AP50 = {100 * precision.coco['AP50']:.2f} %" in printed
+    assert precision.coco["AP large"] is precision.page is None
+    assert detector.evaluate("net.data", report="ours").page.read_text() == Path("theirs/report.html").read_text()
+
+
+def test_letter_box_holds_for_evaluating_too(darknet):
+    files = squares.detector()[1:]
+    write_lines("list.txt", [save("a.png", scene((RED, 0, 0), size=(64, 32)))])
+    write_lines("a.txt", ["0 0.125 0.25 0.25 0.5"])
+    assert [Detector(*files, letter_box=fit).evaluate("net.data", iou_thresh=0.7).mean for fit in (True, False)] == [
+        pytest.approx(1 / 3),
+        0,
+    ]
+
+
+@pytest.mark.parametrize(("kind", "options"), [(Detector, {}), (Detector, {"nms": 0.3, "batch": 2}), (Classifier, {})])
+def test_exports_the_command_lines_model(darknet, kind, options):
+    data, *files = getattr(squares, kind.__name__.lower())()
+    flags = [word for key, value in options.items() for word in (f"-{key}", value)]
+    darknet("export", *files, "theirs.onnx", "-names", data, *flags)
+    assert kind(*files).export("ours.onnx", **options).read_bytes() == Path("theirs.onnx").read_bytes()
+    with pytest.raises(DarknetError, match="must end in"):
+        kind(*files).export("net.weights")
 
 
 def test_classifier(darknet):
@@ -179,52 +201,3 @@ def test_training_gives_the_command_lines_weights(darknet, kind):
     final.unlink()
     darknet(kind, "train", data, cfg, weights, "-srand", "1")
     assert Path("backup/net_final.weights").read_bytes() == ours
-
-
-class TestOldBindings:
-    @pytest.fixture(autouse=True)
-    def load(self, darknet):
-        data, cfg, weights = squares.detector()
-        self.network, self.names, self.colours = bindings.load_network(cfg, data, weights, batch_size=1)
-        self.rgb = TWO[..., ::-1].copy()
-
-    def test_a_typical_script(self, capfd):
-        image = bindings.make_image(bindings.network_width(self.network), bindings.network_height(self.network), 3)
-        bindings.copy_image_from_bytes(image, self.rgb.tobytes())
-        found = bindings.detect_image(self.network, self.names, image, thresh=0.25)
-        bindings.free_image(image)
-        assert found == [("blue", "97.15", (8, 40, 16, 16)), ("red", "98.2", (56, 8, 16, 16))]
-        assert bindings.bbox2points(found[0][2]) == (0, 32, 16, 48)
-        assert bindings.draw_boxes(found, self.rgb, self.colours) is self.rgb
-        assert tuple(self.rgb[44, 0]) == self.colours["blue"]
-        bindings.print_detections(found)
-        assert capfd.readouterr().out == "\nObjects:\nblue: 97.15%\nred: 98.2%\n"
-
-    def test_step_by_step(self):
-        image, count = bindings.load_image(save("a.png", TWO).encode(), 0, 0), ctypes.pointer(ctypes.c_int(0))
-        bindings.predict_image(self.network, image)
-        boxes = bindings.get_network_boxes(self.network, 128, 64, 0.5, 0.5, None, 0, count, 0)
-        bindings.do_nms_sort(boxes, count[0], 3, 0.45)
-        assert count[0] == 2
-        assert bindings.remove_negatives(boxes, self.names, count[0])[0] == (
-            "red",
-            pytest.approx(0.982014),
-            (112, 8, 32, 16),
-        )
-
-    def test_a_classifiers_outputs(self):
-        network = bindings.load_net(*squares.classifier()[1:], 0)
-        image = bindings.load_image(save("a.png", np.full((8, 16, 3), (0, 0, 255), np.uint8)), 0, 0)
-        for predict, red in ((bindings.predict_image, 4), (bindings.predict_image_letterbox, 2)):  # Half is grey.
-            assert predict(network, image)[0] == pytest.approx(np.exp(red) / (np.exp(red) + 2), abs=1e-5)
-
-    def test_a_batch_of_floats(self):
-        planar = (
-            np.ascontiguousarray(np.stack([self.rgb, scene((GREEN, 1, 1))]).transpose(0, 3, 1, 2), np.float32) / 255
-        )
-        images = bindings.IMAGE(64, 64, 3, planar.ctypes.data_as(bindings.POINTER(bindings.c_float)))
-        names = []
-        for pair in bindings.network_predict_batch(self.network, images, 2, 64, 64, 0.25, 0.5, None, 0, 0):
-            bindings.do_nms_obj(pair.dets, pair.num, 3, 0.45)
-            names.append([name for name, _, _ in bindings.remove_negatives(pair.dets, self.names, pair.num)])
-        assert names == [["red", "blue"], ["green"]]

@@ -75,7 +75,7 @@ def test_refusals(darknet, layers, flags, message):
 def test_mistyped_lines_change_nothing(darknet):
     squares.detector()
     weights = Path("net.weights").read_bytes()
-    assert ".onnx" in darknet("export", "net.data", "net.cfg", "net.weights", status=2).err
+    assert ".onnx" in darknet("export", "net.data", "net.cfg", "net.weights", status=1).err
     assert "-thresh needs -nms" in darknet("export", *FILES, "-thresh", 0.5, status=2).err
     assert Path("net.weights").read_bytes() == weights
 

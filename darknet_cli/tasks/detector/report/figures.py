@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -49,7 +50,8 @@ def _unit_square(across: str, up: str) -> tuple[Figure, Axes]:
 
 def _svg(figure: Figure) -> str:
     file = io.BytesIO()
-    figure.savefig(file, format="svg", metadata={"Date": None})
+    with rc_context({"svg.hashsalt": "report"}):  # Or its ids are random, and no two pages are alike.
+        figure.savefig(file, format="svg", metadata={"Date": None})
     return _address("image/svg+xml", file.getvalue())
 
 

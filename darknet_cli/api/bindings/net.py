@@ -1,0 +1,81 @@
+"""The C library's network."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_cli.api.bindings.image import as_pictures, planar
+from darknet_cli.api.model import Model
+from darknet_cli.backends.choice import Device
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.images import Picture
+from darknet_cli.graph.values import Shape
+from darknet_cli.network.detections import Detections
+from darknet_cli.network.finder import BoxFinder
+from darknet_cli.network.forward import Forward
+from darknet_cli.network.sifting import suppress
+from darknet_cli.tasks.classifier.scoring import Scorer
+from darknet_cli.tasks.classifier.views import Views, letterboxed, stretched
+
+Outputs = NDArray[np.float32] | None
+
+
+class Query(NamedTuple):
+    picture: Picture
+    thresh: float
+    hier: float
+    letter_box: bool
+
+
+class Net(Model):
+    """Keeps the last picture, as the C network keeps its last outputs. A detector runs when its boxes are asked for."""
+
+    def __init__(self, cfg: str, weights: str, device: Device) -> None:
+        super().__init__(cfg, weights, device)
+        network = self._network
+        self.last: Picture | None = None
+        self.is_recurrent = network.architecture.is_recurrent
+        self._detects = bool(network.architecture.heads)
+        self._finder = lru_cache(lambda fit, bare: BoxFinder(network, letter_box=fit, by_objectness=bare))
+        self._scorers: dict[Views, Scorer] = {
+            each: Scorer(network, each, raw=True) for each in (stretched, letterboxed)
+        }
+        self._forward = Forward(network)
+
+    @property
+    def classes(self) -> int:
+        return self._network.architecture.heads[-1].classes
+
+    def shape(self, batch: int) -> Shape:
+        return self._network.architecture.net.input_shape(batch)
+
+    def find(self, query: Query, by_objectness: bool = False) -> Detections:
+        """Without NMS."""
+        with self._turn:
+            finder = self._finder(query.letter_box, by_objectness)
+            return finder.find([self._fitting(query.picture)], query.thresh, 0, hier=query.hier)[0]
+
+    def predict(self, picture: Picture, views: Views) -> Outputs:
+        self.last = self._fitting(picture)
+        if self._detects:
+            return None
+        with self._turn:
+            outputs: Outputs = self._scorers[views].score([picture])[0]
+        return outputs
+
+    def predict_floats(self, data: Any) -> Outputs:
+        if self._detects:
+            return self.predict(as_pictures(data, self.shape(1))[0], stretched)
+        with self._turn:
+            return self._forward.floats(planar(data, self._forward.shape)).ravel()
+
+    def suppress(self, found: Detections, nms: float) -> Detections:
+        with self._turn:
+            return suppress(found, nms, self._network.store.backend)
+
+    def _fitting(self, picture: Picture) -> Picture:
+        if picture.shape[2] != self.channels:
+            raise DarknetError(f"the image has {picture.shape[2]} channels, but the network takes {self.channels}")
+        return picture
