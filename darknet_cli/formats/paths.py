@@ -9,6 +9,10 @@ from collections.abc import Iterator
 
 from darknet_cli.formats.text import PathName
 
+# Starts a path that leads from the file that names it, whatever the working folder holds. It is still a plain
+# relative path to the C program, and one that nobody types.
+BESIDE = "././"
+
 _DRIVE = re.compile(r"[A-Za-z]:/")
 
 
@@ -17,6 +21,8 @@ def locate(text: str, named_in: PathName | None = None) -> str:
 
     A relative path is tried from the working folder and then from the folder of the file that names it.
     """
+    if named_in is not None and text.startswith(BESIDE):
+        return os.path.join(os.path.dirname(named_in), as_file_name(text.removeprefix(BESIDE)))
     if os.path.exists(text):
         return text
     text = as_file_name(text)

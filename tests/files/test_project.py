@@ -40,11 +40,38 @@ def test_darknet_labels_alone_make_a_project_that_trains(darknet):
     assert len(stems(data, "valid")) == 2
     assert stems(data, "train") == set(map(str, range(10))) - stems(data, "valid")
     darknet(*command[1:])
-    assert Path("set/darknet/backup/small-custom_final.weights").exists()
+    assert Path("set/darknet/backup/project_final.weights").exists()
 
     assert "is there already" in darknet("detector", "new", "set", status=1).err
     assert stems(new(darknet, "-out", "again", out="again")[0], "valid") == stems(data, "valid")
     assert stems(new(darknet, "-out", "other", "-srand", 1, out="other")[0], "valid") != stems(data, "valid")
+
+
+@pytest.mark.parametrize("out", ["set/darknet", "beside"])
+def test_a_project_moves_with_its_pictures_and_ignores_the_working_folder(darknet, monkeypatch, tmp_path, out):
+    for index in range(5):
+        labelled(f"old/set/{index}.png")
+    monkeypatch.chdir("old")
+    new(darknet, "-out", out, out=out)
+    moved = (tmp_path / "old").rename(tmp_path / "moved").resolve()
+    monkeypatch.chdir(tmp_path)
+    for index in range(5):  # Decoys, wherever the same relative paths lead from here.
+        picture(f"other/{index}.png"), picture(f"other/set/{index}.png")
+    write("other/work/train.txt", "../0.png\n"), write("other/work/backup/kept", "")
+    monkeypatch.chdir("other/work")
+    data = DataFile.read(moved / out / "project.data")
+    assert {Path(image).resolve() for image in data.images("train") + data.images("valid")} == set(
+        moved.glob("set/*.png")
+    )
+    assert [data.output_folder(key).parent for key in ("backup", "results")] == [moved / out] * 2
+
+
+@pytest.mark.parametrize(("batch", "subdivisions"), [(8, 1), (40, 4), (128, 8)])
+def test_a_batch_takes_no_more_at_once_than_the_models(darknet, batch, subdivisions):
+    for name in "ab":
+        labelled(f"set/{name}.png")
+    net = new(darknet, "-batch", batch)[1].net
+    assert (net.batch, net.subdivisions) == (batch, subdivisions)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from darknet_cli.formats.images import read_image
 from darknet_cli.formats.labels import write_boxes
 from darknet_cli.formats.lists import write_list
 from darknet_cli.formats.names import read_names, write_names
+from darknet_cli.formats.paths import BESIDE
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.progress import note, progress
 from darknet_cli.tasks.project.model import Needs, adapted_cfg, read_model
@@ -37,6 +38,7 @@ class Wishes:
     names: Path | None = None
     seed: int = 0
     max_batches: int | None = None
+    batch: int | None = None
     width: int | None = None
     height: int | None = None
 
@@ -44,6 +46,7 @@ class Wishes:
 class Project(NamedTuple):
     data: Path
     cfg: Path
+    model: str
     names: list[str]
     train: int
     valid: int
@@ -72,24 +75,36 @@ def _write(source: Source, model: Architecture, wishes: Wishes, out: Path) -> Pr
     listed = _convert(source, out / CONVERTED) if source.annotations else {}
     lists = {key: out / f"{key}.txt" for key in parts}
     for key, images in parts.items():
-        write_list(lists[key], (listed.get(image, image) for image in images))
+        write_list(lists[key], (_listed(listed.get(image, image), source.folder, out) for image in images))
 
     findings, read_labels = Findings(), box_reader(len(source.names) or None)
     train = survey([lists["train"]], read_labels, findings)
     valid = survey([lists["valid"]], read_labels, findings, train)
     if not train.usable:
         raise DarknetError("\n".join(["no training picture can be used:", *findings.lines()]), source.folder)
-    names = source.names or _numbered_names(train, valid, out / "classes.names")
-    write_names(out / "classes.names", names)
+    cfg, data, names_file = (out / f"project.{suffix}" for suffix in ("cfg", "data", "names"))
+    names = source.names or _numbered_names(train, valid, names_file)
+    write_names(names_file, names)
 
     # The usual rule: 2,000 iterations for each class, but at least 6,000, and no fewer than there are pictures.
     max_batches = wishes.max_batches or max(6000, 2000 * len(names), train.images)
-    needs = Needs(len(names), max_batches, train.most_labels, _typical_size(train.usable), wishes.width, wishes.height)
-    cfg, data = out / f"{model.path.stem}-custom.cfg", out / "project.data"
+    chosen = wishes.width, wishes.height, wishes.batch
+    needs = Needs(len(names), max_batches, train.most_labels, _typical_size(train.usable), *chosen)
     write_atomically(cfg, adapted_cfg(model, needs))
-    folders = {"backup": prepare_folder(out / "backup"), "results": out / "results"}
-    write_data_file(data, {"classes": len(names), **lists, "names": out / "classes.names", **folders})
-    return Project(data, cfg, names, train.images, valid.images, findings)
+    places = {**lists, "names": names_file, "backup": prepare_folder(out / "backup"), "results": out / "results"}
+    write_data_file(data, {"classes": len(names), **{key: BESIDE + place.name for key, place in places.items()}})
+    return Project(data, cfg, model.path.stem, names, train.images, valid.images, findings)
+
+
+def _listed(image: Path, folder: Path, out: Path) -> str:
+    """Relative where the project would be moved with the picture, as it lies in or next to the pictures' folder."""
+    real = folder.resolve()  # As `out` is, since `..` does not lead back through a link.
+    if image.is_relative_to(folder):
+        image = real / image.relative_to(folder)
+    together = image.is_relative_to(out) or (
+        image.is_relative_to(real) and (out.is_relative_to(real) or out.parent == real.parent)
+    )
+    return BESIDE + Path(os.path.relpath(image, out)).as_posix() if together else str(image)
 
 
 def _split(source: Source, seed: int) -> dict[str, list[Path]]:

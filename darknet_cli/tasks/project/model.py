@@ -25,6 +25,7 @@ class Needs(NamedTuple):
     # Of the network, where the user chose it.
     width: int | None = None
     height: int | None = None
+    batch: int | None = None
 
 
 def read_model(model: str) -> Architecture:
@@ -73,9 +74,12 @@ def _edited(model: Architecture, needs: Needs, width: int, height: int) -> str:
     edits: list[tuple[Section, dict[str, object]]] = [
         (net.section, {"width": width, "height": height, "burn_in": min(net.burn_in, end // 6), **schedule})
     ]
-    if net.batch == 1:
-        # Published files are often set for prediction.
-        edits.append((net.section, {"batch": 64, "subdivisions": 16}))
+    # Published files are often set for prediction.
+    batch, at_once = (64, 4) if net.batch == 1 else (net.batch, net.batch // net.subdivisions)
+    if needs.batch or net.batch == 1:
+        batch = needs.batch or batch
+        at_once = max(size for size in range(1, at_once + 1) if batch % size == 0)  # No more memory than the model's.
+        edits.append((net.section, {"batch": batch, "subdivisions": batch // at_once}))
     shrink = math.sqrt(width * height / (net.width * net.height))
     for head, (feeder, per_class) in zip(model.heads, class_layers(model), strict=True):
         outputs = model.shapes[feeder.index].channels + (needs.classes - head.classes) * per_class
