@@ -113,6 +113,17 @@ def test_out_dir_does_not_overwrite_the_originals(darknet):
     assert Path("photos/a.png").read_bytes() == original
 
 
+def test_out_replaces_only_earlier_results(darknet):
+    files = *squares.detector(), save("a.png", scene((RED, 0, 0)))
+    for name in files[:3]:
+        before = Path(name).read_bytes()
+        assert "would replace" in darknet("detector", "test", *files, "-out", name, status=1).err
+        assert Path(name).read_bytes() == before
+    for thresh, count in (0.99, 0), (0.5, 1):
+        darknet("detector", "test", *files, "-out", "result.txt", "-thresh", thresh)
+        assert len(json.loads(Path("result.txt").read_text())[0]["objects"]) == count
+
+
 def test_goes_on_past_bad_images(darknet):
     save("good.png", scene((RED, 0, 0)))
     Path("cut.png").write_bytes(Path("good.png").read_bytes()[:60])
