@@ -61,7 +61,7 @@ playback_options = together(
     click.option("-s", "skip", type=click.IntRange(min=0), default=0, help="Frames to skip after each one used."),
     click.option("-time_limit_sec", type=click.FloatRange(min=0), default=0, help="Stop after so long; 0 for never."),
     click.option("-out_filename", type=FILE, help="Save the annotated video (.mp4, .avi, .mkv, .webm)."),
-    click.option("-prefix", type=FILE, help="Save each annotated frame as PREFIX_00000001.jpg and so on."),
+    click.option("-prefix", metavar="PREFIX", help="Save each annotated frame as PREFIX_00000001.jpg and so on."),
     click.option("-json_file_output", type=FILE, help="Save the results as JSON."),
     click.option("-mjpeg_port", type=PORT, default=-1, help="Serve the annotated video, for a browser."),
     click.option("-json_port", type=PORT, default=-1, help="Serve the results as a growing JSON array."),

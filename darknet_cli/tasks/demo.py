@@ -38,7 +38,7 @@ class Playback:
     skip: int = 0
     time_limit_sec: float = 0
     out_filename: Path | None = None
-    prefix: Path | None = None
+    prefix: str | None = None  # Text, as a Path would lose the slash of `frames/`.
     json_file_output: Path | None = None
     mjpeg_port: int = -1
     json_port: int = -1
@@ -126,7 +126,7 @@ class _Outputs:
             self._mjpeg = self._listen("video", playback.mjpeg_port, MJPEG)
             self._json = self._listen("results", playback.json_port, JSON_ARRAY)
         if playback.prefix:
-            prepare_folder(playback.prefix.parent)
+            prepare_folder(_frame_path(playback.prefix, 1).parent)
         video, results = playback.out_filename, playback.json_file_output
         self._recorder = stack.enter_context(closing(Recorder(video, rate))) if video else None
         self._append = stack.enter_context(open_json_array(results)) if results else None
@@ -163,9 +163,13 @@ class _Outputs:
         if prefix or viewers:
             jpeg = cv2.imencode(".jpg", frame.bgr)[1].tobytes()
             if prefix:
-                write_atomically(f"{prefix}_{frame.number:08d}.jpg", jpeg, durable=False)
+                write_atomically(_frame_path(prefix, frame.number), jpeg, durable=False)
             if viewers:
                 viewers.send(jpeg)
+
+
+def _frame_path(prefix: str, number: int) -> Path:
+    return Path(locate(f"{prefix}_{number:08d}.jpg"))
 
 
 def _open_window(stack: ExitStack) -> bool:

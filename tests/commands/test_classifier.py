@@ -43,6 +43,10 @@ def test_names_may_go_on_past_classes_but_classes_must_fit(darknet):
     assert "net.data:1: classes=5, but the network has 3 outputs" in outcome.err
 
 
+def test_a_detector_is_not_taken_for_a_classifier(darknet):
+    assert "is a detector" in darknet("classifier", "predict", *squares.detector(), "a.png", status=1).err
+
+
 def test_classify(darknet):
     data, *network = squares.classifier()
     image = save("a.png", plain(0, 255, 0))

@@ -60,6 +60,11 @@ def test_saves_the_annotated_video_and_frames(darknet, demo, name):
     assert sorted(path.name for path in Path("frames").iterdir()) == [f"f_{n:08d}.jpg" for n in (1, 4, 7, 10)]
 
 
+def test_a_prefix_may_be_a_folder(darknet, demo):
+    darknet(*demo, "-prefix", "frames/")
+    assert len(list(Path("frames").glob("_*.jpg"))) == FRAMES
+
+
 def test_benchmark_prints_only_the_rate(darknet, demo):
     outcome = darknet(*demo, "-benchmark")
     assert outcome.out.count("AVG_FPS:") == FRAMES

@@ -86,6 +86,8 @@ def output_count(network: Network) -> int:
 
 def class_names(network: Network, data: DataFile, key: str) -> list[str]:
     """One for each output. The file may go on past `classes`, as ImageNet's lists do."""
+    if network.architecture.heads:
+        raise DarknetError("this network is a detector; use `darknet detector`", network.architecture.path)
     outputs = output_count(network)
     if (classes := data.integer("classes", outputs)) != outputs:
         raise data.error("classes", f"classes={classes}, but the network has {outputs} outputs; make them agree")
