@@ -62,7 +62,7 @@ class Options:
 
     def __init__(self, section: Section, warnings: list[DarknetError], index: int = -1) -> None:
         self.section, self.index, self._warnings = section, index, warnings
-        self._class: type = type(self)
+        self._class: Any = type(self)  # mypy does not see that a class is hashable.
         options = declared_options(self._class)
         known = {*options, *self._keys("ignored"), *self._keys("refused"), *self._keys("refused_in_training")}
         for key in section.entries:

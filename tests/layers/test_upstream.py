@@ -1,7 +1,10 @@
 """The cfg files of both forks. All are read and lowered here; upstream.py also runs and trains them all."""
 
+from contextlib import nullcontext
+
 import pytest
 
+from darknet_cli.errors import DarknetError
 from tests.layers.upstream import exercise, reduced
 
 
@@ -10,7 +13,9 @@ def test_every_file_loads_and_no_key_is_unknown_or_refused(shared):
     assert len(paths) == 140
     for path in paths:
         architecture = reduced(path)
-        architecture.check_trainable()
+        is_broken = path.name == "cspx-p7-mish_hp.cfg"  # Commas are missing from its anchors.
+        with pytest.raises(DarknetError, match="anchors= lists only 15") if is_broken else nullcontext():
+            architecture.check_trainable()
         assert not [warning for warning in architecture.warnings if "has no key" in warning.message]
 
 
