@@ -6,13 +6,23 @@ from typing import TYPE_CHECKING
 import click
 
 from darknet_cli.cli.common import FILE, POSITIVE, network_arguments, together
+from darknet_cli.errors import DarknetError
 from darknet_cli.progress import note
 
 if TYPE_CHECKING:
     from darknet_cli.layers.architecture import Architecture
     from darknet_cli.tasks.surgery import Weights
 
-_cfg, _weights, _out = (click.argument(name, type=FILE) for name in ("cfg", "weights", "out"))
+
+def _unused(context: click.Context, parameter: click.Parameter, out: Path) -> Path:
+    """With one argument forgotten or misplaced, OUT would be somebody's trained model."""
+    if out.is_file():
+        raise DarknetError("this file exists, and OUT is never overwritten; remove it or give another name", out)
+    return out
+
+
+_cfg, _weights = (click.argument(name, type=FILE) for name in ("cfg", "weights"))
+_out = click.argument("out", type=FILE, callback=_unused)
 _rewriting = together(_cfg, _weights, _out)
 
 

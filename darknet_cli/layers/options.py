@@ -62,8 +62,7 @@ class Options:
 
     def __init__(self, section: Section, warnings: list[DarknetError], index: int = -1) -> None:
         self.section, self.index, self._warnings = section, index, warnings
-        self._class: Any = type(self)  # mypy does not see that a class is hashable.
-        options = declared_options(self._class)
+        options = declared_options(type(self))  # type: ignore[arg-type]  # mypy thinks a class unhashable.
         known = {*options, *self._keys("ignored"), *self._keys("refused"), *self._keys("refused_in_training")}
         for key in section.entries:
             if key not in known:
@@ -91,7 +90,7 @@ class Options:
         self._warnings.append(self.error(message, key))
 
     def _keys(self, group: str) -> tuple[str, ...]:
-        return _inherited_keys(self._class, group)
+        return _inherited_keys(type(self), group)  # type: ignore[arg-type]
 
     def _refuse(self, group: str, verdict: str) -> None:
         for key in self._keys(group):

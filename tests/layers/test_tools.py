@@ -71,6 +71,15 @@ def test_average(darknet):
     assert list(file_values("out")) == [3] * 10 + [1] * 3
 
 
+@pytest.mark.parametrize("line", ["average net.cfg in other", "partial net.cfg in in 1", "reset net.cfg other in"])
+def test_an_existing_file_is_never_replaced(darknet, line):
+    prepare(NORMALIZED)
+    before = file_values("in")
+    write_weights("other", 2 * before)
+    assert "in: this file exists" in darknet(*line.split(), status=1).err
+    assert np.array_equal(file_values("in"), before)
+
+
 def test_statistics(darknet):
     cfg = write_cfg("net.cfg", "connected output=2 batch_normalize=1 | gru output=1 batch_normalize=1", "inputs=1")
     lines = darknet("statistics", cfg, write_weights("w", [1, 7, 0, 0, 2, 2] + [1] * 37)).out.splitlines()

@@ -106,7 +106,7 @@ def test_partial_takes_the_backbone_of_weights_for_other_classes(darknet):
     Weights.read(architecture(detector(80)), None).write("w")
     darknet("partial", write_cfg("net.cfg", detector(2)), "w", "start", 1)
     assert np.array_equal(file_values("start"), file_values("w")[:15])
-    assert "for 80 classes" in darknet("partial", "net.cfg", "w", "start", 2, status=1).err
+    assert "for 80 classes" in darknet("partial", "net.cfg", "w", "longer", 2, status=1).err
 
 
 ANY_LAYER = st.sampled_from(
