@@ -1,4 +1,4 @@
-"""The CPU benchmark: ours beside its peers, in turns, in one run. `make bench` sets it up; it prints Markdown tables."""
+"""The CPU benchmark: ours beside its peers, in turns, in one run. `make bench` sets it up."""
 
 import argparse
 import sys

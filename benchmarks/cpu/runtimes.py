@@ -74,8 +74,8 @@ def opencv(cfg, pixels, threads):
 
 def pytorch(cfg, pixels, threads):
     import torch
-    from benchmarks.torch_model import TorchModel
 
+    from benchmarks.torch_model import TorchModel
     from darknet_cli.layers.architecture import Architecture
 
     torch.set_num_threads(threads)

@@ -89,8 +89,8 @@ class Setting:
             np.savetxt(self.folder / f"{name}.txt", boxes, "%d %f %f %f %f")
         (self.folder / "list.txt").write_text("".join(f"{names[n % len(names)]}.jpg\n" for n in range(count)))
         (self.folder / "set.names").write_text("".join(f"class{n}x\n" for n in range(classes)))
-        keys = f"classes={classes}\ntrain=list.txt\nvalid=list.txt\nnames=set.names\nlabels=set.names\nbackup=.\nresults=.\n"
-        (self.folder / "set.data").write_text(keys + "eval=coco\n")
+        keys = f"classes={classes} train=list.txt valid=list.txt names=set.names labels=set.names backup=. results=."
+        (self.folder / "set.data").write_text("\n".join([*keys.split(), "eval=coco"]))
         return "set.data"
 
     def in_turns(self, contenders):

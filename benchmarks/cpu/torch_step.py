@@ -6,9 +6,9 @@ python -m benchmarks.cpu.torch_step CFG ITERATIONS THREADS
 import sys
 
 import torch
-from benchmarks.torch_model import TorchModel
 from torch import nn
 
+from benchmarks.torch_model import TorchModel
 from darknet_cli.layers.architecture import Architecture
 
 

@@ -80,10 +80,10 @@ class Program:
             self._prepared_for = self._store.version
 
     def _calls(self, nodes: Sequence[Node]) -> list[Call]:
-        return [
-            Call(node.op, tuple(value and self._tensor(value) for value in node.inputs + node.outputs), node.layer)
-            for node in nodes
-        ]
+        def tensors(node: Node) -> tuple[Tensor | None, ...]:
+            return tuple(self._tensor(value) if value else None for value in (*node.inputs, *node.outputs))
+
+        return [Call(node.op, tensors(node), node.layer) for node in nodes]
 
     def _tensor(self, value: Value) -> Tensor:
         place = self._plan.placements[value]

@@ -30,7 +30,7 @@ class Shape(NamedTuple):
         return prod(self)
 
     def resized(self, axis: int, length: int) -> "Shape":
-        return Shape(*self[:axis], length, *self[axis + 1 :])
+        return Shape._make([*self[:axis], length, *self[axis + 1 :]])
 
 
 class Storage(Enum):

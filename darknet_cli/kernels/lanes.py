@@ -57,7 +57,7 @@ def put(data: Pointer, index: int, value: Scalar) -> None:
 
 
 def select(condition: Lanes, chosen: Lanes, other: Lanes) -> Lanes:
-    return np.where(condition, chosen, other).astype(f32)[()]
+    return np.asarray(np.where(condition, chosen, other), f32)[()]
 
 
 def maximum(a: Lanes, b: Lanes) -> Lanes:

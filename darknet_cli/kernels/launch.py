@@ -61,7 +61,7 @@ class Each(NamedTuple):
 
     body: Body
     arguments: Any
-    count: int
+    count: int  # type: ignore[assignment]  # It hides a tuple's method, which nothing needs.
     cost: int = 1  # Roughly the elements that one call touches; it decides how finely the work is shared out.
 
 

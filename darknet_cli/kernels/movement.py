@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from darknet_cli.graph.movement import Concatenate, Gather, Resample
 from darknet_cli.kernels.elementwise import copy
-from darknet_cli.kernels.lanes import At, Lanes, f32, get, load, put, splat, write
+from darknet_cli.kernels.lanes import At, Lanes, Scalar, f32, get, load, put, splat, write
 from darknet_cli.kernels.launch import Each, Launch, Map, compiled, launches
 from darknet_cli.kernels.memory import Pointer, Tensor
 
@@ -61,7 +61,7 @@ class Resampling(NamedTuple):
 
 
 @compiled
-def neighbours(table: Tensor, image: int, position: int) -> tuple[int, int, float]:
+def neighbours(table: Tensor, image: int, position: int) -> tuple[int, int, Scalar]:
     entry = image * table.image_stride + 3 * position
     return int(table.data[entry]), int(table.data[entry + 1]), f32(table.data[entry + 2]) * f32(SHARE_UNIT)
 

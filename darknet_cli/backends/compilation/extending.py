@@ -124,7 +124,7 @@ def assemble(site: Site, signature: Signature, kind: Any, words: Iterator[Any]) 
     context, builder = site.context, site.builder
     match signature.kind:
         case "tuple":
-            members = [assemble(site, *pair, words) for pair in zip(signature.fields, kind, strict=True)]  # type: ignore[call-arg]
+            members = [assemble(site, *pair, words) for pair in zip(signature.fields, kind, strict=True)]
             return context.make_tuple(builder, kind, members)
         case "constant":
             return context.get_dummy_value()

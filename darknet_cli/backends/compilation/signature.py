@@ -1,7 +1,7 @@
 """Splitting a kernel's arguments into what it is compiled for and what it is given at run time."""
 
 import struct
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ class Signature(NamedTuple):
     """
 
     kind: str
-    detail: Hashable = None
+    detail: Any = None
     fields: tuple["Signature", ...] = ()
 
     def __str__(self) -> str:

@@ -140,7 +140,9 @@ class Vectors:
 
             primitive(getattr(operator, name), typed, *pairs)(partial(self._apply, emit))
 
-        plain = {name: partial(getattr(ir.IRBuilder, f"f{name}"), flags=["contract"]) for name in ("add", "sub", "mul")}
+        plain: dict[str, Any] = {
+            name: partial(getattr(ir.IRBuilder, f"f{name}"), flags=["contract"]) for name in ("add", "sub", "mul")
+        }
         for name, emit in {**plain, "truediv": self.divide}.items():
             for spelling in (name, f"i{name}"):
                 define(spelling, self.floats, emit)

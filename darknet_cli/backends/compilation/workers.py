@@ -42,9 +42,12 @@ class _Worker:
     def compile(self, job: Job) -> bytes:
         assert self.process.stdin and self.process.stdout
         self.retirement.cancel()
-        self.process.stdin.write(pickle.dumps((key_of(job), job)))
-        self.process.stdin.flush()
-        answer: bytes | str | None = pickle.load(self.process.stdout)
+        try:
+            self.process.stdin.write(pickle.dumps((key_of(job), job)))
+            self.process.stdin.flush()
+            answer: bytes | str | None = pickle.load(self.process.stdout)
+        except (EOFError, BrokenPipeError):
+            raise DarknetError(f"the kernel compiler stopped with status {self.process.wait()}") from None
         self.retirement = threading.Timer(IDLE_SECONDS, self.retire)
         self.retirement.daemon = True
         self.idle.append(self)

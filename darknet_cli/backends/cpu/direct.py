@@ -106,11 +106,11 @@ def direct_steps(product: Product, half: bool, context: Context) -> list[Step]:
     pointwise = is_pointwise(patches) and epilogue.column_step == epilogue.row_step // patches.grid.width == 1
     arrange, sink = (in_place, finish_in_order) if pointwise else (copied, finish_listed)
     stride = patches.x.pixel_stride if pointwise else row_room(depth + context.lanes - 1, context.lanes)
-    scratch = 0 if pointwise else BLOCK_ROWS * (2 + stride)
+    rows = min(pixels, BLOCK_ROWS)
+    scratch = 0 if pointwise else 2 * BLOCK_ROWS + rows * stride
     short = ShortRows(scratch, short_row_room(depth, context.lanes)) if half else None
-    pixel_tasks, panel_tasks = _tasks(
-        pixels, packed, context.tasks(pixels * packed.panels, cycles), half or not pointwise, context
-    )
+    copies = half or not pointwise
+    pixel_tasks, panel_tasks = _tasks(pixels, packed, context.tasks(pixels * packed.panels, cycles), copies, context)
     pixel_tasks = min(pixel_tasks, parts(pixels, tile.rows))
     a = Direct(
         patches,
@@ -122,12 +122,12 @@ def direct_steps(product: Product, half: bool, context: Context) -> list[Step]:
         depth,
         stride,
         short,
-        Fixed(half or not pointwise),
+        Fixed(copies),
         pixels,
         pixel_tasks,
         panel_tasks,
     )
-    return [*steps, Step(direct, a, pixel_tasks * panel_tasks, scratch + (BLOCK_ROWS * short.stride if short else 0))]
+    return [*steps, Step(direct, a, pixel_tasks * panel_tasks, scratch + (rows * short.stride if short else 0))]
 
 
 def _tasks(pixels: int, packed: Packed, wanted: int, copies_input: bool, context: Context) -> tuple[int, int]:

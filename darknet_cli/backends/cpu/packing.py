@@ -133,7 +133,7 @@ def packed_weights(
     product: Product, width: int, algorithm: Algorithm | None, context: Context, half: bool = False
 ) -> tuple[Packed, list[Step]]:
     """The packed weights, and the steps (if any) to run just before they are used."""
-    filters, matrix = product.filters, algorithm and algorithm.from_filter
+    filters, matrix = product.filters, algorithm.from_filter if algorithm else None
     layout = packed_layout(filters, width, algorithm)
     if not half and not (context.training and algorithm):
         return prepared(product, layout, pack, matrix, context), []
@@ -154,4 +154,4 @@ def packed_weights(
 
 def unpacking(filters: Filters, packed: Packed, copies: int, algorithm: Algorithm | None, context: Context) -> Step:
     """The step that adds packed gradients to those in the file's order."""
-    return _step(Packing(filters, packed, unpack, algorithm and algorithm.to_filter, None, copies, 0), context)
+    return _step(Packing(filters, packed, unpack, algorithm.to_filter if algorithm else None, None, copies, 0), context)

@@ -36,7 +36,7 @@ class Correlating(NamedTuple):
     row_stride: int
     input_stride: int  # From position to position, as is the next.
     delta_stride: int
-    count: int
+    windows: int
     blocks: int
     copies: int
     panel_tasks: int
@@ -51,23 +51,19 @@ def correlate(a: Correlating, task: int, scratch: Pointer) -> None:
     first_block, end_block = share(a.blocks, copy, a.copies)
     first_panel, end_panel = share(packed.panels, task // a.copies, a.panel_tasks)
     for block in range(first_block, end_block):
-        first, end = share(a.count, block, a.blocks)
+        first, end = share(a.windows, block, a.blocks)
         held = lane_count() if block > first_block else 0
         a.fill(a.inputs, a.from_inputs, first, end - first, inputs, staging)
         portions = a.positions * (end_panel - first_panel)
-        next_inputs, next_deltas = (
-            pixels_ahead(a.inputs, end, end - first, portions),
-            pixels_ahead(a.deltas, end, end - first, portions),
-        )
+        next_inputs = pixels_ahead(a.inputs, end, end - first, portions)
+        next_deltas = pixels_ahead(a.deltas, end, end - first, portions)
         for panel in range(first_panel, end_panel):
             target = Block(deltas, width, a.delta_stride, panel * width, width)
             a.fill(a.deltas, a.from_deltas, first, end - first, target, staging)
             sums = packed.data + (copy * packed.panels + panel) * packed.panel_stride
             for position in range(a.positions):
-                transposed, b = (
-                    (scratch + position * a.input_stride, 1, a.row_stride),
-                    deltas + position * a.delta_stride,
-                )
+                transposed = scratch + position * a.input_stride, 1, a.row_stride
+                b = deltas + position * a.delta_stride
                 result = sums + position * packed.position_stride
                 number = (panel - first_panel) * a.positions + position
                 ahead = portion(next_inputs, number), portion(next_deltas, number)
@@ -84,11 +80,8 @@ def weight_gradient_steps(
         positions, depth, channels = algorithm.positions, channels, parts(channels, context.lanes) * context.lanes
     else:
         span, positions, depth = Span(), 1, target.taps * channels
-    packed, count, row_stride = (
-        packed_layout(target, tile.width, algorithm),
-        inputs.grid.pixels,
-        row_room(depth + (0 if algorithm else context.lanes - 1), context.lanes),
-    )
+    packed, count = packed_layout(target, tile.width, algorithm), inputs.grid.pixels
+    row_stride = row_room(depth + (0 if algorithm else context.lanes - 1), context.lanes)
     fitting = BLOCK_FLOATS // (positions * (row_stride + tile.width)) if packed.floats <= CACHED_SUMS else LONGEST
     blocks = parts(count, min(max(fitting, SHORTEST), LONGEST))
     wanted = 1 if context.threads == 1 else 2 * context.threads
@@ -101,8 +94,8 @@ def weight_gradient_steps(
         as_one_row(inputs),
         as_one_row(Patches(delta, span, span, inputs.grid)),
         transform_patches if algorithm else copy_patches,
-        algorithm and algorithm.from_inputs,
-        algorithm and algorithm.from_deltas,
+        algorithm.from_inputs if algorithm else None,
+        algorithm.from_deltas if algorithm else None,
         tile,
         packed,
         positions,

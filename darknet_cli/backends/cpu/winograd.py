@@ -117,7 +117,7 @@ class Winograd(NamedTuple):
     packed: Packed
     tile: Tile
     depth: int
-    count: int
+    tiles: int
     blocks: int
     block_tasks: int
     panel_tasks: int
@@ -132,7 +132,7 @@ def winograd(a: Winograd, task: int, scratch: Pointer) -> None:
     first_block, end_block = share(a.blocks, task % a.block_tasks, a.block_tasks)
     first_panel, end_panel = share(packed.panels, task // a.block_tasks, a.panel_tasks)
     for block in range(first_block, end_block):
-        first, end = share(a.count, block, a.blocks)
+        first, end = share(a.tiles, block, a.blocks)
         inputs = shared + first * row_stride if a.shared else own
         if not a.shared:
             read_tiles(reader, reader.short_stride, first, end - first, own, own + positions * position_stride)
