@@ -82,7 +82,7 @@ def test_nms_in_blocks(card, limit):
 
 
 def test_the_self_check_passes_and_can_fail(card, monkeypatch):
-    backend, shape = CudaBackend(card, half=False), Shape(1, 3, 3, 2)
+    backend, shape = CudaBackend(card, half=False), Shape(1, 3, 3, 4)
     selfcheck.check_kernels(backend, shape)
     download = card.download
     monkeypatch.setattr(card, "download", lambda *arguments: download(*arguments)[::-1].copy())

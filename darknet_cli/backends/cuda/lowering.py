@@ -19,7 +19,7 @@ HALVES = "float16", "bfloat16"
 
 def lower(
     setup: Sequence[Call], step: Sequence[Call], chip: Chip, workspace: Workspace, dtype: str
-) -> tuple[list[Kernel], list[list[Kernel]]]:
+) -> tuple[list[Kernel | Branch], list[list[Kernel]]]:
     """The kernels that prepare, and those of each call of the step."""
     convolutions = Convolutions(chip, workspace, dtype)
 
@@ -38,7 +38,8 @@ def lower(
 
     preparing = [kernel for call in setup for kernel in lowered(call) + shaped(convolutions.take_packing())]
     running = [lowered(call) for call in step]
-    return preparing + shaped(convolutions.take_packing()), running
+    packing = shaped(convolutions.take_packing())  # Many small kernels, none of which needs another.
+    return [*preparing, Branch(packing[::2]), *packing[1::2]], running
 
 
 def _stored_as(tensor: Tensor, dtype: str) -> Tensor:

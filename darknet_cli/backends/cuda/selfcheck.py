@@ -18,6 +18,7 @@ from darknet_cli.planner.differentiate import differentiate
 
 SHAPE = Shape(2, 9, 7, 32)
 SAME = Window(Span(3, 1, 1, 1), Span(3, 1, 1, 1))
+FAMILIES = "convolution", "grouped convolution", "depthwise convolution"  # Groups of two take the float32 path.
 
 Array = NDArray[Any]
 
@@ -26,7 +27,7 @@ def check_kernels(backend: CudaBackend, shape: Shape = SHAPE) -> None:
     """Values of −1, 0 and 1 keep every sum exact in each precision, so results must be equal and not merely close."""
     graph, random = Graph(training=True), np.random.default_rng(0)
     x, outputs = graph.input("x", shape), []
-    for groups in (1, shape.channels):
+    for groups in (1, shape.channels // 2, shape.channels):
         weights = graph.parameter("weights", Shape(shape.channels, shape.channels // groups, 3, 3))
         outputs.append(graph.convolve(x, weights, SAME, groups))
         graph.emit_delta(outputs[-1], graph.input("delta", shape))
@@ -43,20 +44,23 @@ def check_kernels(backend: CudaBackend, shape: Shape = SHAPE) -> None:
     program.run()
     filters = [flat[parameter.span].reshape(parameter.shape) for parameter in graph.parameters]
     results = [*map(program.read, outputs), store.read_gradients()]
-    for result, (family, wanted) in zip(results, _expected(inputs, delta, *filters), strict=True):
+    for result, (family, wanted) in zip(results, _expected(inputs, delta, filters), strict=True):
         if not np.array_equal(result.ravel(), wanted.ravel()):
             raise DarknetError(f"its {family} differs from the CPU's")
 
 
-def _expected(x: Array, delta: Array, dense: Array, depthwise: Array) -> Iterator[tuple[str, Array]]:
-    patches, delta_patches = (
-        sliding_window_view(np.pad(array, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2)) for array in (x, delta)
-    )
-    yield "convolution", np.einsum("nyxcij,fcij->nyxf", patches, dense)
-    yield "depthwise convolution", np.einsum("nyxcij,cij->nyxc", patches, depthwise[:, 0])
+def _expected(x: Array, delta: Array, filters: list[Array]) -> Iterator[tuple[str, Array]]:
+    def patches(array: Array) -> Array:
+        return sliding_window_view(np.pad(array, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2))
+
+    backward, gradients = np.zeros(x.shape), []
+    for family, weights in zip(FAMILIES, filters, strict=True):
+        size = weights.shape[1]
+        ahead, behind = (patches(array).reshape(*x.shape[:3], -1, size, 3, 3) for array in (x, delta))
+        grouped = weights.reshape(-1, size, size, 3, 3)
+        yield family, np.einsum("nyxgcij,gfcij->nyxgf", ahead, grouped)
+        backward += np.einsum("nyxgfij,gfcij->nyxgc", behind[..., ::-1, ::-1], grouped).reshape(x.shape)
+        gradients.append(np.einsum("nyxgcij,nyxgf->gfcij", ahead, behind[..., 1, 1]).ravel())
     yield "sum", x.sum((0, 1, 2))
-    turned = delta_patches[..., ::-1, ::-1]
-    backward = np.einsum("nyxfij,fcij->nyxc", turned, dense) + np.einsum("nyxcij,cij->nyxc", turned, depthwise[:, 0])
     yield "input gradient", backward
-    gradients = np.einsum("nyxcij,nyxf->fcij", patches, delta), np.einsum("nyxcij,nyxc->cij", patches, delta)
-    yield "weight gradient", np.concatenate([gradient.ravel() for gradient in gradients])
+    yield "weight gradient", np.concatenate(gradients)
