@@ -15,15 +15,21 @@ if TYPE_CHECKING:
 
 
 def _unused(context: click.Context, parameter: click.Parameter, out: Path) -> Path:
-    """With one argument forgotten or misplaced, OUT would be somebody's trained model."""
+    """If it is forgotten, the first of the trained models is taken for OUT."""
     if out.is_file():
-        raise DarknetError("this file exists, and OUT is never overwritten; remove it or give another name", out)
+        raise DarknetError("this file exists, and `average` replaces none; OUT comes before the weights", out)
+    return out
+
+
+def _no_input(context: click.Context, parameter: click.Parameter, out: Path) -> Path:
+    inputs = context.params["cfg"], context.params["weights"]
+    if out.exists() and any(path.exists() and path.samefile(out) for path in inputs):
+        raise DarknetError("this file is being read; give OUT another name", out)
     return out
 
 
 _cfg, _weights = (click.argument(name, type=FILE) for name in ("cfg", "weights"))
-_out = click.argument("out", type=FILE, callback=_unused)
-_rewriting = together(_cfg, _weights, _out)
+_rewriting = together(_cfg, _weights, click.argument("out", type=FILE, callback=_no_input))
 
 
 def _architecture(cfg: Path) -> "Architecture":
@@ -58,7 +64,7 @@ def partial(cfg: Path, weights: Path, out: Path, layers: int) -> None:
 
 @click.command()
 @_cfg
-@_out
+@click.argument("out", type=FILE, callback=_unused)
 @click.argument("weights", type=FILE, nargs=-1, required=True)
 def average(cfg: Path, out: Path, weights: tuple[Path, ...]) -> None:
     """Average several weights files. OUT comes before them."""

@@ -117,7 +117,6 @@ def write_partial(architecture: Architecture, source: PathName, target: PathName
         raise DarknetError(f"cannot keep {layers} layers, as there are {len(architecture.layers)}", architecture.path)
     file = open_weights(source)
     flat = np.array(initial_weights(architecture, file, leading_arrays(architecture, file, layers), 0, True))
-    del file  # Windows cannot replace a file that is still mapped.
     write_weights(target, flat, architecture.stored_arrays(Header(), architecture.layers[:layers]))
 
 

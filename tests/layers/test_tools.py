@@ -71,13 +71,20 @@ def test_average(darknet):
     assert list(file_values("out")) == [3] * 10 + [1] * 3
 
 
-@pytest.mark.parametrize("line", ["average net.cfg in other", "partial net.cfg in in 1", "reset net.cfg other in"])
-def test_an_existing_file_is_never_replaced(darknet, line):
+@pytest.mark.parametrize("line", ["average net.cfg in other", "partial net.cfg in in 1", "reset net.cfg ./in in"])
+def test_an_input_is_never_replaced(darknet, line):
     prepare(NORMALIZED)
     before = file_values("in")
     write_weights("other", 2 * before)
-    assert "in: this file exists" in darknet(*line.split(), status=1).err
+    assert "Error: in: this file" in darknet(*line.split(), status=1).err
     assert np.array_equal(file_values("in"), before)
+
+
+def test_an_earlier_output_is_replaced(darknet):
+    files = prepare(NORMALIZED)
+    darknet("partial", *files, "out", 1)
+    darknet("partial", *files, "out", 5)
+    assert np.array_equal(file_values("out"), file_values("in"))
 
 
 def test_statistics(darknet):
