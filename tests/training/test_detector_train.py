@@ -1,3 +1,4 @@
+import json
 import re
 import weakref
 from pathlib import Path
@@ -22,6 +23,7 @@ from tests.training.projects import (
     seen,
     values,
     write_cfg,
+    write_data,
     write_squares,
     yolo,
 )
@@ -44,6 +46,24 @@ def test_learns_to_find_squares(darknet, head):
     assert len(scores) == 4
     assert scores[-1] > 0.8
     assert f"(mAP@0.50) = {max(scores):f}" in darknet("detector", "map", "net.data", "net.cfg", BEST).out
+
+
+def test_yolo9000_learns_a_class_that_has_no_boxes(darknet):
+    write_squares()
+    for path, *_ in write_squares(6, "pictures/blue"):
+        cv2.imwrite(str(path), cv2.imread(str(path)).max(axis=2, keepdims=True) * np.uint8([1, 0, 0]))
+        path.with_suffix(".txt").write_text("4 0 0 0 0\n")
+    tree = {"warm": -1, "cool": -1, "red": 0, "green": 1, "blue": 1}
+    Path("net.tree").write_text("".join(f"{name} {parent}\n" for name, parent in tree.items()))
+    Path("net.names").write_text("\n".join(tree))
+    Path("net.map").write_text("2\n3\n")
+    write_data()
+    head = section("region", classes=5, anchors="1.5,1.5", object_scale=5, jitter=0.1, tree="net.tree", map="net.map")
+    write_cfg(BACKBONE + linear(10) + head, **SCHEDULE)
+    assert numbers(MAP, darknet(*TRAIN, "-map", "-srand", 1).out)[-1] > 0.7
+    darknet("detector", "test", "net.data", "net.cfg", FINAL, "pictures/blue", "-thresh", 0, "-out", "blue.json")
+    named = [each["name"] for picture in json.loads(Path("blue.json").read_text()) for each in picture["objects"]]
+    assert named.count("blue") > 0.8 * len(named)
 
 
 @pytest.mark.parametrize(
