@@ -17,7 +17,7 @@ from darknet_cli.tasks.export.models import raw_model
 
 PICTURES = 1000
 # Means and deviations of logits. They give a few boxes at 0.25 and hundreds at 0.001, as a trained model does.
-OBJECTNESS, CLASSES, COORDINATES = (-11, 3.3), (-6, 3), (0, 0.4)
+OBJECTNESS, CLASSES, COORDINATES = (-12, 3.3), (-6.5, 2.6), (0, 0.4)
 
 
 def seconds(command, setting, stdin=b"", **environment):

@@ -51,16 +51,17 @@ def detect(cfg, threads, source, thresh, nms):
     def finish(request, number):
         outputs = zip(request.output_tensors, architecture.heads, strict=True)
         rows = np.concatenate([decode(tensor.data, head, thresh, side) for tensor, head in outputs])
-        kept = cv2.dnn.NMSBoxesBatched(rows[:, :4], rows[:, 4].astype("f4"), rows[:, 5].astype("i4"), thresh, nms)
-        found.append({"frame": number, "boxes": rows[list(kept)].round(4).tolist()})
+        kept = []
+        for kind in np.unique(rows[:, 5]):  # Quicker than NMSBoxesBatched, which compares all pairs.
+            same = rows[rows[:, 5] == kind]
+            kept += same[list(cv2.dnn.NMSBoxes(same[:, :4], same[:, 4].astype("f4"), thresh, nms))].round(4).tolist()
+        found.append({"frame": number, "boxes": kept})
 
     cv2.setNumThreads(1)
     requests = openvino.AsyncInferQueue(openvino_model(cfg, threads, hint="THROUGHPUT"))
     requests.set_callback(finish)
     for number, frame in enumerate(frames(source)):
-        requests.start_async(
-            [cv2.dnn.blobFromImage(frame, 1 / 255, (side, side), swapRB=True)], number, share_inputs=True
-        )
+        requests.start_async([cv2.dnn.blobFromImage(frame, 1 / 255, (side, side), swapRB=True)], number)
     requests.wait_all()
     Path("peer.json").write_text(json.dumps(found))
 
