@@ -1,11 +1,12 @@
 """Finding the file that a line of text names."""
 
 # Lists hold millions of paths, and `os.path` is several times as fast as `pathlib`.
-# ruff: noqa: PTH110, PTH111, PTH118, PTH120
+# ruff: noqa: PTH109, PTH110, PTH111, PTH118, PTH120
 
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from darknet_cli.formats.text import PathName
 
@@ -22,7 +23,9 @@ def locate(text: str, named_in: PathName | None = None) -> str:
     A relative path is tried from the working folder and then from the folder of the file that names it.
     """
     if named_in is not None and text.startswith(BESIDE):
-        return os.path.join(os.path.dirname(named_in), as_file_name(text.removeprefix(BESIDE)))
+        # In full and without `..`, as the folders in a picture's path decide where its labels are.
+        folder = _real(os.path.join(os.getcwd(), os.path.dirname(named_in)))
+        return os.path.normpath(os.path.join(folder, as_file_name(text.removeprefix(BESIDE))))
     if os.path.exists(text):
         return text
     text = as_file_name(text)
@@ -32,6 +35,11 @@ def locate(text: str, named_in: PathName | None = None) -> str:
     if plain.startswith("~") and "\0" not in plain:
         plain = os.path.expanduser(plain)
     return next(filter(os.path.exists, _readings(text, plain, named_in)), plain)
+
+
+@lru_cache(maxsize=16)
+def _real(folder: str) -> str:
+    return os.path.realpath(folder)
 
 
 def as_file_name(text: str) -> str:

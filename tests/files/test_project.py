@@ -98,6 +98,14 @@ def test_an_ultralytics_split_is_kept(darknet):
     assert (data.names(), stems(data, "train"), stems(data, "valid")) == (["cat", "dog"], {"a"}, {"b", "c"})
 
 
+def test_labels_are_found_beside_the_folder_that_holds_the_project(darknet, monkeypatch):
+    for name in "ab":
+        labelled(f"set/images/{name}.png", label_file=f"set/labels/{name}.txt")
+    darknet("detector", "new", "set/images")
+    monkeypatch.chdir("set/images/darknet")
+    np.testing.assert_allclose(boxes_of(*DataFile.read("project.data").images("train")), EXPECTED)
+
+
 def voc(size="<size><width>32</width><height>24</height></size>"):
     box = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}.0</ymax></bndbox>"
     objects = "".join(f"<object><name>{name}</name>{box.format(*each)}</object>" for name, each in CORNERS.items())
