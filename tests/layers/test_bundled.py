@@ -17,7 +17,7 @@ NAMESAKES = [
 
 
 def test_the_files_are_what_the_builder_writes_and_can_be_trained():
-    built = runpy.run_path(bundled_file("cfg/build.py"))["files"]()
+    built = runpy.run_path(Path(__file__).parents[2] / "scripts/build_cfg.py")["files"]()
     assert built == {path.name: path.read_text(encoding="utf-8") for path in bundled_file("cfg").glob("*.cfg")}
     for name in built:
         architecture = Architecture.read(bundled_file("cfg") / name)

@@ -13,7 +13,6 @@ from darknet_cli.backends.cpu.machine import Machine
 
 VOID = ir.VoidType()
 FLUSH_AND_READ_AS_ZERO = 0x8040
-ARM_YIELD = I32(1)
 
 
 def _word(site: Site) -> Any:
@@ -59,8 +58,8 @@ def install_threads(machine: Machine) -> None:
     def relax(site: Site) -> None:
         if x86:
             call(site.builder, "llvm.x86.sse2.pause", VOID)
-        elif machine.instructions.name == "neon":
-            call(site.builder, "llvm.aarch64.hint", VOID, ARM_YIELD)
+        else:
+            site.builder.fence("seq_cst")  # It takes about as long. Arm's own hint does nothing on most cores.
 
     def set_mode(builder: Any, mode: Any) -> None:
         call(builder, "llvm.x86.sse.ldmxcsr", VOID, cgutils.alloca_once_value(builder, mode))

@@ -1,4 +1,4 @@
-"""Writes the .cfg files of this folder: `python cfg/build.py`."""
+"""Writes the networks in cfg/: `python scripts/build_cfg.py`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -341,4 +341,4 @@ def files() -> dict[str, str]:
 
 if __name__ == "__main__":
     for name, text in files().items():
-        Path(__file__).with_name(name).write_text(text, encoding="utf-8", newline="\n")
+        (Path(__file__).parents[1] / "cfg" / name).write_text(text, encoding="utf-8", newline="\n")
