@@ -30,7 +30,7 @@ class Classifier(Model):
 
     def classify(self, image: Image, top: int = 5) -> list[Prediction]:
         """The `top` likeliest classes, best first."""
-        return self._classify(self._single, [self._picture(image)], top)[0]
+        return self._classify(self._single, [self._borrowed(image)], top)[0]
 
     def classify_batch(self, images: Iterable[Image], top: int = 5) -> list[list[Prediction]]:
         """`classify` for each of any number of images, decoding ahead and running them together."""

@@ -19,7 +19,6 @@ from darknet_cli.formats.text import PathName
 from darknet_cli.network.detections import Detections
 from darknet_cli.progress import Listener
 from darknet_cli.tasks.detector import drawing
-from darknet_cli.tasks.detector.boxes import corners
 from darknet_cli.tasks.detector.coco_scores import coco_scores
 from darknet_cli.tasks.detector.examples import Example
 from darknet_cli.tasks.detector.precision import Precision, mean_average_precision
@@ -76,7 +75,7 @@ class Detector(Model):
         hier: float = 0.5,
     ) -> list[Detection]:
         """The objects in a picture, surest first. A box that passes `thresh` in two classes is listed for each."""
-        search, picture = self._search(thresh, nms, classes, tile, hier), self._picture(image)
+        search, picture = self._search(thresh, nms, classes, tile, hier), self._borrowed(image)
         return self._detect([picture], search, many=bool(tile))[0]
 
     def detect_batch(
@@ -168,9 +167,12 @@ class Detector(Model):
         return list(map(self._listed, found, pictures))
 
     def _listed(self, found: Detections, picture: Picture) -> list[Detection]:
-        if not len(found):
-            return []
-        boxes = map(tuple, corners(found.boxes, picture.shape[1], picture.shape[0]).tolist())
-        classes = found.classes.tolist()
-        listed = map(Detection, classes, [self.names[each] for each in classes], found.scores.tolist(), boxes)
+        """In plain Python: for a picture's few boxes, NumPy's calls would cost more than they save."""
+        height, width = picture.shape[:2]
+        listed = []
+        for class_id, score, (x, y, w, h) in zip(
+            found.classes.tolist(), found.scores.tolist(), found.boxes.tolist(), strict=True
+        ):
+            box = (x - w / 2) * width, (y - h / 2) * height, (x + w / 2) * width, (y + h / 2) * height
+            listed.append(Detection(class_id, self.names[class_id], score, box))
         return sorted(listed, key=attrgetter("score"), reverse=True)

@@ -87,6 +87,12 @@ class Model:
             return read_image(locate(os.fspath(image)), channels or self.channels)
         return from_opencv(_checked(image), channels or self.channels)
 
+    def _borrowed(self, image: Image) -> Picture:
+        """For use within one call. A BGR array is not copied: its channels are swapped on the way to the device."""
+        if isinstance(image, np.ndarray) and self.channels == 3 and image.shape[2:] == (3,):
+            return _checked(image)[..., ::-1]
+        return self._picture(image)
+
     def _batches(self, images: Iterable[Image], size: int) -> Iterator[list[Picture]]:
         if isinstance(images, str | os.PathLike):
             raise DarknetError("expected a list of images, not one path", images)

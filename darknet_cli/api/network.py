@@ -23,7 +23,7 @@ class Network(Model):
 
     def predict(self, image: Image, layer: int = -1) -> NDArray[np.float32]:
         """(channels, height, width) for a picture stretched to the network's size, as `classifier test` does."""
-        picture = self._picture(image)
+        picture = self._borrowed(image)
         placement = stretch(picture.shape[1], picture.shape[0], self.width, self.height)
         with self._turn:
             outputs: NDArray[np.float32] = self._forward(layer=self._index(layer)).pictures([picture], [placement])[0]

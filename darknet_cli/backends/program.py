@@ -46,6 +46,10 @@ class Program:
         assert start + array.size <= value.shape.size
         self._backend.upload(self._root(value) + start, array)
 
+    def host_memory(self, name: str, count: int, start: int = 0) -> NDArray[Any] | None:
+        """Elements of an input, to be filled in place; None on a device with memory of its own."""
+        return None if self._backend.is_gpu else (self._root(self.inputs[name]) + start).view(count)
+
     def run(self) -> None:
         self._prepare()
         self._executable.run()

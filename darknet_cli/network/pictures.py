@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -65,13 +66,19 @@ class PictureInput:
         written = program, [picture.shape for picture in pictures], list(placements)
         for number, (picture, place) in enumerate(zip(pictures, placements, strict=True)):
             picture = picture.reshape(*picture.shape[:2], self.shape.channels)
+            reversed_view = picture.shape[2] == 3 and picture.strides[2] < 0  # Such as bgr[..., ::-1].
+            if reversed_view:
+                picture = picture[..., ::-1]
             rows = _neighbours(picture.shape[0], place.height, place.top, self.shape.height, place.grey_border)
             columns = _neighbours(picture.shape[1], place.width, place.left, self.shape.width, place.grey_border)
             if picture.size > self._capacity:
                 picture, rows = _only_needed(picture, rows, 0)
             if picture.size > self._capacity:
                 picture, columns = _only_needed(picture, columns, 1)
-            program.write("pictures", picture, number * self._capacity)
+            if reversed_view:
+                _write_reversed(program, picture, number * self._capacity)
+            else:
+                program.write("pictures", picture, number * self._capacity)
             all_rows.append((rows, picture[0].size))
             all_columns.append(columns[:: -1 if place.mirrored else 1])
         if written != self._written:
@@ -80,6 +87,15 @@ class PictureInput:
                 "picture columns", np.array(all_columns) * np.array([*[self.shape.channels] * 2, 1], np.int32)
             )
             self._written = written
+
+
+def _write_reversed(program: Program, bgr: Picture, start: int) -> None:
+    """Swapping the channels on their way into the program's memory costs about as much as the copy alone."""
+    memory = program.host_memory("pictures", bgr.size, start)
+    if memory is None:
+        program.write("pictures", cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), start)
+    else:
+        cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB, memory.reshape(bgr.shape))
 
 
 @lru_cache(maxsize=256)

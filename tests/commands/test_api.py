@@ -57,6 +57,18 @@ def test_gives_the_command_lines_results(darknet, detector):
     assert np.array_equal(detector.draw(noise, found), cv2.imread("out/a.png"))
 
 
+@pytest.mark.parametrize("size", [(90, 70), (700, 40), (500, 400)])
+def test_an_array_of_any_size_and_layout_gives_its_files_results(detector, size):
+    bgr = cv2.resize(np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8), size)
+    expected, before = detector.detect(save("a.png", bgr)), bgr.copy()
+    assert expected
+    layouts = bgr, np.asfortranarray(bgr), bgr[..., ::-1].copy()[..., ::-1], bgr[::-1, ::-1].copy()[::-1, ::-1]
+    for array in (*layouts, np.pad(bgr, 1)[1:-1, 1:-1, 1:-1]):
+        assert detector.detect(array) == expected
+    assert detector.detect(bgr, tile=True) == detector.detect("a.png", tile=True)
+    assert np.array_equal(bgr, before)
+
+
 def test_a_batch_may_come_from_one_reused_array(detector):
     def frames():
         frame = scene()

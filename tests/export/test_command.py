@@ -80,6 +80,6 @@ def test_mistyped_lines_change_nothing(darknet):
     assert Path("net.weights").read_bytes() == weights
 
 
-def test_names_the_extra_where_onnx_is_missing(darknet, monkeypatch):
+def test_says_what_to_install_where_onnx_is_missing(darknet, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    assert "darknet-cli[onnx]" in darknet("export", *FILES, status=1).err
+    assert "pip install onnx" in darknet("export", *FILES, status=1).err

@@ -13,4 +13,4 @@ def check_target(out: Path) -> None:
     if out.suffix.lower() != ".onnx":  # A slip in the order of the arguments must not cost a weights file.
         raise DarknetError("this is taken for the file to write, whose name must end in .onnx", out)
     if not find_spec("onnx"):
-        raise DarknetError('export needs the onnx package: pip install "darknet-cli[onnx]"')
+        raise DarknetError("export needs the onnx package: pip install onnx")
