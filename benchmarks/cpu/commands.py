@@ -15,7 +15,7 @@ from darknet_cli.network.forward import Forward
 from darknet_cli.network.pictures import Placement
 from darknet_cli.tasks.export.models import raw_model
 
-PICTURES = 1000
+PICTURES = 500
 # Means and deviations of logits. They give a few boxes at 0.25 and hundreds at 0.001, as a trained model does.
 OBJECTNESS, CLASSES, COORDINATES = (-12, 3.3), (-6.5, 2.6), (0, 0.4)
 

@@ -39,7 +39,13 @@ class Setting:
         held = HELD_TO_AVX2 if self.held_to_avx2 else {}
         # A core type that was pinned for old builds of OpenBLAS would slow the peers.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-        return {**inherited, **held, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": str(self.threads)}
+        return {
+            **inherited,
+            **held,
+            "PYTHONPATH": str(ROOT),
+            "OMP_NUM_THREADS": str(self.threads),
+            "PYTHONWARNINGS": "ignore",
+        }
 
     @property
     def darknet(self):
