@@ -39,7 +39,7 @@ def _open(device: Device, declined: bool) -> Backend:
             return _open_gpu(device)
         except DarknetError as error:
             if device.gpu is not None:
-                raise DarknetError(f"GPU {device.gpu} cannot be used: {error}") from None
+                raise DarknetError(f"GPU {device.gpu} cannot be used: {error}. Leave out -i to use the CPU") from None
             reason = f" (no GPU is used: {error})"
     from darknet_cli.backends.cpu.backend import CpuBackend
 

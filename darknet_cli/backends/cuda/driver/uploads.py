@@ -1,6 +1,7 @@
 """Uploads through pinned memory, which overlap with the card's work."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from darknet_cli.kernels.memory import Buffer, Pointer
 SLOT_BYTES = 4 << 20
 SIP_BYTES = 512 << 10
 MOST_SLOTS = 48
+COPIERS = 4
 
 
 class _Slot:
@@ -27,6 +29,7 @@ class _Slot:
 class Uploads:
     def __init__(self, stream: Any, allocate: Callable[[int], Buffer]) -> None:
         self._stream, self._bus, self._allocate = stream, new_stream(), allocate
+        self._copiers = ThreadPoolExecutor(COPIERS)
         self._released: list[_Slot] = []  # Oldest first.
         self._held: list[tuple[_Slot, Pointer, int]] = []
 
@@ -36,7 +39,7 @@ class Uploads:
         for start in range(0, len(data), SLOT_BYTES):
             piece, place, slot = data[start:][:SLOT_BYTES], Pointer(target.buffer, target.offset + start), self._slot()
             if busy or self._held:
-                slot.host[: len(piece)] = piece
+                self._stage(slot, piece)
                 call(driver.cuMemcpyHtoDAsync, slot.device.address, slot.address, len(piece), self._bus)
                 call(driver.cuEventRecord, slot.event, self._bus)
                 self._held.append((slot, place, len(piece)))
@@ -46,6 +49,13 @@ class Uploads:
                 slot.host[at : at + len(sip)] = sip
                 call(driver.cuMemcpyHtoDAsync, place.address + at, slot.address + at, len(sip), self._stream)
             self._retire(slot)
+
+    def _stage(self, slot: _Slot, piece: NDArray[np.uint8]) -> None:
+        """One core would need about as long to copy a training batch as a fast card needs to learn from it."""
+        if len(piece) < SLOT_BYTES:
+            slot.host[: len(piece)] = piece
+        else:
+            list(self._copiers.map(np.copyto, slot.host.reshape(COPIERS, -1), piece.reshape(COPIERS, -1)))
 
     def holds(self, buffer: Buffer) -> bool:
         return any(place.buffer is buffer for _, place, _ in self._held)
