@@ -28,7 +28,7 @@ bench: $(VENV)/.dev $(PEERS)/.peers
 
 # It installs nothing, so that it runs with no network: PYTHON needs the dev and cuda extras, torch and torchvision.
 gpu-check:
-	$(PYTHON) -m benchmarks.gpu_check $(SHARED)
+	$(PYTHON) -m benchmarks.gpu_check $(SHARED) $(PARTS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

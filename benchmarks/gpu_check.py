@@ -4,31 +4,28 @@ The parts are tests, conformance, accuracy and benchmark. The middle two need th
 lies in ../shared, and the last needs PyTorch and torchvision.
 """
 
-import json
 import os
 import re
-import shlex
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from darknet_cli.backends.choice import Device, gpu_report, open_backend
 from darknet_cli.cores import usable_cores
+from tests.conformance import failures
 
 ROOT = Path(__file__).resolve().parents[1]
 DARKNET = [sys.executable, "-m", "darknet_cli", "-i", "0"]
 WORKERS = max(1, usable_cores() * 3 // 4)
+ENVIRONMENT = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
 LEAST_BCCD_MAP = 0.83
 MOST_MAP_LOST = 0.003
 
 
-def run(*command, folder=ROOT, **environment):
-    paths = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **environment}
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+def run(*command, folder=ROOT, **variables):
+    return subprocess.run(command, cwd=folder, env=ENVIRONMENT | variables, capture_output=True, text=True, check=False)
 
 
 def tests(shared):
@@ -39,15 +36,7 @@ def tests(shared):
 
 
 def conformance(shared):
-    suites = sorted((shared / "conformance").glob("*.jsonl"))
-    names = [json.loads(line)["name"] for suite in suites for line in suite.read_text().splitlines()]
-    command = sys.executable, shared / "conformance" / "run", "--darknet", shlex.join([*DARKNET, "-precision", "fp32"])
-    with ThreadPoolExecutor(WORKERS) as threads:
-        failures = [done for done in threads.map(lambda name: run(*command, name), names) if done.returncode]
-    for failure in failures:
-        print((failure.stdout + failure.stderr).splitlines()[0])
-    print(f"{len(names) - len(failures)} of {len(names)} cases pass at -precision fp32")
-    return bool(names) and not failures
+    return not failures(shared, [*DARKNET, "-precision", "fp32"], WORKERS, ENVIRONMENT)
 
 
 def _darknet(folder, *arguments):
