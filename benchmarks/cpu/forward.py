@@ -59,7 +59,8 @@ def c_milliseconds(setting, cfg, network):
     done = subprocess.run(
         command, input=paths, capture_output=True, text=True, cwd=setting.folder, env=setting.environment
     )
-    return median(map(float, re.findall(r"Predicted in ([\d.]+) milli", done.stdout) or ["nan"]))
+    times = re.findall(r"Predicted in ([\d.]+) milli", done.stdout)
+    return median(map(float, times)) if times else "fails"
 
 
 def check_outputs(cfg):

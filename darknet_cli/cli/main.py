@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -112,6 +113,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     # Collecting while modules load, and again as they unload, would be a fifth of a short command's time.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
+    # Nothing here needs BLAS, whose threads would spin on our cores as NumPy and OpenCV load.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names in any script survive a redirection, and so do file names that are not valid text.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
