@@ -22,7 +22,7 @@ ENTRY = types.void(types.CPointer(types.int64), types.int64, types.CPointer(type
 
 @cache
 def _install(machine: Machine) -> None:
-    vectors = MachineVectors(machine)
+    vectors = MachineVectors(machine.instructions)
     vectors.install()
     install_products(vectors)
     install_threads(machine)

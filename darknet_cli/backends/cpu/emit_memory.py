@@ -10,24 +10,21 @@ from numba.core import cgutils
 from darknet_cli.backends.compilation.extending import F32, I32, I64, Site, primitive
 from darknet_cli.backends.compilation.vectors import ROUNDER, Vectors, call, like, llvm_name, spread
 from darknet_cli.backends.cpu import primitives
-from darknet_cli.backends.cpu.machine import Machine
+from darknet_cli.backends.cpu.machine import InstructionSet
 
 FLOATS = types.CPointer(types.float32)
 READ_AHEAD = 1024  # Items. The hardware's own fetching does not keep up with a loop that has much arithmetic.
-READ, PASSING, INTO_L2, DATA = I32(0), I32(0), I32(2), I32(1)
+READ, INTO_L2, DATA = I32(0), I32(2), I32(1)
 
 
-def prefetch(builder: Any, address: Any, passing: bool = False) -> None:
-    level = PASSING if passing else INTO_L2
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(address, F32.as_pointer()), READ, level, DATA)
+def prefetch(builder: Any, address: Any) -> None:
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(address, F32.as_pointer()), READ, INTO_L2, DATA)
 
 
 class MachineVectors(Vectors):
-    def __init__(self, machine: Machine) -> None:
-        super().__init__(machine.instructions.lanes)
-        self.instructions = machine.instructions
-        # AMD holds a passing line in L2. Intel holds it only in L1, where it would be gone before it is used.
-        self.holds_passing_lines = machine.model.startswith("znver")
+    def __init__(self, instructions: InstructionSet) -> None:
+        super().__init__(instructions.lanes)
+        self.instructions = instructions
 
     def lanes_below(self, builder: Any, stop: Any) -> Any:
         numbers = ir.Constant(ir.VectorType(I32, self.count), [I32(lane) for lane in range(self.count)])

@@ -95,7 +95,7 @@ def _sums(site: Site, vectors: MachineVectors, a: Any, starts: Sequence[Any]) ->
     slots = [[cgutils.alloca_once_value(builder, ir.Constant(kind, None)) for _ in range(tile.vectors)] for _ in starts]
     with _rolled_loop(builder, a.runs) as run, _rolled_loop(builder, a.depth) as step:
         weights = line(builder.add(builder.add(builder.mul(run, a.depth), step), I64(int(tile.half))), kind)
-        _prefetch(site, vectors, step)
+        _prefetch(site, step)
         along = builder.add(builder.mul(run, a.run_step), builder.mul(step, a.depth_step))
         along = builder.add(along, I64(primitives.ROW_HEADER * tile.half))
         for start, row in zip(starts, slots, strict=True):
@@ -125,18 +125,15 @@ def _rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
     latch.terminator.set_metadata("llvm.loop", hint)
 
 
-def _prefetch(site: Site, vectors: MachineVectors, step: Any) -> None:
+def _prefetch(site: Site, step: Any) -> None:
     """Enough lines to cover the next b in two tiles, and one of the next a. A narrow tile has no loads to spare."""
     builder, tile = site.builder, site.types[0].value
-    of_b = (
-        range(0, tile.width // 2, LINE_FLOATS) if tile.vectors > 1 else [],
-        tile.reads_once and vectors.holds_passing_lines,
-    )
-    of_a = [0] if tile.rows <= 8 else [], False
-    for stream, (offsets, passing) in zip(cgutils.unpack_tuple(builder, site.values[3]), (of_b, of_a), strict=False):
+    of_b = range(0, tile.width // 2, LINE_FLOATS) if tile.vectors > 1 else []
+    of_a = [0] if tile.rows <= 8 else []
+    for stream, offsets in zip(cgutils.unpack_tuple(builder, site.values[3]), (of_b, of_a), strict=False):
         start, pace = cgutils.unpack_tuple(builder, stream)
         for offset in offsets:
-            prefetch(builder, builder.gep(start, [builder.add(builder.mul(step, pace), I64(offset))]), passing)
+            prefetch(builder, builder.gep(start, [builder.add(builder.mul(step, pace), I64(offset))]))
 
 
 def _largest(builder: Any, values: Sequence[Any]) -> Any:

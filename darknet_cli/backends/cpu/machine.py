@@ -18,7 +18,6 @@ class Tile:
     vectors: int
     lanes: int
     half: bool = False  # Its operands are int16, as `shortening` leaves them.
-    reads_once: bool = False  # Its b is not worth keeping in the last cache.
     pooled: bool = False  # Four rows in a row make one result: their maximum.
 
     @property

@@ -22,7 +22,6 @@ from darknet_cli.kernels.memory import Pointer
 
 CACHED_FLOATS = 160_000  # Transformed weights up to this size stay in L2 beside a small block.
 SMALL_BLOCK, LARGE_BLOCK = 30, 54  # Tiles. Larger weights stream past each block, so it must be large to repay that.
-READ_ONCE_FLOATS = 1_000_000  # Such weights would only push the maps, and smaller weights, out of L3.
 
 
 class TileWriter(NamedTuple):
@@ -153,7 +152,6 @@ def winograd_steps(product: Product, algorithm: Algorithm, half: bool, context: 
     filters, threads = product.filters, context.threads
     tile, tiles = best_tile(filters.all_filters, context, half), tiles_of(product.patches, algorithm)
     packed, steps = packed_weights(product, tile.width, algorithm, context, half)
-    tile = replace(tile, reads_once=packed.floats > READ_ONCE_FLOATS and not context.training)
     count, channels = tiles.grid.pixels, parts(filters.all_channels, context.lanes) * context.lanes
     blocks = parts(count, SMALL_BLOCK if packed.floats <= CACHED_FLOATS else LARGE_BLOCK)
     # Where the weights outweigh the inputs, threads divide the weights and share one transform of the inputs.
