@@ -98,7 +98,11 @@ def run(setting):
     for source in setting.cfg or [path for path in AT_416 + AT_OWN_SIZE if path.exists()]:
         title, times = measure(setting, source, [*peers, bfloat16])
         ratio = min(times[name] for name in peers if name in times) / times["ours"]
-        half_ratios.append(times[bfloat16] / times["ours, half"])
-        half = times["ours, half"], times[bfloat16], f"**{half_ratios[-1]:.2f}×**"
-        print_row(title, times["ours"], *(times.get(name, "fails") for name in shown), f"**{ratio:.2f}×**", *half)
-    print(f"\nThe geometric mean of the half-precision ratios is {geometric_mean(half_ratios):.2f}×.")
+        cells = [times["ours"], *(times.get(name, "fails") for name in shown), f"**{ratio:.2f}×**", times["ours, half"]]
+        if bfloat16 in times:  # Not every processor has it.
+            half_ratios.append(times[bfloat16] / times["ours, half"])
+        print_row(
+            title, *cells, *([times[bfloat16], f"**{half_ratios[-1]:.2f}×**"] if bfloat16 in times else ["fails", ""])
+        )
+    if half_ratios:
+        print(f"\nThe geometric mean of the half-precision ratios is {geometric_mean(half_ratios):.2f}×.")
