@@ -12,8 +12,8 @@ from darknet_cli.backends.base import Call, Executable
 from darknet_cli.backends.store import Store
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.op import Node
-from darknet_cli.graph.values import Storage, Value
-from darknet_cli.kernels.memory import ITEM_BYTES, Pointer, Tensor
+from darknet_cli.graph.values import ITEM_BYTES, Storage, Value
+from darknet_cli.kernels.memory import Pointer, Tensor
 from darknet_cli.planner.plan import make_plan
 
 Builder = Callable[[Sequence[Call], Sequence[Call]], Executable]

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 BATCH, CHANNELS = 0, 3
 """The two axes along which values are sliced and joined."""
 
+ITEM_BYTES = {"float32": 4, "int32": 4, "float16": 2, "bfloat16": 2, "int16": 2, "uint8": 1}
+
 Role = Literal["weights", "bias", "scale", "mean", "variance"]
 
 

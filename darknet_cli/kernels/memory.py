@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_cli.graph.values import BATCH, Shape
-
-ITEM_BYTES = {"float32": 4, "int32": 4, "float16": 2, "bfloat16": 2, "int16": 2, "uint8": 1}
+from darknet_cli.graph.values import BATCH, ITEM_BYTES, Shape
 
 
 def widen(items: NDArray[Any], dtype: str) -> NDArray[np.float32]:

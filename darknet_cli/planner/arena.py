@@ -5,11 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
-import numpy as np
-
 from darknet_cli.graph.convolution import WeightGradient
 from darknet_cli.graph.op import Node
-from darknet_cli.graph.values import Storage, Value
+from darknet_cli.graph.values import ITEM_BYTES, Storage, Value
 from darknet_cli.planner.layout import Layout, Placement
 
 ALIGNMENT = 256
@@ -58,8 +56,7 @@ def assign_offsets(
         return [root for root in found if root.storage is Storage.TEMPORARY]
 
     def size(root: Value) -> int:
-        dtype = placements[root].dtype
-        item_bytes = 2 if dtype == "bfloat16" else np.dtype(dtype).itemsize
+        item_bytes = ITEM_BYTES[placements[root].dtype]
         return -(-root.shape.pixels * placements[root].pixel_stride * item_bytes // ALIGNMENT) * ALIGNMENT
 
     used = {node: roots([*node.operands, *node.outputs]) for node in nodes}

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from darknet_cli.backends.cpu.machine import InstructionSet
 from darknet_cli.backends.cpu.product import Packed
-from darknet_cli.backends.cpu.step import Step, allocate
+from darknet_cli.backends.cpu.step import ALIGNMENT, Step, allocate, parts
 from darknet_cli.kernels.memory import Buffer, Pointer
 
 TASKS_PER_THREAD = 8  # Enough to even out a thread that starts late or runs slowly.
@@ -58,4 +58,4 @@ class Context:
 
 
 def _whole_lines(floats: int) -> int:
-    return (4 * floats + 63) // 64 * 64
+    return parts(4 * floats, ALIGNMENT) * ALIGNMENT

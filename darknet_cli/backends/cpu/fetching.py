@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from darknet_cli.backends.cpu.primitives import fetch
 from darknet_cli.backends.cpu.product import Patches
+from darknet_cli.backends.cpu.step import parts
 from darknet_cli.kernels.lanes import pixel_at
 from darknet_cli.kernels.launch import compiled
 from darknet_cli.kernels.memory import Pointer
@@ -34,7 +35,7 @@ def pixels_ahead(patches: Patches, first: int, count: int, portions: int) -> Pix
     line = image * x.height + row * rows.stride - rows.before + (rows.size if rows.size > 1 else 0)
     large = x.batch * x.height * x.width * x.channels > LARGE_FLOATS and rows.size >= rows.stride
     start = x.data + (line * x.width + column * area) * x.pixel_stride
-    return Pixels(start, x.pixel_stride, x.channels, (count * area + portions - 1) // portions if large else 0)
+    return Pixels(start, x.pixel_stride, x.channels, parts(count * area, portions) if large else 0)
 
 
 @compiled
@@ -44,7 +45,7 @@ def portion(pixels: Pixels, index: int) -> Pixels:
 
 @compiled
 def divided(pixels: Pixels, portions: int) -> Pixels:
-    return Pixels(pixels.data, pixels.stride, pixels.channels, (pixels.number + portions - 1) // portions)
+    return Pixels(pixels.data, pixels.stride, pixels.channels, parts(pixels.number, portions))
 
 
 @compiled

@@ -46,13 +46,13 @@ class Table:
     """A row for each step, ready to run."""
 
     def __init__(self, steps: Sequence[Step], library: Library) -> None:
-        self._keep: list[Any] = []  # The words, whose pointers keep their buffers alive.
+        words: list[Any] = []
         starts, signatures = [], []
         for step in steps:
-            starts.append(len(self._keep))
-            signatures.append(split((step.kernel, step.arguments), self._keep))
-        self._words = np.array(addresses(self._keep), np.int64)
-        self._keep = list({word.buffer for word in self._keep if not isinstance(word, int)})
+            starts.append(len(words))
+            signatures.append(split((step.kernel, step.arguments), words))
+        self._words = np.array(addresses(words), np.int64)
+        self._buffers = {word.buffer for word in words if not isinstance(word, int)}  # Keeps them alive.
         self.rows = np.empty((len(steps), 3), np.int64)
         self.rows[:, 0] = library.functions(signatures)
         self.rows[:, 1] = self._words.ctypes.data + 8 * np.array(starts, np.int64)

@@ -12,7 +12,8 @@ from darknet_cli.backends.cuda.convolution import pixel_stride
 from darknet_cli.backends.cuda.kernels.threads import LANES
 from darknet_cli.backends.cuda.lowering import HALVES, lower, with_branches
 from darknet_cli.backends.cuda.workspace import Workspace
-from darknet_cli.kernels.memory import ITEM_BYTES, Buffer, Pointer, Tensor
+from darknet_cli.graph.values import ITEM_BYTES
+from darknet_cli.kernels.memory import Buffer, Pointer, Tensor
 from darknet_cli.planner.layout import Layout
 from darknet_cli.progress import note
 

@@ -2,7 +2,8 @@
 
 from darknet_cli.backends.cuda.card import Card
 from darknet_cli.backends.cuda.kernels.threads import round_up
-from darknet_cli.kernels.memory import ITEM_BYTES, Buffer, Pointer
+from darknet_cli.graph.values import ITEM_BYTES
+from darknet_cli.kernels.memory import Buffer, Pointer
 
 ALIGNMENT = 256
 

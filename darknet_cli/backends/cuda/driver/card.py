@@ -23,7 +23,8 @@ from darknet_cli.backends.cuda.driver.calls import (
 from darknet_cli.backends.cuda.driver.graphs import Recorder
 from darknet_cli.backends.cuda.driver.uploads import Uploads
 from darknet_cli.backends.cuda.kernels.threads import Kernel, round_up
-from darknet_cli.kernels.memory import ITEM_BYTES, Buffer, Pointer
+from darknet_cli.graph.values import ITEM_BYTES
+from darknet_cli.kernels.memory import Buffer, Pointer
 
 LANDING_BYTES = 4 << 20
 
