@@ -13,21 +13,21 @@ import cv2
 import numpy as np
 
 from benchmarks import gpu_peer as peer
-from darknet_cli.backends.choice import Device, open_backend
+from darknet_cli.backends.device import Device, open_backend
 from darknet_cli.backends.program import Program
 from darknet_cli.graph.graph import Graph
+from darknet_cli.inference.detect_program import DetectProgram
 from darknet_cli.layers.architecture import Architecture
-from darknet_cli.network.finder import BoxFinder
 from darknet_cli.network.network import Network
-from darknet_cli.training.course import Course
 from darknet_cli.training.optimizer import Optimizer
-from darknet_cli.training.stepper import Stepper
+from darknet_cli.training.step import TrainStep
+from darknet_cli.training.task import TrainTask
 
 CFG = Path(__file__).resolve().parents[1] / "cfg"
 GPU = Device(gpu=0)
 SIZE = 416
 THRESH, NMS, CANDIDATES = 0.25, 0.45, 100
-TRUTHS = 7  # In each training picture, as on average in COCO.
+TRUTHS = 7  # In each training image, as on average in COCO.
 ROUNDS, ROUND_SECONDS = 7, 0.1
 
 
@@ -40,9 +40,9 @@ def architecture_of(name, batch=1):
         return Architecture.read(Path(folder, "net.cfg"))
 
 
-def pictures(count, width, height):
+def images(count, width, height):
     blotches = np.random.default_rng(0).integers(0, 256, (count, 30, 40, 3), np.uint8)
-    return np.stack([cv2.resize(picture, (width, height), interpolation=cv2.INTER_CUBIC) for picture in blotches])
+    return np.stack([cv2.resize(image, (width, height), interpolation=cv2.INTER_CUBIC) for image in blotches])
 
 
 def _round(job, count):
@@ -61,21 +61,21 @@ def race(ours, theirs):
 
 def prepared(name, batch=1):
     architecture = architecture_of(name, batch)
-    weights = peer.plausible_weights(architecture, pictures(1, 640, 480)[0], CANDIDATES)
+    weights = peer.plausible_weights(architecture, images(1, 640, 480)[0], CANDIDATES)
     return Network(architecture, weights, GPU), architecture, weights
 
 
 def detection(name):
-    (network, *twin), (picture,) = prepared(name), pictures(1, 640, 480)
-    finder, theirs = BoxFinder(network), peer.finder(*twin, picture, THRESH, NMS)
+    (network, *twin), (image,) = prepared(name), images(1, 640, 480)
+    finder, theirs = DetectProgram(network), peer.finder(*twin, image, THRESH, NMS)
     # The cfg files ask for a kind of NMS that torchvision lacks, so the candidates are what is compared.
-    candidates, kept = len(finder.find([picture], THRESH, 0)[0]), len(theirs())
+    candidates, kept = len(finder.find([image], THRESH, 0)[0]), len(theirs())
     assert abs(candidates - CANDIDATES) <= CANDIDATES // 5 and 0 < kept <= 1.2 * candidates, (candidates, kept)
-    return race(lambda: finder.find([picture], THRESH, NMS), theirs)
+    return race(lambda: finder.find([image], THRESH, NMS), theirs)
 
 
 def forward(name, batch=32):
-    (network, architecture, weights), pixels, graph = prepared(name), pictures(batch, SIZE, SIZE), Graph()
+    (network, architecture, weights), pixels, graph = prepared(name), images(batch, SIZE, SIZE), Graph()
     x = graph.scale(graph.input("pixels", architecture.net.input_shape(batch), "uint8"), 1 / 255)
     scope = architecture.lower(graph, x)
     outputs = [scope.input_of(head.index) for head in architecture.heads]
@@ -93,13 +93,13 @@ def forward(name, batch=32):
 
 def training(name, batch=64):
     """Ours is the real step: the batch comes from host memory, the loss is YOLO's, and its figures are read back."""
-    (network, architecture, weights), pixels = prepared(name, batch), pictures(batch, SIZE, SIZE)
+    (network, architecture, weights), pixels = prepared(name, batch), images(batch, SIZE, SIZE)
     random, head = np.random.default_rng(0), architecture.heads[0]
     boxes = np.zeros((batch, 1, head.max_boxes, 6), np.float32)
     boxes[:, :, :TRUTHS, 0] = random.integers(0, head.classes, (batch, 1, TRUTHS))
     boxes[:, :, :TRUTHS, 1:5] = random.uniform((0.2, 0.2, 0.03, 0.03), (0.8, 0.8, 0.4, 0.4), (batch, 1, TRUTHS, 4))
-    course = Course(lambda requests: ({"pixels": pixels, "boxes": boxes} for _ in requests), print)
-    stepper = Stepper(network, Optimizer(network, 0), course, 0, 0)
+    course = TrainTask(lambda requests: ({"pixels": pixels, "boxes": boxes} for _ in requests), print)
+    stepper = TrainStep(network, Optimizer(network, 0), course, 0, 0)
     first = stepper.step()
     times = race(stepper.step, peer.training_step(architecture, weights, pixels))
     last = stepper.step()
@@ -111,8 +111,8 @@ def main():
     print(f"{open_backend(GPU).description}; PyTorch {peer.torch.__version__}\n")
     print("| Work | darknet, ms | PyTorch, ms | Ratio | Goal |\n|---|---|---|---|---|")
     for title, job, name, goal in [
-        ("Picture to boxes, {}, batch 1", detection, "yolov4-tiny", 2),
-        ("Picture to boxes, {}, batch 1", detection, "yolov4", 2),
+        ("ImageArray to boxes, {}, batch 1", detection, "yolov4-tiny", 2),
+        ("ImageArray to boxes, {}, batch 1", detection, "yolov4", 2),
         ("Forward, {}, batch 32", forward, "yolov4-tiny", 1.2),
         ("Forward, {}, batch 32", forward, "yolov4", 1.2),
         ("Training, {}, batch 64", training, "yolov4-tiny", 2),

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from darknet_cli.backends.choice import Device, gpu_report, open_backend
+from darknet_cli.backends.device import Device, gpu_report, open_backend
 from darknet_cli.cores import usable_cores
 from tests.conformance import failures
 

@@ -16,7 +16,7 @@ def as_input(pixels):
     return pixels.permute(0, 3, 1, 2).float() / 255
 
 
-def plausible_weights(architecture, picture, candidates):
+def plausible_weights(architecture, image, candidates):
     """Random weights that behave like trained ones: normalised activations, and about so many likely boxes."""
     torch.manual_seed(0)
     model, net = TorchModel(architecture).cuda().requires_grad_(False), architecture.net
@@ -24,7 +24,7 @@ def plausible_weights(architecture, picture, candidates):
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
             module.bias += 1  # Nearer to linear, so that rounding errors do not grow from layer to layer.
-    x = _resized(torch.from_numpy(picture).cuda(), net)
+    x = _resized(torch.from_numpy(image).cuda(), net)
     with torch.backends.cudnn.flags(enabled=False):
         outputs = model(x)
     for head, output in zip(architecture.heads, outputs, strict=True):
@@ -40,8 +40,8 @@ def plausible_weights(architecture, picture, candidates):
     return model.flat_weights()
 
 
-def _resized(picture, net):
-    return functional.interpolate(as_input(picture[None]), (net.height, net.width), mode="bilinear", align_corners=True)
+def _resized(image, net):
+    return functional.interpolate(as_input(image[None]), (net.height, net.width), mode="bilinear", align_corners=True)
 
 
 def _captured(work):
@@ -68,10 +68,10 @@ def forward(architecture, weights, pixels):
     return _captured(lambda: model(x))
 
 
-def finder(architecture, weights, picture, thresh, nms):
-    """From a picture in host memory to an array of boxes. Resizing and decoding are in the graph."""
+def finder(architecture, weights, image, thresh, nms):
+    """From an image in host memory to an array of boxes. Resizing and decoding are in the graph."""
     model, net = _for_inference(architecture, weights), architecture.net
-    pinned = torch.empty(picture.shape, dtype=torch.uint8).pin_memory()
+    pinned = torch.empty(image.shape, dtype=torch.uint8).pin_memory()
     on_card, staging = pinned.cuda(), pinned.numpy()
     origins, gains, anchors = _decoding_tables(architecture)
 
@@ -87,7 +87,7 @@ def finder(architecture, weights, picture, thresh, nms):
     replay, (corners, scores, passed) = _captured(work)
 
     def find():
-        staging[:] = picture
+        staging[:] = image
         on_card.copy_(pinned, non_blocking=True)
         replay()
         rows, classes = passed.nonzero(as_tuple=True)

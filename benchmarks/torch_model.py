@@ -7,7 +7,7 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from darknet_cli.graph.activation import LINEAR
-from darknet_cli.graph.normalization import EPSILON, ROLLING_RATE
+from darknet_cli.graph.batch_norm import EPSILON, ROLLING_MOMENTUM
 
 ACTIVATIONS = {"mish": nn.Mish, "swish": nn.SiLU, "logistic": nn.Sigmoid, "relu6": nn.ReLU6, "tanh": nn.Tanh}
 
@@ -22,9 +22,9 @@ def _activation(activation):
 
 def _convolution(layer, channels):
     rows, _ = layer.window(layer.strides, layer.dilation)
-    settings = layer.size, layer.strides, rows.before, rows.dilation, layer.groups
+    settings = layer.size, layer.strides, rows.pad_begin, rows.dilation, layer.groups
     convolution = nn.Conv2d(channels, layer.filters, *settings, bias=not layer.batch_normalize)
-    norm = nn.BatchNorm2d(layer.filters, EPSILON, ROLLING_RATE) if layer.batch_normalize else nn.Identity()
+    norm = nn.BatchNorm2d(layer.filters, EPSILON, ROLLING_MOMENTUM) if layer.batch_normalize else nn.Identity()
     return nn.Sequential(convolution, norm, _activation(layer.activation))
 
 

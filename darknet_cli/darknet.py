@@ -24,14 +24,14 @@ from darknet_cli.api.bindings.image import IMAGE as IMAGE
 from darknet_cli.api.bindings.image import resized
 from darknet_cli.api.bindings.net import Net, Outputs, Query
 from darknet_cli.api.model import read_data
-from darknet_cli.backends.choice import Device
+from darknet_cli.backends.device import Device
 from darknet_cli.errors import DarknetError
-from darknet_cli.formats.images import Picture, read_image
-from darknet_cli.network.pictures import letterbox
+from darknet_cli.formats.images import ImageArray, read_image
+from darknet_cli.inference.boxes import corners
+from darknet_cli.inference.preprocess import letterbox
+from darknet_cli.media.drawing import Mark, class_colour, draw_marks
+from darknet_cli.media.text import Colour
 from darknet_cli.tasks.classifier.views import letterboxed, stretched
-from darknet_cli.tasks.detector.boxes import corners
-from darknet_cli.tasks.detector.drawing import Mark, class_colour, draw_marks
-from darknet_cli.tasks.lettering import Colour
 
 _Path = str | bytes | PathLike[str]
 
@@ -105,18 +105,18 @@ def copy_image_from_bytes(image: IMAGE, data: bytes | c_char_p) -> None:
 
 def load_image(path: _Path, w: int = 0, h: int = 0) -> IMAGE:
     """`w` and `h` set the size in which boxes are given. The pixels are resized only once, by the network."""
-    picture = read_image(fsdecode(path))
-    image = IMAGE(w or picture.shape[1], h or picture.shape[0], 3)
-    image.fill(picture)
+    decoded = read_image(fsdecode(path))
+    image = IMAGE(w or decoded.shape[1], h or decoded.shape[0], 3)
+    image.fill(decoded)
     return image
 
 
 def letterbox_image(image: IMAGE, w: int, h: int) -> IMAGE:
-    return IMAGE(w, h, image.c, resized(image.picture(), w, h, letterbox(image.w, image.h, w, h)))
+    return IMAGE(w, h, image.c, resized(image.image(), w, h, letterbox(image.w, image.h, w, h)))
 
 
 def rgbgr_image(image: IMAGE) -> None:
-    image.fill(image.picture()[..., ::-1].copy())
+    image.fill(image.image()[..., ::-1].copy())
 
 
 def detect_image(
@@ -128,7 +128,7 @@ def detect_image(
     nms: float = 0.45,
 ) -> list[Found]:
     """(name, percentage as text, centre and size in pixels), in the original's order: ascending by that text."""
-    boxes = Boxes(network, Query(image.picture(), thresh, hier_thresh, False), image.w, image.h)
+    boxes = Boxes(network, Query(image.image(), thresh, hier_thresh, False), image.w, image.h)
     if nms:  # Always the plain kind, whatever the cfg's nms_kind.
         boxes.suppress_by_class(nms)
     return sorted(decode_detection(boxes.listed(class_names)), key=lambda each: each[1])
@@ -139,7 +139,7 @@ def detect(
 ) -> list[tuple[bytes, float, Box]]:
     """Of pjreddie's module, which letterboxes: (name, probability, centre and size in pixels), surest first."""
     loaded = load_image(image)
-    boxes = Boxes(net, Query(loaded.picture(), thresh, hier_thresh, True), loaded.w, loaded.h)
+    boxes = Boxes(net, Query(loaded.image(), thresh, hier_thresh, True), loaded.w, loaded.h)
     if nms:
         boxes.suppress_by_objectness(nms)
     found = boxes.listed([name.decode() for name in meta.names])
@@ -155,11 +155,11 @@ def classify(net: Net, meta: METADATA, im: IMAGE) -> list[tuple[bytes, float]]:
 
 def predict_image(net: Net, image: IMAGE) -> Outputs:
     """A classifier's outputs. A detector runs in `get_network_boxes`, which brings its thresholds."""
-    return net.predict(image.picture(), stretched)
+    return net.predict(image.image(), stretched)
 
 
 def predict_image_letterbox(net: Net, image: IMAGE) -> Outputs:
-    return net.predict(image.picture(), letterboxed)
+    return net.predict(image.image(), letterboxed)
 
 
 def network_predict(net: Net, data: Any) -> Outputs:
@@ -194,8 +194,8 @@ def network_predict_batch(
     relative: int,
     letter: int,
 ) -> list[DETNUMPAIR]:
-    pictures = images.batch(net.shape(batch))
-    each = [_boxes(net, Query(picture, thresh, hier, bool(letter)), w, h, map, relative) for picture in pictures]
+    arrays = images.batch(net.shape(batch))
+    each = [_boxes(net, Query(image, thresh, hier, bool(letter)), w, h, map, relative) for image in arrays]
     return [DETNUMPAIR(len(boxes), boxes) for boxes in each]
 
 
@@ -255,7 +255,7 @@ def print_detections(detections: Iterable[Found], coordinates: bool = False) -> 
         print(f"{name}: {confidence}%{place if coordinates else ''}")
 
 
-def draw_boxes(detections: Iterable[Found], image: Picture, colors: Mapping[str, Colour]) -> Picture:
+def draw_boxes(detections: Iterable[Found], image: ImageArray, colors: Mapping[str, Colour]) -> ImageArray:
     """Draw in place, and give the same array."""
     ids = {name: number for number, name in enumerate(colors)}
     marks = [

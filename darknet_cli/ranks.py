@@ -20,25 +20,25 @@ _COUNTS = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
 class Ranks:
     """A process on its own."""
 
-    number = 0
-    count = 1
-    local_number = 0  # Among those on this machine.
+    rank = 0
+    world_size = 1
+    local_rank = 0  # Among those on this machine.
     cores: int | None = None  # Its share, if it has to share.
 
     @property
-    def is_first(self) -> bool:
+    def is_root(self) -> bool:
         """Only the first rank prints and saves."""
-        return self.number == 0
+        return self.rank == 0
 
-    def gather(self, item: T) -> list[T]:
+    def all_gather(self, item: T) -> list[T]:
         """Each rank's item, in the order of the ranks."""
         return [item]
 
-    def from_first(self, work: Callable[[], T]) -> T:
+    def run_on_root(self, work: Callable[[], T]) -> T:
         """Only the first rank does the work, and all get its result."""
         return work()
 
-    def add_up(self, array: Any) -> None:
+    def all_reduce(self, array: Any) -> None:
         """Replace a contiguous array by its sum over the ranks."""
 
     def abort(self, status: int) -> NoReturn:
@@ -57,23 +57,23 @@ class _MpiRanks(Ranks):
                 f"{launched} processes were started, and they need MPI to work together: {advice}"
             ) from None
         self._mpi, self._world = MPI, pkl5.Intracomm(MPI.COMM_WORLD)  # This form takes messages of over 2 GB.
-        self.number, self.count = self._world.rank, self._world.size
-        if self.count != launched:
+        self.rank, self.world_size = self._world.rank, self._world.size
+        if self.world_size != launched:
             raise DarknetError(
-                f"{launched} processes were started, but MPI sees {self.count}. Use the mpiexec of the MPI that mpi4py "
+                f"{launched} processes were started, but MPI sees {self.world_size}. Use the mpiexec of the MPI that mpi4py "
                 "loads, or give srun that MPI's --mpi= setting"
             )
         machine = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
-        self.local_number = machine.rank
+        self.local_rank = machine.rank
         # A launcher may have bound each rank to cores of its own already.
         mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         self.cores = max(1, usable_cores() // sum(bool(mine & theirs) for theirs in machine.allgather(mine)))
 
-    def gather(self, item: T) -> list[T]:
+    def all_gather(self, item: T) -> list[T]:
         return list(self._mpi.COMM_WORLD.allgather(item))
 
-    def from_first(self, work: Callable[[], T]) -> T:
-        found = work() if self.is_first else None
+    def run_on_root(self, work: Callable[[], T]) -> T:
+        found = work() if self.is_root else None
         # MPI waits by spinning, which would slow the first rank's long work on the cores that we share.
         arrival = self._world.Ibarrier()
         while not arrival.Test():
@@ -81,7 +81,7 @@ class _MpiRanks(Ranks):
         result: T = self._world.bcast(found)
         return result
 
-    def add_up(self, array: Any) -> None:
+    def all_reduce(self, array: Any) -> None:
         self._world.Allreduce(self._mpi.IN_PLACE, array)
 
     def abort(self, status: int) -> NoReturn:
@@ -95,13 +95,13 @@ def ranks() -> Ranks:
     return _ranks
 
 
-def launched_count() -> int:
+def launched_world_size() -> int:
     return next((int(os.environ[name]) for name in _COUNTS if os.environ.get(name, "").isdecimal()), 1)
 
 
 def join_ranks() -> Ranks:
     """Meet the other processes, if a launcher has started any. Until then, this one works alone."""
     global _ranks
-    if _ranks.count == 1 and launched_count() > 1:
-        _ranks = _MpiRanks(launched_count())
+    if _ranks.world_size == 1 and launched_world_size() > 1:
+        _ranks = _MpiRanks(launched_world_size())
     return _ranks

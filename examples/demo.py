@@ -1,4 +1,4 @@
-"""Train a detector from nothing on generated pictures of shapes, score it, and draw what it finds in a new picture.
+"""Train a detector from nothing on generated images of shapes, score it, and draw what it finds in a new image.
 
     python examples/demo.py [FOLDER]
 
@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 
 NAMES = ["circle", "square", "triangle"]
-PICTURE_SIDE = 144
+IMAGE_SIDE = 144
 ITERATIONS = 1200
 
 NET = f"""[net]
@@ -59,8 +59,8 @@ ignore_thresh=.7
 
 
 def draw_shapes(random: np.random.Generator, side: int) -> tuple[np.ndarray, str]:
-    """A picture with a bright shape in some of its quarters, and its label file."""
-    picture = cv2.resize(random.integers(0, 110, (6, 6, 3), np.uint8), (side, side), interpolation=cv2.INTER_CUBIC)
+    """An image with a bright shape in some of its quarters, and its label file."""
+    image = cv2.resize(random.integers(0, 110, (6, 6, 3), np.uint8), (side, side), interpolation=cv2.INTER_CUBIC)
     labels = ""
     for quarter in random.permutation(4)[: random.integers(2, 5)]:
         kind, radius = random.integers(len(NAMES)), int(side * random.uniform(0.09, 0.17))
@@ -68,12 +68,12 @@ def draw_shapes(random: np.random.Generator, side: int) -> tuple[np.ndarray, str
         x, y = (corner + random.integers(radius, side // 2 - radius, 2)).tolist()
         colour = random.permutation([255, random.integers(120, 256), random.integers(256)]).tolist()
         if NAMES[kind] == "circle":
-            cv2.circle(picture, (x, y), radius, colour, cv2.FILLED, cv2.LINE_AA)
+            cv2.circle(image, (x, y), radius, colour, cv2.FILLED, cv2.LINE_AA)
         else:
             points = [(-1, 1), (1, 1), *([(1, -1), (-1, -1)] if NAMES[kind] == "square" else [(0, -1)])]
-            cv2.fillConvexPoly(picture, np.array(points, np.int32) * radius + (x, y), colour, cv2.LINE_AA)
+            cv2.fillConvexPoly(image, np.array(points, np.int32) * radius + (x, y), colour, cv2.LINE_AA)
         labels += f"{kind} {x / side:.4f} {y / side:.4f} {2 * radius / side:.4f} {2 * radius / side:.4f}\n"
-    return picture, labels
+    return image, labels
 
 
 def write_project(folder: Path) -> None:
@@ -81,10 +81,10 @@ def write_project(folder: Path) -> None:
     for part, count in ("train", 400), ("valid", 100):
         (folder / part).mkdir(parents=True, exist_ok=True)
         for number in range(count):
-            picture, labels = draw_shapes(random, PICTURE_SIDE)
-            cv2.imwrite(str(folder / part / f"{number}.jpg"), picture)
+            image, labels = draw_shapes(random, IMAGE_SIDE)
+            cv2.imwrite(str(folder / part / f"{number}.jpg"), image)
             (folder / part / f"{number}.txt").write_text(labels)
-    cv2.imwrite(str(folder / "new.jpg"), draw_shapes(random, 4 * PICTURE_SIDE)[0])
+    cv2.imwrite(str(folder / "new.jpg"), draw_shapes(random, 4 * IMAGE_SIDE)[0])
     (folder / "shapes.names").write_text("\n".join(NAMES) + "\n")
     (folder / "shapes.data").write_text("train = train\nvalid = valid\nnames = shapes.names\nbackup = backup\n")
     body = "".join(CONVOLUTION.format(*each) for each in [(16, 2), (32, 2), (32, 1), (64, 2), (64, 1), (64, 1)])
@@ -114,7 +114,7 @@ def main() -> None:
     darknet(folder, "detector train shapes.data shapes.cfg -srand 1", ("Device", "Checked", "ompiling", "00: "))
     darknet(folder, f"detector map {trained}", ("class_id", "mean average precision (mAP"))
     darknet(folder, f"detector test {trained} new.jpg", ("%",))
-    print(f"\nThe picture with boxes is {folder / 'predictions.jpg'}, and the loss curve is {folder / 'chart.png'}.")
+    print(f"\nThe image with boxes is {folder / 'predictions.jpg'}, and the loss curve is {folder / 'chart.png'}.")
 
 
 if __name__ == "__main__":

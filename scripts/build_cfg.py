@@ -91,19 +91,19 @@ class Net:
         return self.add("region", **head, object_scale=5, thresh=0.6, random=1, **keys)
 
 
-def pictures(about: str, side: int, batch: int, subdivisions: int, **keys: object) -> Net:
+def images(about: str, side: int, batch: int, subdivisions: int, **keys: object) -> Net:
     return Net(about, width=side, height=side, channels=3, batch=batch, subdivisions=subdivisions, decay=0.0005, **keys)
 
 
 def detector(about: str, side: int, subdivisions: int, rate: float, length: int = 500_000, **keys: object) -> Net:
     schedule = {"policy": "steps", "steps": f"{length * 8 // 10},{length * 9 // 10}", "scales": "0.1,0.1"}
     keys = {"learning_rate": rate, "burn_in": 1000, "max_batches": length} | schedule | COLOUR | keys
-    return pictures(about, side, 64, subdivisions, **keys)
+    return images(about, side, 64, subdivisions, **keys)
 
 
 def imagenet(about: str) -> Net:
     schedule = {"learning_rate": 0.1, "burn_in": 1000, "max_batches": 800_000, "policy": "poly"}
-    return pictures(about, 256, 128, 4, **schedule, **COLOUR, min_crop=128, max_crop=448, angle=7, aspect=0.75)
+    return images(about, 256, 128, 4, **schedule, **COLOUR, min_crop=128, max_crop=448, angle=7, aspect=0.75)
 
 
 def tiny_backbone(net: Net, last_stride: int) -> int:
@@ -296,7 +296,7 @@ def resnet18() -> Net:
 
 def cifar() -> Net:
     schedule = {"learning_rate": 0.1, "burn_in": 100, "max_batches": 10_000, "policy": "poly", "power": 2}
-    net = pictures("A CIFAR-10 classifier that a CPU can train", 32, 64, 1, **schedule, min_crop=32, max_crop=40)
+    net = images("A CIFAR-10 classifier that a CPU can train", 32, 64, 1, **schedule, min_crop=32, max_crop=40)
     for filters in (32, 64, 128):
         if filters > 32:
             net.pool()

@@ -14,10 +14,10 @@ import pytest
 import darknet_cli
 from darknet_cli.backends.compilation.cache import Job, machine_code
 from darknet_cli.backends.cpu.backend import CpuBackend
-from darknet_cli.backends.cpu.machine import INSTRUCTION_SETS, Machine
+from darknet_cli.backends.cpu.isa import INSTRUCTION_SETS, Machine
 from darknet_cli.backends.cpu.native import COMPILER, Library
+from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.backends.program import Program
-from darknet_cli.backends.store import Store
 from darknet_cli.cores import usable_cores
 from darknet_cli.graph.activation import ACTIVATIONS
 from darknet_cli.graph.graph import Graph
@@ -29,14 +29,14 @@ SCALING = """
 import sys
 from darknet_cli.backends.cpu.backend import CpuBackend
 from darknet_cli.backends.program import Program
-from darknet_cli.backends.store import Store
+from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.graph.activation import ACTIVATIONS
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.values import Shape
 
 graph = Graph()
 y = graph.activate(graph.input("x", Shape(1, 1, 1, 1)), ACTIVATIONS["relu6"])
-program = Program(graph, [y], Store(CpuBackend(), 0))
+program = Program(graph, [y], ParameterStore(CpuBackend(), 0))
 program.write("x", [9])
 program.run()
 print(program.read(y).item(), "numba" in sys.modules)
@@ -83,7 +83,7 @@ def chain(backend):
     x = graph.input("x", Shape(1, 64, 64, 16))
     for _ in range(30):
         x = graph.scale(graph.pool(x, square(3), "max"), 1, 1)
-    program = Program(graph, [x], Store(backend, 0))
+    program = Program(graph, [x], ParameterStore(backend, 0))
 
     def check(value):
         program.write("x", np.full(x.shape, value))

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from darknet_cli.backends.choice import Device
 from darknet_cli.backends.cpu import backend
-from darknet_cli.network.finder import BoxFinder
-from darknet_cli.network.forward import Forward
+from darknet_cli.backends.device import Device
+from darknet_cli.inference.detect_program import DetectProgram
+from darknet_cli.inference.forward import Forward
 from darknet_cli.network.network import Network
 from tests.cuda.zoo import BODY, YOLO
 from tests.heads.harness import architecture
@@ -35,7 +35,7 @@ def test_outputs_are_near_those_of_float32(half, layer):
 
 
 def test_scores_are_near_those_of_float32(half):
-    picture = np.random.default_rng(0).integers(256, size=(50, 70, 3), dtype=np.uint8)
-    got, wanted = (BoxFinder(each).find([picture], 0, 0)[0] for each in (half, network("fp32")))
+    image = np.random.default_rng(0).integers(256, size=(50, 70, 3), dtype=np.uint8)
+    got, wanted = (DetectProgram(each).find([image], 0, 0)[0] for each in (half, network("fp32")))
     assert len(got) == len(wanted) > 0
     np.testing.assert_allclose(np.sort(got.scores), np.sort(wanted.scores), atol=2e-3)

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from darknet_cli.backends.cpu.backend import CpuBackend
 from darknet_cli.graph.activation import ACTIVATIONS
-from darknet_cli.graph.convolution import Convolve
+from darknet_cli.graph.batch_norm import BatchNorm
+from darknet_cli.graph.convolution import Conv
 from darknet_cli.graph.graph import Graph
-from darknet_cli.graph.normalization import Normalize
 from darknet_cli.graph.values import BATCH, CHANNELS, Shape
 from darknet_cli.graph.window import Span, Window
 from darknet_cli.planner.differentiate import differentiate
@@ -36,7 +36,7 @@ def test_a_residual_block_is_two_convolutions_and_nothing_else():
     graph = Graph()
     first = normalized_convolution(graph, graph.input("x", Shape(1, 4, 4, 3)))
     plan = make_plan(graph, [graph.add(first, normalized_convolution(graph, first))], Layout())
-    assert [type(node.op) for node in plan.step] == [Convolve, Convolve]
+    assert [type(node.op) for node in plan.step] == [Conv, Conv]
     assert len(plan.setup) == 2
 
 
@@ -66,7 +66,7 @@ def test_recomputing_halves_the_memory_of_training():
     differentiate(graph)
     kept, recomputed = (make_plan(graph, [], Layout(recomputed_size=size)) for size in (None, 0))
     assert recomputed.arena_bytes < 0.6 * kept.arena_bytes
-    assert sum(isinstance(node.op, Normalize) for node in recomputed.step) == 39
+    assert sum(isinstance(node.op, BatchNorm) for node in recomputed.step) == 39
 
 
 def test_recomputing_changes_no_gradient(cpu, monkeypatch):

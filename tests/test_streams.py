@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from darknet_cli.backends.choice import Device
+from darknet_cli.backends.device import Device
+from darknet_cli.inference.batching import HELD_BYTES, Pace, pace_for, paced
+from darknet_cli.inference.predictor import DetectOptions, Predictor
 from darknet_cli.network.network import Network
 from darknet_cli.tasks.classifier.scoring import Scorer
-from darknet_cli.tasks.detector.search import Search, Seeker
-from darknet_cli.tasks.streaming import HELD_BYTES, Pace, pace_for, paced
 from tests.heads.harness import architecture, section
 
 BODY = section("convolutional", filters=32, size=3, stride=4, pad=1, batch_normalize=1, activation="leaky") * 2
@@ -22,7 +22,7 @@ def network(layers, threads):
     return Network.load(architecture(layers, (1, 192, 192, 3)), device=Device(False, threads), seed=1, quiet=True)
 
 
-def pictures(count):
+def images(count):
     random = np.random.default_rng(0)
     return [random.integers(256, size=(40 + n % 3, 50 + n % 5, 3), dtype=np.uint8) for n in range(count)]
 
@@ -32,20 +32,20 @@ def change_weights(net):
 
 
 @pytest.mark.parametrize("threads", [2, 3, 18])
-def test_a_list_gives_each_pictures_own_boxes_in_order_and_follows_the_weights(threads):
-    net, shown = network(DETECTOR, threads), pictures(41)
+def test_a_list_gives_each_images_own_boxes_in_order_and_follows_the_weights(threads):
+    net, shown = network(DETECTOR, threads), images(41)
     assert pace_for(net, len(shown)).streams == {2: 2, 3: 3, 18: 9}[threads]
-    seeker = Seeker(net, Search(thresh=0.05, nms=0))
+    seeker = Predictor(net, DetectOptions(thresh=0.05, nms=0))
     for _ in range(2):
-        for picture, found in zip(shown, seeker.find(shown), strict=True):
-            (alone,) = seeker.find([picture])
+        for image, found in zip(shown, seeker.find(shown), strict=True):
+            (alone,) = seeker.find([image])
             assert len(found) == len(alone) > 0
             assert_allclose(found.scores, alone.scores, rtol=1e-4)
         change_weights(net)
 
 
-def test_a_list_gives_each_pictures_own_scores_in_order():
-    net, shown = network(CLASSIFIER, 3), pictures(30)
+def test_a_list_gives_each_images_own_scores_in_order():
+    net, shown = network(CLASSIFIER, 3), images(30)
     scorer = Scorer(net)
     assert pace_for(net, len(shown)).streams == 3
     assert_allclose(scorer.score(shown), np.concatenate([scorer.score([each]) for each in shown]), atol=1e-5)
@@ -56,7 +56,7 @@ def test_lists_of_any_length_need_three_plans():
     assert {pace_for(small, count) for count in range(1000)} == {Pace(1, 1), Pace(32, 1), Pace(32, 4)}
 
 
-def test_many_streams_hold_few_large_pictures():
+def test_many_streams_hold_few_large_images():
     large, taken = np.broadcast_to(np.uint8(0), (720, 1280, 3)), []
     results = paced(len, ((taken.append(n), large) for n in range(2000)), Pace(32, 16))
     next(results)

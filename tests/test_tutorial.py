@@ -26,27 +26,27 @@ def blocks():
     return dict(re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL))
 
 
-def write_pictures(folder):
+def write_images(folder):
     """A bright square on a dark ground, and nothing but its label beside it."""
     folder.mkdir()
     random = np.random.default_rng(0)
     for number in range(100):
         left, top = random.integers(0, 64, 2)
-        picture = random.integers(0, 40, (128, 128, 3), np.uint8)
-        picture[top : top + 64, left : left + 64] = 255
-        cv2.imwrite(str(folder / f"{number}.jpg"), picture)
+        image = random.integers(0, 40, (128, 128, 3), np.uint8)
+        image[top : top + 64, left : left + 64] = 255
+        cv2.imwrite(str(folder / f"{number}.jpg"), image)
         (folder / f"{number}.txt").write_text(f"0 {(left + 32) / 128} {(top + 32) / 128} 0.5 0.5\n")
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs a POSIX shell")
-def test_from_a_folder_of_pictures_to_detections_in_python(tmp_path):
+def test_from_a_folder_of_images_to_detections_in_python(tmp_path):
     text = blocks()
     assert list(text) == ["sh", "python"]
     (model,) = re.findall(r"-model (\S+)", text["sh"])
     commands = text["sh"].replace(f"-model {model}", SHORTER)
     assert (README.parent / f"cfg/{model}.cfg").is_file()
     (tmp_path / "small.cfg").write_text(SMALL)
-    write_pictures(tmp_path / "pictures")
+    write_images(tmp_path / "images")
     done = subprocess.run(
         ["sh", "-ec", f'{commands}\necho "From Python:"\n"$0" -c "$1"', sys.executable, text["python"]],
         cwd=tmp_path,
@@ -56,7 +56,7 @@ def test_from_a_folder_of_pictures_to_detections_in_python(tmp_path):
     )
     assert done.returncode == 0, done.stderr[-3000:]
     printed, found = done.stdout.split("From Python:\n")
-    project = tmp_path / "pictures/darknet"
+    project = tmp_path / "images/darknet"
     assert float(re.findall(r"mAP@0.50\) = ([\d.]+)", printed)[-1]) > 0.5
     assert "class0" in (project / "results/report.html").read_text(encoding="utf-8")
     assert [output.name for output in onnx.load(project / "model.onnx").graph.output] == ["boxes", "scores"]

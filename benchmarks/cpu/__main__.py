@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.cpu import commands, forward, training
 from benchmarks.cpu.setting import Setting
-from darknet_cli.backends.choice import Device, open_backend
+from darknet_cli.backends.device import Device, open_backend
 from darknet_cli.cores import usable_cores
 
 PARTS = {"forward": forward.run, "training": training.run, "lists": commands.lists, "start": commands.start}

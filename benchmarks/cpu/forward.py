@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from benchmarks.cpu.setting import ROOT, SHARED, print_header, print_row
-from darknet_cli.tasks.export.models import raw_model
+from darknet_cli.onnx.export import raw_model
 
 AT_416 = [ROOT / f"cfg/{name}.cfg" for name in ("yolov3-tiny", "yolov4-tiny", "yolov3", "yolov4", "yolov7-tiny")]
 AT_OWN_SIZE = [
@@ -41,7 +41,7 @@ class Contender:
 
 def c_milliseconds(setting, cfg, network):
     architecture = network.architecture
-    data = setting.labelled_pictures(
+    data = setting.labelled_images(
         6, architecture.heads[-1].classes if architecture.heads else architecture.shapes[-1].channels
     )
     verb = ["detector", "test"] if architecture.heads else ["classifier", "predict"]

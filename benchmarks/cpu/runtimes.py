@@ -21,7 +21,7 @@ def planar(pixels):
 
 
 def ours(cfg, pixels, threads, precision):
-    from darknet_cli.backends.choice import Device
+    from darknet_cli.backends.device import Device
     from darknet_cli.backends.program import Program
     from darknet_cli.graph.graph import Graph
     from darknet_cli.graph.values import Shape
@@ -36,7 +36,7 @@ def ours(cfg, pixels, threads, precision):
 
     def forward():
         program.run()
-        return [program.look(output).transpose(0, 3, 1, 2) for output in outputs]
+        return [program.view(output).transpose(0, 3, 1, 2) for output in outputs]
 
     return forward
 

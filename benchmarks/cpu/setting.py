@@ -10,7 +10,7 @@ from statistics import median
 import cv2
 import numpy as np
 
-from darknet_cli.backends.choice import Device
+from darknet_cli.backends.device import Device
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
 
@@ -76,7 +76,7 @@ class Setting:
                 )
         return Network(architecture, flat, Device(gpu=False, threads=self.threads))
 
-    def labelled_pictures(self, count, classes=80, size=(640, 480), distinct=100):
+    def labelled_images(self, count, classes=80, size=(640, 480), distinct=100):
         """A data file for JPEGs with a photograph's size and grain, and seven boxes each."""
         rng, names = (
             np.random.default_rng(0),

@@ -12,7 +12,7 @@ from benchmarks.torch_model import TorchModel
 from darknet_cli.layers.architecture import Architecture
 
 
-def picture_task(architecture):
+def image_task(architecture):
     net, model = architecture.net, TorchModel(architecture).to(memory_format=torch.channels_last)
     x = torch.rand(net.mini_batch, net.height, net.width, net.channels).permute(0, 3, 1, 2)
     optimizer = torch.optim.SGD(model.parameters(), 1e-5, net.momentum, weight_decay=net.decay, fused=True)
@@ -35,7 +35,7 @@ def train(cfg, iterations, threads):
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     architecture = Architecture.read(cfg)
-    optimizer, loss = (picture_task if architecture.net.takes_pictures else text_task)(architecture)
+    optimizer, loss = (image_task if architecture.net.takes_images else text_task)(architecture)
     for iteration in range(iterations):
         optimizer.zero_grad()
         value = loss()

@@ -43,10 +43,10 @@ def compare(setting, title, samples, iterations, cfg, arguments):
 def run(setting):
     print_header("Training, samples/s", "ours", "PyTorch", "ratio", "our peak, GiB", "its peak, GiB")
     cfg = setting.cfg_with(ROOT / "cfg/yolov4-tiny.cfg", batch=8, subdivisions=1, width=416, height=416, max_batches=20)
-    data = setting.labelled_pictures(200, distinct=200)
+    data = setting.labelled_images(200, distinct=200)
     compare(setting, "yolov4-tiny, 416×416, batch 8", 8, 20, cfg, ["detector", "train", data, cfg])
     cfg = setting.cfg_with(ROOT / "cfg/cifar.cfg", batch=64, subdivisions=1, max_batches=80)
-    data = setting.labelled_pictures(1000, classes=10, size=(32, 32), distinct=1000)
+    data = setting.labelled_images(1000, classes=10, size=(32, 32), distinct=1000)
     compare(setting, "cifar, batch 64", 64, 80, cfg, ["classifier", "train", data, cfg])
     cfg = setting.cfg_with(ROOT / "cfg/lstm.cfg", batch=32, time_steps=64, max_batches=80)
     (setting.folder / "text.txt").write_bytes(np.random.default_rng(0).integers(32, 127, 10**6, np.uint8).tobytes())

@@ -8,7 +8,7 @@ from darknet_cli.api.detector import Evaluation as Evaluation
 from darknet_cli.api.network import Network as Network
 from darknet_cli.api.training import train_classifier as train_classifier
 from darknet_cli.api.training import train_detector as train_detector
-from darknet_cli.backends.choice import Device as Device
+from darknet_cli.backends.device import Device as Device
 from darknet_cli.errors import DarknetError as DarknetError
-from darknet_cli.tasks.classifier.accuracy import Accuracy as Accuracy
-from darknet_cli.training.course import Progress as Progress
+from darknet_cli.metrics.accuracy import Accuracy as Accuracy
+from darknet_cli.training.task import Progress as Progress

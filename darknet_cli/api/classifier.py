@@ -1,17 +1,17 @@
-"""Classifying pictures from Python."""
+"""Classifying images from Python."""
 
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from darknet_cli.api.model import Image, Model, Names, read_data
-from darknet_cli.backends.choice import Device
-from darknet_cli.formats.images import Picture
+from darknet_cli.backends.device import Device
+from darknet_cli.formats.images import ImageArray
 from darknet_cli.formats.text import PathName
+from darknet_cli.inference.batching import Skipped
+from darknet_cli.metrics.accuracy import Accuracy, top_k_accuracy
 from darknet_cli.progress import Listener
-from darknet_cli.tasks.classifier.accuracy import Accuracy, top_k_accuracy
 from darknet_cli.tasks.classifier.scoring import Scorer, best, class_names, output_count
-from darknet_cli.tasks.streaming import Skipped
 
 
 class Prediction(NamedTuple):
@@ -21,7 +21,7 @@ class Prediction(NamedTuple):
 
 
 class Classifier(Model):
-    """A classifier, as `darknet classifier predict` runs it: on a crop from the picture's centre."""
+    """A classifier, as `darknet classifier predict` runs it: on a crop from the image's centre."""
 
     def __init__(self, cfg: PathName, weights: PathName, names: Names = None, *, device: Device | None = None) -> None:
         super().__init__(cfg, weights, device)
@@ -47,9 +47,9 @@ class Classifier(Model):
         """`darknet export`, with this classifier's names."""
         return self._export(out, self.names, None, batch=batch, width=width, height=height)
 
-    def _classify(self, pictures: list[Picture], top: int) -> list[list[Prediction]]:
+    def _classify(self, images: list[ImageArray], top: int) -> list[list[Prediction]]:
         with self._turn:
-            scores = self._scorer.score(pictures)
+            scores = self._scorer.score(images)
         return [
             [Prediction(class_id, self.names[class_id], float(row[class_id])) for class_id in ranking]
             for row, ranking in zip(scores, best(scores, top).tolist(), strict=True)

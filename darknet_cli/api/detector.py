@@ -10,20 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.api.model import Image, Model, Names, check_fractions, read_data
-from darknet_cli.backends.choice import Device
+from darknet_cli.backends.device import Device
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import prepare_folder
-from darknet_cli.formats.images import Picture, to_opencv
+from darknet_cli.formats.images import ImageArray, to_opencv
 from darknet_cli.formats.text import PathName
-from darknet_cli.network.detections import Detections
+from darknet_cli.inference.batching import Skipped
+from darknet_cli.inference.detections import Detections
+from darknet_cli.inference.predictor import DetectOptions, Predictor, class_ids, shown_classes, tile_shape
+from darknet_cli.media import drawing
+from darknet_cli.metrics.coco import coco_scores
+from darknet_cli.metrics.map import Precision, mean_average_precision
+from darknet_cli.onnx import MOST_CANDIDATES
 from darknet_cli.progress import Listener
-from darknet_cli.tasks.detector import drawing
-from darknet_cli.tasks.detector.coco_scores import coco_scores
 from darknet_cli.tasks.detector.examples import Example
-from darknet_cli.tasks.detector.precision import Precision, mean_average_precision
-from darknet_cli.tasks.detector.search import Search, Seeker, class_ids, shown_classes, tile_shape
-from darknet_cli.tasks.export import MOST_CANDIDATES
-from darknet_cli.tasks.streaming import Skipped
 
 
 class Detection(NamedTuple):
@@ -31,7 +31,7 @@ class Detection(NamedTuple):
     name: str
     score: float
     box: tuple[float, float, float, float]
-    """Left, top, right and bottom, in pixels. As in Darknet, it may reach past the picture's edge."""
+    """Left, top, right and bottom, in pixels. As in Darknet, it may reach past the image's edge."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Detector(Model):
         if letter_box is not None:
             self._network.architecture.net.letter_box = letter_box  # So that evaluating and exporting follow it too.
         with self._turn:
-            self._seeker = Seeker(self._network, Search())
+            self._seeker = Predictor(self._network, DetectOptions())
         self.names = self._naming(names, self._seeker.classes).names(classes=self._seeker.classes)
         self._shown = shown_classes(self.names, None)
         self._title = Path(weights).name
@@ -73,9 +73,9 @@ class Detector(Model):
         tile: bool | int = False,
         hier: float = 0.5,
     ) -> list[Detection]:
-        """The objects in a picture, surest first. A box that passes `thresh` in two classes is listed for each."""
-        search, picture = self._search(thresh, nms, classes, tile, hier), self._borrowed(image)
-        return self._detect([picture], search)[0]
+        """The objects in an image, surest first. A box that passes `thresh` in two classes is listed for each."""
+        search, decoded = self._search(thresh, nms, classes, tile, hier), self._borrowed(image)
+        return self._detect([decoded], search)[0]
 
     def detect_batch(
         self,
@@ -93,7 +93,7 @@ class Detector(Model):
 
     def draw(self, image: Image, detections: Sequence[Detection]) -> NDArray[np.uint8]:
         """A BGR copy of the image, with boxes and labels."""
-        canvas = to_opencv(self._picture(image, channels=3))
+        canvas = to_opencv(self._image(image, channels=3))
         surest = {each.box: each for each in sorted(detections, key=lambda each: each.score)}  # Of each box's classes.
         marks = [drawing.Mark(each.box, each.name, each.class_id, each.score) for each in surest.values()]
         drawing.draw_marks(canvas, marks, bgr=True)
@@ -146,22 +146,22 @@ class Detector(Model):
 
     def _search(
         self, thresh: float, nms: float, classes: Iterable[str | int] | None, tile: bool | int, hier: float
-    ) -> Search:
+    ) -> DetectOptions:
         check_fractions(thresh=thresh, nms=nms, hier=hier)
         shown = self._shown
         if classes is not None:
             wanted = [classes] if isinstance(classes, str | int) else classes
             shown = [number for each in wanted for number in class_ids(self.names, each)]
-        return Search(thresh, nms, hier, classes=shown, tile=tile_shape(self._network, tile))
+        return DetectOptions(thresh, nms, hier, classes=shown, tile=tile_shape(self._network, tile))
 
-    def _detect(self, pictures: list[Picture], search: Search) -> list[list[Detection]]:
+    def _detect(self, images: list[ImageArray], search: DetectOptions) -> list[list[Detection]]:
         with self._turn:
-            found = self._seeker.find(pictures, search)
-        return list(map(self._listed, found, pictures))
+            found = self._seeker.find(images, search)
+        return list(map(self._listed, found, images))
 
-    def _listed(self, found: Detections, picture: Picture) -> list[Detection]:
-        """In plain Python: for a picture's few boxes, NumPy's calls would cost more than they save."""
-        height, width = picture.shape[:2]
+    def _listed(self, found: Detections, image: ImageArray) -> list[Detection]:
+        """In plain Python: for an image's few boxes, NumPy's calls would cost more than they save."""
+        height, width = image.shape[:2]
         listed = []
         for class_id, score, (x, y, w, h) in zip(
             found.classes.tolist(), found.scores.tolist(), found.boxes.tolist(), strict=True

@@ -11,17 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.backends.base import Backend
-from darknet_cli.backends.choice import Device
+from darknet_cli.backends.device import Device
 from darknet_cli.data import prefetch
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.bundled import find_file
 from darknet_cli.formats.datafile import DataFile
-from darknet_cli.formats.images import Picture, from_opencv, read_image
+from darknet_cli.formats.images import ImageArray, from_opencv, read_image
 from darknet_cli.formats.paths import locate
 from darknet_cli.formats.text import PathName
+from darknet_cli.inference.batching import HELD_BYTES, bounded_batches, pace_for
 from darknet_cli.network.network import Network
-from darknet_cli.tasks.export import check_target
-from darknet_cli.tasks.streaming import HELD_BYTES, bounded_batches, pace_for
+from darknet_cli.onnx import check_target
 
 Image = PathName | NDArray[Any]
 """A path, or an array as OpenCV holds one: 8-bit grey, BGR or BGRA."""
@@ -72,34 +72,34 @@ class Model:
         self, out: PathName, names: Sequence[str], rules: tuple[float, float, int] | None, **size: int | None
     ) -> Path:
         check_target(path := Path(out).expanduser())
-        from darknet_cli.tasks.export.models import export_model, save
-        from darknet_cli.tasks.export.suppression import Suppression
+        from darknet_cli.onnx.export import export_model, save
+        from darknet_cli.onnx.nms import NmsOptions
 
         if wrong := [key for key, value in size.items() if value is not None and value < 1]:
             raise DarknetError(f"{wrong[0]} is at least 1, not {size[wrong[0]]}")
         with self._turn:
-            model = export_model(self._network, names, rules and Suppression(*rules), **size)
+            model = export_model(self._network, names, rules and NmsOptions(*rules), **size)
         save(model, path)
         return path
 
-    def _picture(self, image: Image, channels: int | None = None) -> Picture:
+    def _image(self, image: Image, channels: int | None = None) -> ImageArray:
         if isinstance(image, str | os.PathLike):
             return read_image(locate(os.fspath(image)), channels or self.channels)
         return from_opencv(_checked(image), channels or self.channels)
 
-    def _borrowed(self, image: Image) -> Picture:
+    def _borrowed(self, image: Image) -> ImageArray:
         """For use within one call. A BGR array is not copied: its channels are swapped on the way to the device."""
         if isinstance(image, np.ndarray) and self.channels == 3 and image.shape[2:] == (3,):
             return _checked(image)[..., ::-1]
-        return self._picture(image)
+        return self._image(image)
 
-    def _batches(self, images: Iterable[Image]) -> Iterator[list[Picture]]:
+    def _batches(self, images: Iterable[Image]) -> Iterator[list[ImageArray]]:
         if isinstance(images, str | os.PathLike):
             raise DarknetError("expected a list of images, not one path", images)
         # A video reader may hand out one array again and again, so arrays are converted before the next is asked for.
-        sources = (image if isinstance(image, str | os.PathLike) else self._picture(image) for image in images)
-        pictures = prefetch(lambda each: each if isinstance(each, np.ndarray) else self._picture(each), sources)
-        return bounded_batches(pictures, pace_for(self._network).worthwhile, lambda picture: picture, HELD_BYTES)
+        sources = (image if isinstance(image, str | os.PathLike) else self._image(image) for image in images)
+        arrays = prefetch(lambda each: each if isinstance(each, np.ndarray) else self._image(each), sources)
+        return bounded_batches(arrays, pace_for(self._network).worthwhile, lambda decoded: decoded, HELD_BYTES)
 
     def _naming(self, names: Names, classes: int) -> DataFile:
         """Without names, a .names file beside the cfg serves, or else each class's number."""

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from darknet_cli.api.model import Image, Model
-from darknet_cli.backends.choice import Device
+from darknet_cli.backends.device import Device
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.text import PathName
-from darknet_cli.network.forward import Forward
-from darknet_cli.network.pictures import stretch
+from darknet_cli.inference.forward import Forward
+from darknet_cli.inference.preprocess import stretch
 
 
 class Network(Model):
@@ -22,29 +22,29 @@ class Network(Model):
         self._forward = lru_cache(maxsize=8)(partial(Forward, self._network))
 
     def predict(self, image: Image, layer: int = -1) -> NDArray[np.float32]:
-        """(channels, height, width) for a picture stretched to the network's size, as `classifier test` does."""
-        picture = self._borrowed(image)
-        placement = stretch(picture.shape[1], picture.shape[0], self.width, self.height)
+        """(channels, height, width) for an image stretched to the network's size, as `classifier test` does."""
+        decoded = self._borrowed(image)
+        placement = stretch(decoded.shape[1], decoded.shape[0], self.width, self.height)
         with self._turn:
-            outputs: NDArray[np.float32] = self._forward(layer=self._index(layer)).pictures([picture], [placement])[0]
+            outputs: NDArray[np.float32] = self._forward(layer=self._index(layer)).images([decoded], [placement])[0]
         return outputs
 
     def forward(self, inputs: ArrayLike, layer: int = -1) -> NDArray[np.float32]:
         """(batch, channels, height, width) for floats in that same order, or for (batch, inputs) of flat vectors.
 
-        Pictures are RGB from 0 to 1, and may have any size that the layers allow.
+        Images are RGB from 0 to 1, and may have any size that the layers allow.
         """
         values, net = np.asarray(inputs, np.float32), self._network.architecture.net
         flat = net.input_shape(1).size
         if values.ndim == 2 and values.shape[1] == flat:
             _, height, width, channels = net.input_shape(1)
             values = values.reshape(-1, channels, height, width)
-        elif not (net.takes_pictures and values.ndim == 4 and values.shape[1] == net.channels):
-            wanted = f"(batch, {net.channels}, height, width)" if net.takes_pictures else f"(batch, {flat})"
+        elif not (net.takes_images and values.ndim == 4 and values.shape[1] == net.channels):
+            wanted = f"(batch, {net.channels}, height, width)" if net.takes_images else f"(batch, {flat})"
             raise DarknetError(f"this network takes inputs of shape {wanted}, not {values.shape}")
         if not values.size:
             raise DarknetError(f"the inputs are empty: their shape is {values.shape}")
-        size = (values.shape[3], values.shape[2]) if net.takes_pictures else ()
+        size = (values.shape[3], values.shape[2]) if net.takes_images else ()
         with self._turn:
             return self._forward(len(values), *size, layer=self._index(layer)).floats(values.transpose(0, 2, 3, 1))
 

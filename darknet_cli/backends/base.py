@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from darknet_cli.errors import DarknetError
 from darknet_cli.graph.op import Op
-from darknet_cli.kernels.memory import Buffer, Pointer, Tensor
+from darknet_cli.kernels.lang.memory import Buffer, Pointer, Tensor
 from darknet_cli.planner.layout import Layout
 
 
@@ -28,7 +28,7 @@ class Call(NamedTuple):
     layer: int
 
 
-class Purpose(NamedTuple):
+class BuildOptions(NamedTuple):
     training: bool
     streams: int = 1  # Twins that will run side by side.
 
@@ -66,14 +66,14 @@ class Backend(ABC):
     def download(self, source: Pointer, count: int) -> NDArray[Any]:
         """A copy of so many items."""
 
-    def look(self, source: Pointer, count: int) -> NDArray[Any]:
+    def view(self, source: Pointer, count: int) -> NDArray[Any]:
         """The same without a copy where the host can reach them, and so good only until they change."""
         return self.download(source, count)
 
     @abstractmethod
-    def build(self, setup: Sequence[Call], step: Sequence[Call], purpose: Purpose) -> Executable: ...
+    def build(self, setup: Sequence[Call], step: Sequence[Call], purpose: BuildOptions) -> Executable: ...
 
-    def twin(self, executable: Any, stream: int, moved: Mapping[Buffer, Buffer]) -> Executable:
+    def replica(self, executable: Any, stream: int, moved: Mapping[Buffer, Buffer]) -> Executable:
         """The same step on other memory, for another stream. It relies on what the original has prepared."""
         raise NotImplementedError
 

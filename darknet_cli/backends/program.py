@@ -9,15 +9,15 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, NDArray
 
-from darknet_cli.backends.base import Call, Executable, Purpose
-from darknet_cli.backends.store import Store
+from darknet_cli.backends.base import BuildOptions, Call, Executable
+from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.op import Node
 from darknet_cli.graph.values import ITEM_BYTES, Storage, Value
-from darknet_cli.kernels.memory import Buffer, Pointer, Tensor
+from darknet_cli.kernels.lang.memory import Buffer, Pointer, Tensor
 from darknet_cli.planner.plan import make_plan
 
-Builder = Callable[[Sequence[Call], Sequence[Call], Purpose], Executable]
+Builder = Callable[[Sequence[Call], Sequence[Call], BuildOptions], Executable]
 
 
 class Program:
@@ -27,7 +27,12 @@ class Program:
     """
 
     def __init__(
-        self, graph: Graph, outputs: Sequence[Value], store: Store, build: Builder | None = None, streams: int = 1
+        self,
+        graph: Graph,
+        outputs: Sequence[Value],
+        store: ParameterStore,
+        build: Builder | None = None,
+        streams: int = 1,
     ) -> None:
         """`build` may stand in for the back end's, to do something between the calls."""
         self.inputs = graph.inputs
@@ -42,12 +47,12 @@ class Program:
         self._changes_weights = any(
             node.op.has_effects and value.storage is Storage.PARAMETER for node in plan.step for value in node.operands
         )
-        purpose = Purpose(graph.training, streams)
+        purpose = BuildOptions(graph.training, streams)
         self._executable = (build or self._backend.build)(self._calls(plan.setup), self._calls(plan.step), purpose)
         self._prepared_for = -1
         self._sources: dict[str, object] = {}
 
-    def twin(self, stream: int) -> "Program":
+    def replica(self, stream: int) -> "Program":
         """The same program with its own inputs and maps. It may run whenever this one is prepared."""
         sizes = {self._root(value).buffer: _bytes_of(value) for value in self.inputs.values()}
         sizes[self._arena] = self._plan.arena_bytes
@@ -55,7 +60,7 @@ class Program:
         twin = copy(self)
         twin._arena, twin._sources = moved[self._arena], {}
         twin._roots = {value: pointer.moved(moved) for value, pointer in self._roots.items()}
-        twin._executable = self._backend.twin(self._executable, stream, moved)
+        twin._executable = self._backend.replica(self._executable, stream, moved)
         return twin
 
     def is_new(self, name: str, source: object) -> bool:
@@ -85,9 +90,9 @@ class Program:
         """A copy of one of the outputs, as (batch, height, width, channels)."""
         return self._output(value, self._backend.download)
 
-    def look(self, value: Value) -> NDArray[Any]:
+    def view(self, value: Value) -> NDArray[Any]:
         """The same, good only until the next run."""
-        return self._output(value, self._backend.look)
+        return self._output(value, self._backend.view)
 
     def _output(self, value: Value, get: Callable[[Pointer, int], NDArray[Any]]) -> NDArray[Any]:
         assert value in self._outputs

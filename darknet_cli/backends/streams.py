@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from queue import LifoQueue
 
+from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.backends.program import Program
-from darknet_cli.backends.store import Store
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.values import Value
 
@@ -14,10 +14,10 @@ from darknet_cli.graph.values import Value
 class Streams:
     """Twins that each have a share of the device. On a list they beat one program, as no core waits for another."""
 
-    def __init__(self, graph: Graph, outputs: Sequence[Value], store: Store, count: int = 1) -> None:
+    def __init__(self, graph: Graph, outputs: Sequence[Value], store: ParameterStore, count: int = 1) -> None:
         self._first = Program(graph, outputs, store, streams=count)
         self._preparing, self._idle = threading.Lock(), LifoQueue[Program]()
-        for program in (self._first, *map(self._first.twin, range(1, count))):
+        for program in (self._first, *map(self._first.replica, range(1, count))):
             self._idle.put(program)
 
     @contextmanager

@@ -20,7 +20,7 @@ _arguments = together(
 @click.command()
 @_arguments
 def detector_check(data: Path, cfg: Path, weights: Path | None, clear: bool) -> None:
-    """Find the mistakes in a cfg, weights, pictures and labels, all at once."""
+    """Find the mistakes in a cfg, weights, images and labels, all at once."""
     from darknet_cli.tasks.check import inspect_detector
 
     _run(inspect_detector, data, cfg, weights, clear)
@@ -29,7 +29,7 @@ def detector_check(data: Path, cfg: Path, weights: Path | None, clear: bool) -> 
 @click.command()
 @_arguments
 def classifier_check(data: Path, cfg: Path, weights: Path | None, clear: bool) -> None:
-    """Find the mistakes in a cfg, weights, pictures and labels, all at once."""
+    """Find the mistakes in a cfg, weights, images and labels, all at once."""
     from darknet_cli.tasks.check import inspect_classifier
 
     _run(inspect_classifier, data, cfg, weights, clear)

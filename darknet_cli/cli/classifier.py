@@ -30,7 +30,7 @@ top_option = click.option(
 @images_argument
 @top_option
 def classifier_predict(data: Path, cfg: Path, weights: Path | None, images: tuple[str, ...], top: int) -> None:
-    """Print the likeliest classes of pictures.
+    """Print the likeliest classes of images.
 
     IMAGES are files, folders, patterns or .txt lists. Without any, paths are read from standard input.
     """
@@ -98,17 +98,15 @@ def _validation(verb: str, how: str) -> click.Command:
     @top_option
     @on_all_ranks
     def validate(data: Path, cfg: Path, weights: Path | None, top: int) -> None:
-        from darknet_cli.tasks.classifier.accuracy import running_accuracy
+        from darknet_cli.inference.batching import Skipped
+        from darknet_cli.metrics.accuracy import running_accuracy
         from darknet_cli.tasks.classifier.views import BY_VERB
-        from darknet_cli.tasks.streaming import Skipped
 
         described, network, start = read_data(data), load_network(cfg, weights), time.perf_counter()
         with Skipped() as skipped:
             for running in running_accuracy(network, described, BY_VERB[verb], top, skipped):
                 if verb == "validcrop":
-                    print(
-                        f"{running[-1].line()}, {time.perf_counter() - start:f} seconds, {running[-1].pictures} images"
-                    )
+                    print(f"{running[-1].line()}, {time.perf_counter() - start:f} seconds, {running[-1].images} images")
                 else:
                     print("\n".join(accuracy.line() for accuracy in running))
 
@@ -117,6 +115,6 @@ def _validation(verb: str, how: str) -> click.Command:
 
 classifier_valid = _validation("valid", "from a centre crop")
 classifier_valid10 = _validation("valid10", "from five crops and their mirror images")
-classifier_validcrop = _validation("validcrop", "from the stretched picture")
-classifier_validfull = _validation("validfull", "with the network resized to each picture's proportions")
+classifier_validcrop = _validation("validcrop", "from the stretched image")
+classifier_validfull = _validation("validfull", "with the network resized to each image's proportions")
 classifier_validmulti = _validation("validmulti", "from five sizes and their mirror images")

@@ -11,7 +11,7 @@ import click
 from darknet_cli.progress import note
 
 if TYPE_CHECKING:
-    from darknet_cli.backends.choice import Device
+    from darknet_cli.backends.device import Device
     from darknet_cli.formats.datafile import DataFile
     from darknet_cli.network.network import Network
 
@@ -74,7 +74,7 @@ playback_options = together(
 
 def chosen_device() -> "Device":
     """What the global flags ask for."""
-    from darknet_cli.backends.choice import Device
+    from darknet_cli.backends.device import Device
 
     flags = click.get_current_context().find_root().params
     declined = flags["nogpu"] or (flags["gpu"] is not None and flags["gpu"] < 0)  # `-i -1` is Darknet's other -nogpu.
@@ -83,7 +83,7 @@ def chosen_device() -> "Device":
 
 def open_device() -> "Device":
     """The chosen device, after saying on stderr which it turned out to be."""
-    from darknet_cli.backends.choice import open_backend
+    from darknet_cli.backends.device import open_backend
     from darknet_cli.data.threads import limit_threads
 
     device = chosen_device()

@@ -22,7 +22,7 @@ from darknet_cli.cli.parallel import on_all_ranks
 
 if TYPE_CHECKING:
     from darknet_cli.formats.datafile import DataFile
-    from darknet_cli.tasks.detector.search import Seeker
+    from darknet_cli.inference.predictor import Predictor
 
 
 def search_options(thresh: float = 0.25, nms: float = 0.45) -> Callable[[Any], Any]:
@@ -31,8 +31,8 @@ def search_options(thresh: float = 0.25, nms: float = 0.45) -> Callable[[Any], A
         click.option("-nms", type=FRACTION, default=nms, help="Of boxes that overlap more, keep one; 0 keeps all."),
         click.option("-hier", type=FRACTION, default=0.5, help="Go down a class tree while it is surer than this."),
         click.option("-classes", metavar="A,B,...", help="Keep only these classes, by name or id."),
-        click.option("-letter_box", is_flag=True, help="Keep the picture's proportions, as letter_box=1 does."),
-        click.option("-tile", is_flag=True, help="Look at overlapping tiles too, for small objects in large pictures."),
+        click.option("-letter_box", is_flag=True, help="Keep the image's proportions, as letter_box=1 does."),
+        click.option("-tile", is_flag=True, help="Look at overlapping tiles too, for small objects in large images."),
         click.option("-tile_size", type=POSITIVE, help="Their side.  [default: the network's size]"),
         click.option("-ext_output", is_flag=True, help="Print each box's place and size."),
     )
@@ -40,7 +40,7 @@ def search_options(thresh: float = 0.25, nms: float = 0.45) -> Callable[[Any], A
 
 saving_options = together(
     click.option("-out", type=FILE, help="Save the results as JSON."),
-    click.option("-out_dir", type=FILE, help="Keep an annotated picture for each image in this folder."),
+    click.option("-out_dir", type=FILE, help="Keep an annotated image for each image in this folder."),
     click.option("-save_crops", is_flag=True, help="Save each object under crops/CLASS/, in -out_dir if given."),
     click.option("-save_labels", is_flag=True, help="Write a label file for each image that has none."),
     click.option("-overwrite_labels", is_flag=True, help="Let -save_labels replace label files."),
@@ -55,7 +55,7 @@ results_option = click.option("-out", metavar="NAME", help="In place of the form
 @search_options()
 @saving_options
 def detector_test(data: Path, **flags: Any) -> None:
-    """Find objects in pictures, print them and draw them into predictions.jpg.
+    """Find objects in images, print them and draw them into predictions.jpg.
 
     IMAGES are files, folders, patterns or .txt lists. Without any, paths are read from standard input.
     """
@@ -68,7 +68,7 @@ def detector_test(data: Path, **flags: Any) -> None:
 @search_options()
 @playback_options
 def detector_demo(data: Path, **flags: Any) -> None:
-    """Find objects in a video file, a stream or a camera's pictures."""
+    """Find objects in a video file, a stream or a camera's images."""
     demo(read_data(data), **flags)
 
 
@@ -91,7 +91,7 @@ def detector_valid(data: Path, cfg: Path, weights: Path | None, out: str | None)
 @results_option
 @on_all_ranks
 def detector_valid2(data: Path, cfg: Path, weights: Path | None, out: str | None) -> None:
-    """Like `valid`, with each picture's outputs averaged with its mirror image's."""
+    """Like `valid`, with each image's outputs averaged with its mirror image's."""
     from darknet_cli.tasks.detector.valid import write_results
 
     described = read_data(data)
@@ -146,7 +146,7 @@ def test(data: "DataFile", images: tuple[str, ...], **flags: Any) -> None:
     from darknet_cli.tasks.requests import Requests
 
     requests = Requests(images)
-    seeker, names, rest = _prepare(data, pictures=len(requests.given), **flags)
+    seeker, names, rest = _prepare(data, images=len(requests.given), **flags)
     run_test(seeker, names, requests, Outputs(**rest))
 
 
@@ -154,13 +154,13 @@ def demo(data: "DataFile", ext_output: bool, **flags: Any) -> None:
     from darknet_cli.tasks.demo import Playback
     from darknet_cli.tasks.detector.demo import run_demo
 
-    seeker, names, rest = _prepare(data, pictures=1, **flags)
+    seeker, names, rest = _prepare(data, images=1, **flags)
     run_demo(seeker, names, Playback(**rest), ext_output)
 
 
 def _prepare(
     data: "DataFile",
-    pictures: int,
+    images: int,
     cfg: Path,
     weights: Path | None,
     thresh: float,
@@ -171,12 +171,12 @@ def _prepare(
     tile: bool,
     tile_size: int | None,
     **rest: Any,
-) -> tuple["Seeker", list[str], dict[str, Any]]:
+) -> tuple["Predictor", list[str], dict[str, Any]]:
     """Act on the flags that `test` and `demo` share, and hand back the others."""
-    from darknet_cli.tasks.detector.search import Search, Seeker, shown_classes, tile_shape
+    from darknet_cli.inference.predictor import DetectOptions, Predictor, shown_classes, tile_shape
 
     network = load_network(cfg, weights)
     tiles = tile_shape(network, tile_size or tile)
-    search = Search(thresh, nms, hier, classes=shown_classes(data.names(), classes), tile=tiles)
-    seeker = Seeker(network, search, pictures, letter_box=letter_box or None)
+    search = DetectOptions(thresh, nms, hier, classes=shown_classes(data.names(), classes), tile=tiles)
+    seeker = Predictor(network, search, images, letter_box=letter_box or None)
     return seeker, data.names(classes=seeker.classes), rest

@@ -6,8 +6,8 @@ import click
 from click.core import ParameterSource
 
 from darknet_cli.cli.common import FILE, FRACTION, POSITIVE, read_data
+from darknet_cli.onnx import MOST_CANDIDATES, check_target
 from darknet_cli.progress import note
-from darknet_cli.tasks.export import MOST_CANDIDATES, check_target
 
 
 @click.command()
@@ -20,7 +20,7 @@ from darknet_cli.tasks.export import MOST_CANDIDATES, check_target
 @click.option(
     "-candidates", type=click.IntRange(1, MOST_CANDIDATES), default=1000, help="With -nms, look at so many scores."
 )
-@click.option("-batch", type=POSITIVE, help="Fix the number of pictures.  [default: any]")
+@click.option("-batch", type=POSITIVE, help="Fix the number of images.  [default: any]")
 @click.option("-width", type=POSITIVE, help="In place of the cfg's.")
 @click.option("-height", type=POSITIVE, help="Likewise.")
 @click.pass_context
@@ -41,14 +41,14 @@ def export(
         if nms is None and ctx.get_parameter_source(flag) is not ParameterSource.DEFAULT:
             ctx.fail(f"-{flag} needs -nms, as in -nms 0.45. Without it the model gives every box and score.")
     check_target(out)
-    from darknet_cli.backends.choice import Device
+    from darknet_cli.backends.device import Device
     from darknet_cli.network.network import Network
-    from darknet_cli.tasks.export.models import describe, export_model, save
-    from darknet_cli.tasks.export.suppression import Suppression
+    from darknet_cli.onnx.export import describe, export_model, save
+    from darknet_cli.onnx.nms import NmsOptions
 
     classes = _read_names(names) if names else None
     network = Network.load(cfg, weights, Device(gpu=False), quiet=True)
-    model = export_model(network, classes, None if nms is None else Suppression(nms, thresh, candidates), **size)
+    model = export_model(network, classes, None if nms is None else NmsOptions(nms, thresh, candidates), **size)
     save(model, out)
     click.echo(f"Wrote {out}\n{describe(model)}")
     if not names:

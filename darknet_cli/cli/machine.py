@@ -30,7 +30,7 @@ def version() -> None:
 
     import cv2
 
-    from darknet_cli.backends.choice import gpu_report, open_backend
+    from darknet_cli.backends.device import gpu_report, open_backend
 
     print(f"darknet-cli {installed('darknet-cli')}")
     print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")

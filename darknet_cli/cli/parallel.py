@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from darknet_cli.errors import DarknetError
-from darknet_cli.ranks import Ranks, join_ranks, launched_count
+from darknet_cli.ranks import Ranks, join_ranks, launched_world_size
 
 # All ranks meet most errors together. The others give the first this long to report one and end the run.
 _SECONDS_TO_DEFER = 3
@@ -23,11 +23,11 @@ def on_all_ranks(verb: Callable[..., None]) -> Callable[..., None]:
     @click.option("-gpus", callback=_cards, metavar="0,1,...", help="Use these cards, with one process for each.")
     @wraps(verb)
     def shared(gpus: list[int], **arguments: Any) -> None:
-        if len(gpus) > 1 and launched_count() == 1:
+        if len(gpus) > 1 and launched_world_size() == 1:
             _relaunch(len(gpus))
         ranks = join_ranks()
         _share_machine(ranks, gpus)
-        if ranks.count == 1:
+        if ranks.world_size == 1:
             verb(**arguments)
         else:
             _run_together(ranks, lambda: verb(**arguments))
@@ -57,14 +57,14 @@ def _share_machine(ranks: Ranks, gpus: list[int]) -> None:
     """Settle the global flags that the user has left open."""
     flags = click.get_current_context().find_root().params
     if gpus:
-        flags["gpu"] = gpus[ranks.local_number % len(gpus)]
-    elif ranks.count > 1 and flags["gpu"] is None and not flags["nogpu"] and (cards := _card_count()):
-        flags["gpu"] = ranks.local_number % cards
+        flags["gpu"] = gpus[ranks.local_rank % len(gpus)]
+    elif ranks.world_size > 1 and flags["gpu"] is None and not flags["nogpu"] and (cards := _card_count()):
+        flags["gpu"] = ranks.local_rank % cards
     flags["threads"] = flags["threads"] or ranks.cores
 
 
 def _card_count() -> int:
-    from darknet_cli.backends.choice import gpu_report
+    from darknet_cli.backends.device import gpu_report
 
     return sum(line.startswith("GPU ") for line in gpu_report())
 
@@ -72,13 +72,13 @@ def _card_count() -> int:
 def _run_together(ranks: Ranks, work: Callable[[], None]) -> None:
     """A rank that fails ends them all, as they would otherwise wait for it for ever."""
     errors = sys.stderr
-    if not ranks.is_first:
+    if not ranks.is_root:
         sys.stdout = sys.stderr = open(os.devnull, "w", errors="replace")  # noqa: PTH123, SIM115
     try:
         work()
     except BaseException as error:
         try:
-            time.sleep(0 if ranks.is_first else _SECONDS_TO_DEFER)
+            time.sleep(0 if ranks.is_root else _SECONDS_TO_DEFER)
             sys.stdout.flush()
             print(_describe(error, ranks), file=errors, flush=True)
             time.sleep(0.2)  # The launcher drops what it has not passed on yet.
@@ -89,7 +89,7 @@ def _run_together(ranks: Ranks, work: Callable[[], None]) -> None:
 def _describe(error: BaseException, ranks: Ranks) -> str:
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted."
-    heading = "Error" if ranks.is_first else f"Error on rank {ranks.number}"
+    heading = "Error" if ranks.is_root else f"Error on rank {ranks.rank}"
     if isinstance(error, DarknetError | OSError | MemoryError | click.ClickException):
         return f"{heading}: {error}"
     import traceback

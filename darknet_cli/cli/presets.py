@@ -43,7 +43,7 @@ def detect(**flags: Any) -> None:
 
 
 def _verbs(preset: Preset) -> tuple[click.Command, ...]:
-    @click.command(help="Find objects in pictures, print them and draw them into predictions.jpg.")
+    @click.command(help="Find objects in images, print them and draw them into predictions.jpg.")
     @network_arguments
     @images_argument
     @detector.search_options(thresh=0.2, nms=0.4)
@@ -51,7 +51,7 @@ def _verbs(preset: Preset) -> tuple[click.Command, ...]:
     def test(**flags: Any) -> None:
         detector.test(preset.data(), **flags)
 
-    @click.command(help="Find objects in a video file, a stream or a camera's pictures.")
+    @click.command(help="Find objects in a video file, a stream or a camera's images.")
     @network_arguments
     @detector.search_options(thresh=0.2)
     @playback_options
@@ -62,11 +62,11 @@ def _verbs(preset: Preset) -> tuple[click.Command, ...]:
     @network_arguments
     @on_all_ranks
     def valid(cfg: Path, weights: Path | None) -> None:
+        from darknet_cli.inference.predictor import DetectOptions
         from darknet_cli.tasks.detector.result_files import VocFromZero
-        from darknet_cli.tasks.detector.search import Search
         from darknet_cli.tasks.detector.valid import write_results
 
-        search = Search(preset.valid_thresh, nms=0.5, in_pixels=True)
+        search = DetectOptions(preset.valid_thresh, nms=0.5, in_pixels=True)
         writer = VocFromZero if preset is YOLO else None
         write_results(load_network(cfg, weights), preset.data(), search=search, writer=writer)
 

@@ -19,11 +19,11 @@ from darknet_cli.progress import note
 @click.option("-names", type=FILE, help="Class names, if FOLDER has none.")
 @click.option("-srand", "seed", type=int, default=0, help="The seed of the split.")
 @click.option("-max_batches", type=POSITIVE, help="Iterations.  [default: 2000 a class, at least 6000]")
-@click.option("-batch", type=POSITIVE, help="Pictures in an iteration.  [default: the model's]")
-@click.option("-width", type=POSITIVE, help="The network's width.  [default: fits the pictures]")
-@click.option("-height", type=POSITIVE, help="The network's height.  [default: fits the pictures]")
+@click.option("-batch", type=POSITIVE, help="Images in an iteration.  [default: the model's]")
+@click.option("-width", type=POSITIVE, help="The network's width.  [default: fits the images]")
+@click.option("-height", type=POSITIVE, help="The network's height.  [default: fits the images]")
 def detector_new(folder: Path, **wishes: Any) -> None:
-    """Make a project from a folder of labelled pictures.
+    """Make a project from a folder of labelled images.
 
     The labels may be Darknet's, VOC XML or COCO JSON, or be described by an Ultralytics data.yaml. No file that is
     there changes.
@@ -34,11 +34,11 @@ def detector_new(folder: Path, **wishes: Any) -> None:
     project = create_project(folder, Wishes(**wishes))
     for line in project.findings.lines():
         note(line)
-    counts = f"{len(project.names)} classes, {project.train:,} training and {project.valid:,} validation pictures"
+    counts = f"{len(project.names)} classes, {project.train:,} training and {project.valid:,} validation images"
     click.echo(f"Made {project.data.parent}: {counts}.")
     if project.findings.error_count:
         click.echo("Mend the errors above first, or add -skip_bad to go on without those files.")
     if backbone := backbone_of(project.model):
-        click.echo(f"With few pictures, fetch a backbone (darknet download {backbone}) and name it after the cfg.")
+        click.echo(f"With few images, fetch a backbone (darknet download {backbone}) and name it after the cfg.")
     words = ["darknet", "detector", "train", str(project.data), str(project.cfg), "-map"]
     click.echo(f"Train with:\n{subprocess.list2cmdline(words) if os.name == 'nt' else shlex.join(words)}")

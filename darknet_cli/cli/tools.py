@@ -11,7 +11,7 @@ from darknet_cli.progress import note
 
 if TYPE_CHECKING:
     from darknet_cli.layers.architecture import Architecture
-    from darknet_cli.tasks.surgery import Weights
+    from darknet_cli.tasks.weights.edit import Weights
 
 
 def _unused(context: click.Context, parameter: click.Parameter, out: Path) -> Path:
@@ -41,7 +41,7 @@ def _architecture(cfg: Path) -> "Architecture":
 
 
 def _read(cfg: Path, weights: Path | None) -> "Weights":
-    from darknet_cli.tasks.surgery import Weights
+    from darknet_cli.tasks.weights.edit import Weights
 
     return Weights.read(_architecture(cfg), weights)
 
@@ -56,7 +56,7 @@ def _save(weights: "Weights", out: Path) -> None:
 @click.argument("layers", type=POSITIVE)
 def partial(cfg: Path, weights: Path, out: Path, layers: int) -> None:
     """Keep the first LAYERS layers, as a start for training."""
-    from darknet_cli.tasks.surgery import write_partial
+    from darknet_cli.tasks.weights.edit import write_partial
 
     write_partial(_architecture(cfg), weights, out, layers)
     note(f"Saved {out}")
@@ -68,7 +68,7 @@ def partial(cfg: Path, weights: Path, out: Path, layers: int) -> None:
 @click.argument("weights", type=FILE, nargs=-1, required=True)
 def average(cfg: Path, out: Path, weights: tuple[Path, ...]) -> None:
     """Average several weights files. OUT comes before them."""
-    from darknet_cli.tasks import surgery
+    from darknet_cli.tasks.weights import edit as surgery
 
     _save(surgery.average(_architecture(cfg), weights), out)
 
@@ -113,7 +113,7 @@ def rescale(cfg: Path, weights: Path, out: Path) -> None:
 @_weights
 def statistics(cfg: Path, weights: Path) -> None:
     """Print statistics of the connected and recurrent layers that have batch normalisation."""
-    from darknet_cli.tasks import survey
+    from darknet_cli.tasks.weights import summary as survey
 
     click.echo("\n".join(survey.statistics(_read(cfg, weights))))
 
@@ -121,8 +121,8 @@ def statistics(cfg: Path, weights: Path) -> None:
 @click.command()
 @_cfg
 def ops(cfg: Path) -> None:
-    """Count the floating-point operations for one picture."""
-    from darknet_cli.tasks.survey import count_operations
+    """Count the floating-point operations for one image."""
+    from darknet_cli.tasks.weights.summary import count_operations
 
     count = count_operations(_architecture(cfg))
     click.echo(f"Floating Point Operations: {count}\nFloating Point Operations: {count / 1e9:.2f} Bn")
@@ -131,11 +131,11 @@ def ops(cfg: Path) -> None:
 @click.command()
 @network_arguments
 @click.option("-layer", type=click.IntRange(min=0), help="The layer to show.  [default: the first convolution]")
-@click.option("-out", type=FILE, default="filters.png", help="The picture to write.")
+@click.option("-out", type=FILE, default="filters.png", help="The image to write.")
 def visualize(cfg: Path, weights: Path | None, layer: int | None, out: Path) -> None:
-    """Save a convolution's filters as a picture."""
+    """Save a convolution's filters as an image."""
     from darknet_cli.formats.images import write_image
-    from darknet_cli.tasks.survey import filter_picture
+    from darknet_cli.tasks.weights.summary import filter_image
 
-    write_image(out, filter_picture(_read(cfg, weights), layer))
+    write_image(out, filter_image(_read(cfg, weights), layer))
     note(f"Saved {out}")

@@ -1,4 +1,4 @@
-"""The verbs that train on pictures, and `test` for regressors and segmenters."""
+"""The verbs that train on images, and `test` for regressors and segmenters."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,7 @@ from darknet_cli.cli.parallel import on_all_ranks
 from darknet_cli.cli.presets import COCO, YOLO, Preset
 
 if TYPE_CHECKING:
-    from darknet_cli.training.course import Options
+    from darknet_cli.training.task import TrainOptions
 
 SEED = click.IntRange(0, 2**63 - 1)
 
@@ -31,7 +31,7 @@ run_options = together(
         "-srand", "seed", type=SEED, help="The random seed.  [default: a resumed run's own, or else a new one]"
     ),
 )
-picture_options = together(
+image_options = together(
     run_options, click.option("-skip_bad", is_flag=True, help="Go on without the files that fail the check.")
 )
 show_option = click.option("-show_imgs", is_flag=True, help="Save the first augmented samples as aug_*.jpg.")
@@ -39,10 +39,10 @@ show_option = click.option("-show_imgs", is_flag=True, help="Save the first augm
 chart_option = click.option("-chart", hidden=True, expose_value=False)
 
 
-def read_options(**flags: Any) -> "Options":
-    from darknet_cli.training.course import Options
+def read_options(**flags: Any) -> "TrainOptions":
+    from darknet_cli.training.task import TrainOptions
 
-    return Options(device=open_device(), **flags)
+    return TrainOptions(device=open_device(), **flags)
 
 
 @click.command()
@@ -52,7 +52,7 @@ def read_options(**flags: Any) -> "Options":
 @click.option("-mAP_epochs", "epochs", type=POSITIVE, default=4, help="Epochs between measurements.")
 @click.option("-thresh", type=FRACTION, default=0.25, help="The score above which -map counts hits and misses.")
 @click.option("-iou_thresh", type=FRACTION, default=0.5, help="The IoU that -map needs for a match.")
-@picture_options
+@image_options
 @show_option
 @chart_option
 @on_all_ranks
@@ -69,7 +69,7 @@ def detector_train(
 def _preset_train(preset: Preset) -> click.Command:
     @click.command(help=f"Train a detector on {preset.train}. Checkpoints go to backup/.")
     @network_arguments
-    @picture_options
+    @image_options
     @show_option
     @on_all_ranks
     def train(cfg: Path, show_imgs: bool, **flags: Any) -> None:
@@ -87,7 +87,7 @@ yolo_train, coco_train = _preset_train(YOLO), _preset_train(COCO)
 @data_argument
 @network_arguments
 @click.option("-topk", is_flag=True, help="Measure accuracy on the `valid` list, and keep the best weights.")
-@picture_options
+@image_options
 @show_option
 @chart_option
 @on_all_ranks
@@ -102,7 +102,7 @@ def _dense_train(task: str, summary: str) -> click.Command:
     @click.command(help=summary)
     @data_argument
     @network_arguments
-    @picture_options
+    @image_options
     @on_all_ranks
     def train(data: Path, cfg: Path, **flags: Any) -> None:
         from darknet_cli.tasks import dense
@@ -112,7 +112,7 @@ def _dense_train(task: str, summary: str) -> click.Command:
     return train
 
 
-regressor_train = _dense_train("regression", "Learn the numbers in each picture's label file.")
+regressor_train = _dense_train("regression", "Learn the numbers in each image's label file.")
 segmenter_train = _dense_train("segmentation", "Learn a mask for each class, from the run lengths under mask/.")
 isegmenter_train = _dense_train(
     "instance_segmentation", "Learn classes and instances, from the run lengths under mask/."
@@ -123,7 +123,7 @@ test_arguments = together(click.argument("data", type=FILE, expose_value=False),
 @click.command()
 @test_arguments
 def regressor_test(cfg: Path, weights: Path | None, images: tuple[str, ...]) -> None:
-    """Print the network's numbers for pictures."""
+    """Print the network's numbers for images."""
     from darknet_cli.tasks.dense import test
 
     test(load_network(cfg, weights), images)
@@ -131,7 +131,7 @@ def regressor_test(cfg: Path, weights: Path | None, images: tuple[str, ...]) -> 
 
 @click.command()
 @test_arguments
-@click.option("-out_dir", type=FILE, help="Keep each picture's masks here, in place of predictions.png.")
+@click.option("-out_dir", type=FILE, help="Keep each image's masks here, in place of predictions.png.")
 def segmenter_test(cfg: Path, weights: Path | None, images: tuple[str, ...], out_dir: Path | None) -> None:
     """Paint what the network finds at each pixel into predictions.png."""
     from darknet_cli.tasks.dense import MaskWriter, test

@@ -1,4 +1,4 @@
-"""The most recently used decoded pictures."""
+"""The most recently used decoded images."""
 
 import threading
 from collections import OrderedDict
@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 Entry = TypeVar("Entry")
 
 CACHE_BYTES = 48 << 20
-# What Python's own objects add to each entry. It matters for CIFAR's 3 kB pictures.
+# What Python's own objects add to each entry. It matters for CIFAR's 3 kB images.
 _OVERHEAD = 600
 
 

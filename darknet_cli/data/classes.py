@@ -1,4 +1,4 @@
-"""A classifier's data set: pictures, and the class that each one's path names."""
+"""A classifier's data set: images, and the class that each one's path names."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from darknet_cli.formats import cifar
 from darknet_cli.formats.datafile import DataFile
-from darknet_cli.formats.images import Picture, from_opencv, read_image
+from darknet_cli.formats.images import ImageArray, from_opencv, read_image
 from darknet_cli.formats.paths import as_text
 from darknet_cli.formats.problems import Kind, Problem
 
@@ -81,17 +81,17 @@ class ClassFinder:
 
 
 @dataclass(frozen=True)
-class ClassifiedPictures:
+class ClassifiedImages:
     """Image files, or the records of CIFAR-10's binary batches."""
 
     labels: Sequence[str]
     paths: Sequence[str]
-    # The index into `labels` of each picture.
+    # The index into `labels` of each image.
     classes: NDArray[np.intp]
     records: Sequence[cifar.Batch] = field(default=(), repr=False)
 
     @classmethod
-    def read(cls, data: DataFile, key: str, labelled: bool = True) -> "ClassifiedPictures":
+    def read(cls, data: DataFile, key: str, labelled: bool = True) -> "ClassifiedImages":
         """The set that `key` names. Unless it is to be `labelled`, the paths need not name classes, and all get 0."""
         labels = data.names("labels")
         if batches := cifar.read_batches(data.file(key), training=key == "train", classes=len(labels)):
@@ -101,15 +101,15 @@ class ClassifiedPictures:
         return cls.of(labels, paths, map(ClassFinder(labels), paths) if labelled else [0] * len(paths))
 
     @classmethod
-    def of(cls, labels: Sequence[str], paths: Sequence[str], classes: Iterable[int]) -> "ClassifiedPictures":
+    def of(cls, labels: Sequence[str], paths: Sequence[str], classes: Iterable[int]) -> "ClassifiedImages":
         return cls(labels, paths, np.fromiter(classes, np.intp, len(paths)))
 
     def __len__(self) -> int:
         return len(self.paths)
 
-    def picture(self, index: int, channels: int = 3, at_least: tuple[int, int] | None = None) -> Picture:
+    def image(self, index: int, channels: int = 3, at_least: tuple[int, int] | None = None) -> ImageArray:
         for batch in self.records:
             if index < len(batch.classes):
-                return from_opencv(batch.pictures[index, ..., ::-1], channels)
+                return from_opencv(batch.images[index, ..., ::-1], channels)
             index -= len(batch.classes)
         return read_image(self.paths[index], channels, at_least)

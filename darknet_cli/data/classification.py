@@ -7,19 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.data import pixels
-from darknet_cli.data.classes import ClassifiedPictures
-from darknet_cli.data.crops import Region, cached_pictures, paint_crop
-from darknet_cli.data.loader import Batch, Request, blank_pixels
+from darknet_cli.data.classes import ClassifiedImages
+from darknet_cli.data.crops import Region, cached_images, paint_crop
+from darknet_cli.data.loader import Batch, BatchRequest, blank_pixels
 from darknet_cli.data.order import Draw, Order
 from darknet_cli.data.settings import Augmentation
-from darknet_cli.formats.images import Picture
+from darknet_cli.formats.images import ImageArray
 from darknet_cli.formats.tree import Tree
 
 # The target of an output that the loss must leave alone.
 MASKED = -1234
 _DEFAULT_BLUR = 15
 
-# Each picture in a sample, with the share of the area that it takes.
+# Each image in a sample, with the share of the area that it takes.
 _Shares = list[tuple[int, float]]
 
 
@@ -27,29 +27,29 @@ class ClassifierSampler:
     """Fills "pixels", and "targets" with one value for each label. `parents` gives the tree of a hierarchy."""
 
     def __init__(
-        self, pictures: ClassifiedPictures, settings: Augmentation, seed: int, parents: Sequence[int] | None = None
+        self, images: ClassifiedImages, settings: Augmentation, seed: int, parents: Sequence[int] | None = None
     ) -> None:
         self._settings, self._mixes = settings, settings.mixes
-        self._outputs = len(pictures.labels)
-        self._classes = pictures.classes
-        # A classifier's contrastive pair differs in everything but the picture.
+        self._outputs = len(images.labels)
+        self._classes = images.classes
+        # A classifier's contrastive pair differs in everything but the image.
         pairing = replace(settings, contrastive_jit_flip=True, contrastive_color=True)
-        self._order = Order(len(pictures), pairing, seed)
-        self._cache = cached_pictures(pictures.picture, settings)
+        self._order = Order(len(images), pairing, seed)
+        self._cache = cached_images(images.image, settings)
         self._parents = None if parents is None else [int(parent) for parent in parents]
         self._groups = Tree([], np.array(self._parents or [], np.int32)).groups
 
     def __len__(self) -> int:
         return len(self._classes)
 
-    def allocate(self, request: Request) -> Batch:
+    def allocate(self, request: BatchRequest) -> Batch:
         targets = np.zeros((request.count, 1, 1, self._outputs), np.float32)
         return {"pixels": blank_pixels(request, self._settings.channels), "targets": targets}
 
-    def fill(self, batch: Batch, row: int, request: Request) -> None:
+    def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
         canvas, settings = batch["pixels"][row], self._settings
         draw = self._order.draw(request.first + row, request.frames)
-        first = self._order.picture(draw)
+        first = self._order.image(draw)
         mix = draw.mixing.choice(self._mixes) if self._mixes and draw.mixing.random() < 0.5 else None
         if mix == "mosaic":
             shares = self._mosaic(canvas, first, draw)
@@ -64,7 +64,7 @@ class ClassifierSampler:
             canvas[:] = pixels.blur(canvas, _DEFAULT_BLUR if settings.blur == 1 else settings.blur)
         self._write_targets(batch["targets"][row, 0, 0], shares)
 
-    def _mosaic(self, canvas: Picture, first: int, draw: Draw) -> _Shares:
+    def _mosaic(self, canvas: ImageArray, first: int, draw: Draw) -> _Shares:
         height, width, _ = canvas.shape
         x, y = pixels.random_cut(draw.mixing, width), pixels.random_cut(draw.mixing, height)
         shares: _Shares = []
@@ -74,17 +74,17 @@ class ClassifierSampler:
             shares.append((index, (region.right - region.left) * (region.bottom - region.top) / (width * height)))
         return shares
 
-    def _mixup(self, canvas: Picture, picture: Picture, draw: Draw) -> float:
+    def _mixup(self, canvas: ImageArray, image: ImageArray, draw: Draw) -> float:
         other = np.empty_like(canvas)
-        paint_crop(other, picture, self._settings, draw)
+        paint_crop(other, image, self._settings, draw)
         canvas[:] = pixels.average(canvas, other)
         return 0.5
 
-    def _cutmix(self, canvas: Picture, picture: Picture, draw: Draw) -> float:
+    def _cutmix(self, canvas: ImageArray, image: ImageArray, draw: Draw) -> float:
         height, width, _ = canvas.shape
         across, down = (int(length * draw.mixing.uniform(0.3, 0.8)) for length in (width, height))
         left, top = draw.mixing.randint(0, width - across), draw.mixing.randint(0, height - down)
-        paint_crop(canvas, picture, self._settings, draw, Region(left, top, left + across, top + down))
+        paint_crop(canvas, image, self._settings, draw, Region(left, top, left + across, top + down))
         return float(across * down / (width * height))
 
     def _write_targets(self, targets: NDArray[np.float32], shares: _Shares) -> None:

@@ -9,7 +9,7 @@ from darknet_cli.data import pixels
 from darknet_cli.data.cache import Cache
 from darknet_cli.data.order import Draw, random_scale
 from darknet_cli.data.settings import Augmentation
-from darknet_cli.formats.images import Picture
+from darknet_cli.formats.images import ImageArray
 
 BLACK = (0, 0, 0, 0)
 
@@ -22,20 +22,20 @@ class Region(NamedTuple):
 
 
 def crop_range(settings: Augmentation) -> tuple[int, int]:
-    """The least and the greatest length to which a picture's short side is scaled."""
+    """The least and the greatest length to which an image's short side is scaled."""
     ends = settings.min_crop or settings.width, settings.max_crop or settings.width
     return min(ends), max(ends)
 
 
-def cached_pictures(load: Callable[[int, int, tuple[int, int]], Picture], settings: Augmentation) -> Cache[Picture]:
+def cached_images(load: Callable[[int, int, tuple[int, int]], ImageArray], settings: Augmentation) -> Cache[ImageArray]:
     """`load(index, channels, at_least)`, with no more detail than the largest scale needs."""
     largest = crop_range(settings)[1]
-    return Cache(lambda index: load(index, settings.channels, (largest, largest)), lambda picture: picture.nbytes)
+    return Cache(lambda index: load(index, settings.channels, (largest, largest)), lambda image: image.nbytes)
 
 
-def random_crop(settings: Augmentation, generator: Random, picture: Picture, width: int, height: int) -> pixels.Affine:
-    """Scale, stretch and turn the picture, cut a square, and fit that to `width` × `height`, perhaps mirrored."""
-    rows, columns, _ = picture.shape
+def random_crop(settings: Augmentation, generator: Random, image: ImageArray, width: int, height: int) -> pixels.Affine:
+    """Scale, stretch and turn the image, cut a square, and fit that to `width` × `height`, perhaps mirrored."""
+    rows, columns, _ = image.shape
     # Under `random=1` the request is not the cfg's size, and the crop grows with it.
     side = max(settings.width, settings.height)
     aspect = random_scale(generator, settings.aspect) or 1
@@ -45,7 +45,7 @@ def random_crop(settings: Augmentation, generator: Random, picture: Picture, wid
     shift_x, shift_y = generator.uniform(-spare_x, spare_x), generator.uniform(-spare_y, spare_y)
     mirror = -1 if settings.flip and generator.random() < 0.5 else 1
 
-    # Steps and the top left corner in the picture's pixels, from its centre and before the turn.
+    # Steps and the top left corner in the image's pixels, from its centre and before the turn.
     across, down = mirror * side / width * aspect / scale, side / height / scale
     left, top = (shift_x - mirror * side / 2) * aspect / scale, (shift_y - side / 2) / scale
     cos, sin = math.cos(turn), math.sin(turn)
@@ -54,14 +54,14 @@ def random_crop(settings: Augmentation, generator: Random, picture: Picture, wid
 
 
 def paint_crop(
-    canvas: Picture, picture: Picture, settings: Augmentation, draw: Draw, region: Region | None = None
+    canvas: ImageArray, image: ImageArray, settings: Augmentation, draw: Draw, region: Region | None = None
 ) -> pixels.Affine:
     """Draw a random, recoloured crop over the canvas, or only the part of it in `region`. Returns the crop."""
     height, width, _ = canvas.shape
     left, top, right, bottom = region or (0, 0, width, height)
-    a, b, c, d, e, f = crop = random_crop(settings, draw.geometry, picture, width, height)
+    a, b, c, d, e, f = crop = random_crop(settings, draw.geometry, image, width, height)
     if left < right and top < bottom:
         part = a, b, a * left + b * top + c, d, e, d * left + e * top + f
-        tile = pixels.warp(picture, part, right - left, bottom - top, BLACK)
+        tile = pixels.warp(image, part, right - left, bottom - top, BLACK)
         canvas[top:bottom, left:right] = pixels.recolour(tile, settings, draw.colour)
     return crop

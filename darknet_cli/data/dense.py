@@ -6,18 +6,18 @@ import numpy as np
 
 from darknet_cli.data import pixels
 from darknet_cli.data.cache import Cache
-from darknet_cli.data.crops import BLACK, cached_pictures, paint_crop
-from darknet_cli.data.loader import Batch, Request, blank_pixels
+from darknet_cli.data.crops import BLACK, cached_images, paint_crop
+from darknet_cli.data.loader import Batch, BatchRequest, blank_pixels
 from darknet_cli.data.order import Order
 from darknet_cli.data.settings import Augmentation
-from darknet_cli.formats.images import Picture, read_image
+from darknet_cli.formats.images import ImageArray, read_image
 from darknet_cli.formats.targets import runs_of, values_of
 
 MAX_INSTANCES = 90
 
 
 class _CropSampler:
-    _cache: Cache[Picture]
+    _cache: Cache[ImageArray]
 
     def __init__(self, images: Sequence[str], settings: Augmentation, seed: int) -> None:
         self._images, self._settings = images, settings
@@ -26,11 +26,11 @@ class _CropSampler:
     def __len__(self) -> int:
         return len(self._images)
 
-    def _paint(self, batch: Batch, row: int, request: Request) -> tuple[int, Picture, pixels.Affine]:
+    def _paint(self, batch: Batch, row: int, request: BatchRequest) -> tuple[int, ImageArray, pixels.Affine]:
         draw = self._order.draw(request.first + row, request.frames)
-        index = self._order.picture(draw)
-        picture = self._cache[index]
-        return index, picture, paint_crop(batch["pixels"][row], picture, self._settings, draw)
+        index = self._order.image(draw)
+        image = self._cache[index]
+        return index, image, paint_crop(batch["pixels"][row], image, self._settings, draw)
 
 
 class RegressorSampler(_CropSampler):
@@ -38,14 +38,14 @@ class RegressorSampler(_CropSampler):
 
     def __init__(self, images: Sequence[str], outputs: int, settings: Augmentation, seed: int) -> None:
         super().__init__(images, settings, seed)
-        self._cache = cached_pictures(lambda index, channels, size: read_image(images[index], channels, size), settings)
+        self._cache = cached_images(lambda index, channels, size: read_image(images[index], channels, size), settings)
         self._targets = np.stack([values_of(image, outputs) for image in images])
 
-    def allocate(self, request: Request) -> Batch:
+    def allocate(self, request: BatchRequest) -> Batch:
         targets = np.empty((request.count, 1, 1, self._targets.shape[1]), np.float32)
         return {"pixels": blank_pixels(request, self._settings.channels), "targets": targets}
 
-    def fill(self, batch: Batch, row: int, request: Request) -> None:
+    def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
         index, _, _ = self._paint(batch, row, request)
         batch["targets"][row] = self._targets[index]
 
@@ -55,16 +55,16 @@ class _MaskSampler(_CropSampler):
         """`output` is the height and width of the network's output, and the number of classes."""
         super().__init__(images, settings, seed)
         self._output = output
-        # Run lengths count the pixels of the whole picture, so it is decoded at full size.
-        self._cache = Cache(lambda index: read_image(images[index], settings.channels), lambda picture: picture.nbytes)
+        # Run lengths count the pixels of the whole image, so it is decoded at full size.
+        self._cache = Cache(lambda index: read_image(images[index], settings.channels), lambda image: image.nbytes)
 
-    def _paint_with_masks(self, batch: Batch, row: int, request: Request) -> Iterator[tuple[int, Picture]]:
+    def _paint_with_masks(self, batch: Batch, row: int, request: BatchRequest) -> Iterator[tuple[int, ImageArray]]:
         """The class of each object, and how much of each output pixel it covers, from 0 to 255."""
-        index, picture, (a, b, c, d, e, f) = self._paint(batch, row, request)
+        index, image, (a, b, c, d, e, f) = self._paint(batch, row, request)
         height, width, classes = self._output
         across, down = request.width / width, request.height / height
         source = a * across, b * down, c, d * across, e * down, f
-        rows, columns, _ = picture.shape
+        rows, columns, _ = image.shape
         for label, runs in runs_of(self._images[index], rows * columns, classes):
             mask = np.repeat((np.arange(len(runs)) % 2 * 255).astype(np.uint8), runs).reshape(rows, columns, 1)
             yield label, pixels.warp(mask, source, width, height, BLACK)[..., 0]
@@ -73,11 +73,11 @@ class _MaskSampler(_CropSampler):
 class SegmenterSampler(_MaskSampler):
     """Fills "pixels", and "targets" with a mask for each class."""
 
-    def allocate(self, request: Request) -> Batch:
+    def allocate(self, request: BatchRequest) -> Batch:
         targets = np.zeros((request.count, *self._output), np.float32)
         return {"pixels": blank_pixels(request, self._settings.channels), "targets": targets}
 
-    def fill(self, batch: Batch, row: int, request: Request) -> None:
+    def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
         for label, mask in self._paint_with_masks(batch, row, request):
             plane = batch["targets"][row, ..., label]
             np.maximum(plane, mask / np.float32(255), out=plane)
@@ -86,14 +86,14 @@ class SegmenterSampler(_MaskSampler):
 class InstanceSampler(_MaskSampler):
     """Fills "pixels", "classes" (ended by -1) and "masks", for the objects that the crop shows."""
 
-    def allocate(self, request: Request) -> Batch:
+    def allocate(self, request: BatchRequest) -> Batch:
         return {
             "pixels": blank_pixels(request, self._settings.channels),
             "classes": np.full((request.count, 1, 1, MAX_INSTANCES), -1, np.float32),
             "masks": np.zeros((request.count, *self._output[:2], MAX_INSTANCES), np.uint8),
         }
 
-    def fill(self, batch: Batch, row: int, request: Request) -> None:
+    def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
         shown = ((label, mask > 127) for label, mask in self._paint_with_masks(batch, row, request) if mask.max() > 127)
         for slot, (label, mask) in zip(range(MAX_INSTANCES), shown, strict=False):
             batch["classes"][row, 0, 0, slot] = label

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from darknet_cli.data import pixels
 from darknet_cli.data.cache import Cache
 from darknet_cli.data.framing import Cut, Framing, random_framing
-from darknet_cli.data.loader import Batch, Request, blank_pixels
+from darknet_cli.data.loader import Batch, BatchRequest, blank_pixels
 from darknet_cli.data.order import Draw, Order
 from darknet_cli.data.settings import Augmentation
-from darknet_cli.formats.images import Picture, read_image
+from darknet_cli.formats.images import ImageArray, read_image
 from darknet_cli.formats.labels import boxes_of
 
 # Rows of left, top, right, bottom, class, track id.
@@ -24,14 +24,14 @@ Boxes = NDArray[np.float64]
 # What a head takes, in all four coordinates, for a label with a class but no box.
 NO_BOX = 999999
 _BACKGROUND_BLUR = 17
-# Track ids must be exact in float32, which leaves 12 bits for the picture and 12 for the box.
+# Track ids must be exact in float32, which leaves 12 bits for the image and 12 for the box.
 _TRACK_IDS = 1 << 12
 # Reduced decoding keeps this much more detail than the network's size, for the crops that zoom in.
 _SPARE_DETAIL = 1.25
 
 
 class _Labelled(NamedTuple):
-    picture: Picture
+    image: ImageArray
     mean: Sequence[float]
     boxes: Boxes
     only_class: float | None
@@ -44,7 +44,7 @@ class DetectionSampler:
         self._images, self._settings = images, settings
         self._order = Order(len(images), settings, seed)
         self._cache = Cache(
-            partial(_load, images, classes, settings), lambda entry: entry.picture.nbytes + entry.boxes.nbytes
+            partial(_load, images, classes, settings), lambda entry: entry.image.nbytes + entry.boxes.nbytes
         )
         # Darknet's detector has no cutmix.
         self._mix = next((mix for mix in settings.mixes if mix != "cutmix"), None)
@@ -52,14 +52,14 @@ class DetectionSampler:
     def __len__(self) -> int:
         return len(self._images)
 
-    def allocate(self, request: Request) -> Batch:
+    def allocate(self, request: BatchRequest) -> Batch:
         boxes = np.zeros((request.count, 1, self._settings.max_boxes, 6), np.float32)
         return {"pixels": blank_pixels(request, self._settings.channels), "boxes": boxes}
 
-    def fill(self, batch: Batch, row: int, request: Request) -> None:
+    def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
         canvas, truth = batch["pixels"][row], batch["boxes"][row, 0]
         draw = self._order.draw(request.first + row, request.frames)
-        first = self._cache[self._order.picture(draw)]
+        first = self._cache[self._order.image(draw)]
         if first.only_class is not None:
             self._paint(canvas, first, draw)
             truth[0, :5] = first.only_class, NO_BOX, NO_BOX, NO_BOX, NO_BOX
@@ -73,7 +73,7 @@ class DetectionSampler:
             boxes = self._paint(canvas, first, draw)
         _write_truth(truth, boxes, request, draw.mixing)
 
-    def _mosaic(self, canvas: Picture, first: _Labelled, draw: Draw) -> Boxes:
+    def _mosaic(self, canvas: ImageArray, first: _Labelled, draw: Draw) -> Boxes:
         y, x = (pixels.random_cut(draw.mixing, length) for length in canvas.shape[:2])
         sources = [self._partner(first, draw) for _ in range(3)]
         sources.insert(int(4 * draw.mixing.random()), first)
@@ -82,7 +82,7 @@ class DetectionSampler:
             [self._paint(canvas, each, draw, cuts) for each, cuts in zip(sources, quadrants, strict=True)]
         )
 
-    def _mixup(self, canvas: Picture, first: _Labelled, draw: Draw) -> Boxes:
+    def _mixup(self, canvas: ImageArray, first: _Labelled, draw: Draw) -> Boxes:
         other = np.empty_like(canvas)
         boxes = self._paint(canvas, first, draw), self._paint(other, self._partner(first, draw), draw)
         canvas[:] = pixels.average(canvas, other)
@@ -93,13 +93,13 @@ class DetectionSampler:
         # An object without a box would be learnt as background.
         return partner if partner.only_class is None else first
 
-    def _paint(self, canvas: Picture, source: _Labelled, draw: Draw, cuts: tuple[Cut, Cut] | None = None) -> Boxes:
-        """Draw an augmented picture over the canvas or one quadrant. Returns its boxes, in the canvas's pixels."""
+    def _paint(self, canvas: ImageArray, source: _Labelled, draw: Draw, cuts: tuple[Cut, Cut] | None = None) -> Boxes:
+        """Draw an augmented image over the canvas or one quadrant. Returns its boxes, in the canvas's pixels."""
         settings = self._settings
-        height, width, _ = source.picture.shape
+        height, width, _ = source.image.shape
         x, y = framing = random_framing(settings, draw.geometry, width / height, canvas.shape[1], len(canvas), cuts)
         outside = None if x.covered and y.covered else source.mean
-        tile = pixels.warp(source.picture, framing.source(width, height), x.stop - x.start, y.stop - y.start, outside)
+        tile = pixels.warp(source.image, framing.source(width, height), x.stop - x.start, y.stop - y.start, outside)
         tile = pixels.recolour(tile, settings, draw.colour)
         boxes = _framed(source.boxes, framing)
         if settings.blur:
@@ -112,7 +112,7 @@ class DetectionSampler:
 
 def _load(images: Sequence[str], classes: int, settings: Augmentation, index: int) -> _Labelled:
     at_least = int(settings.width * _SPARE_DETAIL), int(settings.height * _SPARE_DETAIL)
-    picture = read_image(images[index], settings.channels, at_least)
+    image = read_image(images[index], settings.channels, at_least)
     labels = boxes_of(images[index], classes, settings.boxless_classes).astype(np.float64)
     centres, halves = labels[:, 1:3], labels[:, 3:] / 2
     tracks = index % _TRACK_IDS * _TRACK_IDS + np.arange(len(labels))[:, None] % _TRACK_IDS
@@ -121,11 +121,11 @@ def _load(images: Sequence[str], classes: int, settings: Augmentation, index: in
     if not (placed := centres.any(axis=1)).all():
         boxes = boxes[placed]
         only_class = labels[~placed][0, 0] if settings.boxless_classes else None
-    return _Labelled(picture, cv2.mean(picture[::8]), boxes, only_class)
+    return _Labelled(image, cv2.mean(image[::8]), boxes, only_class)
 
 
 def _framed(boxes: Boxes, framing: Framing) -> Boxes:
-    """The boxes that show at least a pixel each way, moved as the picture was."""
+    """The boxes that show at least a pixel each way, moved as the image was."""
     x, y = framing
     if x.scale < 0:
         boxes = boxes.take((2, 1, 0, 3, 4, 5), axis=1)
@@ -143,7 +143,7 @@ def _framed(boxes: Boxes, framing: Framing) -> Boxes:
     return moved.compress(np.minimum(shown[:, 0], shown[:, 1]) > 0.999, axis=0)
 
 
-def _blurred(tile: Picture, boxes: Boxes, framing: Framing, size: int) -> Picture:
+def _blurred(tile: ImageArray, boxes: Boxes, framing: Framing, size: int) -> ImageArray:
     """Size 1 blurs the background alone. More blurs everything, but not so much that an object dissolves."""
     if size > 1 and len(boxes):
         size = min(size, int((boxes[:, 2:4] - boxes[:, :2]).min()) // 8)
@@ -156,7 +156,7 @@ def _blurred(tile: Picture, boxes: Boxes, framing: Framing, size: int) -> Pictur
     return blurred
 
 
-def _write_truth(truth: NDArray[np.float32], boxes: Boxes, request: Request, generator: Random) -> None:
+def _write_truth(truth: NDArray[np.float32], boxes: Boxes, request: BatchRequest, generator: Random) -> None:
     # Shuffled, as the order decides which boxes fit, and which of two in one cell a head learns.
     order = np.frombuffer(generator.randbytes(4 * len(boxes)), np.uint32).argsort(kind="stable")
     boxes = boxes.take(order[: len(truth)], axis=0)

@@ -1,4 +1,4 @@
-"""Where a detector's training picture lands in the sample: jitter, resize, letterbox, flip and the mosaic's shift."""
+"""Where a detector's training image lands in the sample: jitter, resize, letterbox, flip and the mosaic's shift."""
 
 from random import Random
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from darknet_cli.data.pixels import Affine
 from darknet_cli.data.settings import Augmentation
 
-# A crop narrower than this share of the picture shows nothing to learn from.
+# A crop narrower than this share of the image shows nothing to learn from.
 _SMALLEST_CROP = 0.02
 
 
@@ -20,10 +20,10 @@ class Cut(NamedTuple):
 class Axis(NamedTuple):
     """In pixels of the sample, along one axis."""
 
-    # A point at the fraction u of the picture lands at origin + u · scale. A mirrored picture has a negative scale.
+    # A point at the fraction u of the image lands at origin + u · scale. A mirrored image has a negative scale.
     origin: float
     scale: float
-    # The pixels that this picture fills.
+    # The pixels that this image fills.
     start: int
     stop: int
     # Its boxes are clipped to these.
@@ -41,7 +41,7 @@ class Framing(NamedTuple):
     y: Axis
 
     def source(self, width: int, height: int) -> Affine:
-        """The map from the filled pixels to a picture of this size."""
+        """The map from the filled pixels to an image of this size."""
         across, down = width / self.x.scale, height / self.y.scale
         return across, 0, (self.x.start - self.x.origin) * across, 0, down, (self.y.start - self.y.origin) * down
 
@@ -49,13 +49,13 @@ class Framing(NamedTuple):
 def random_framing(
     settings: Augmentation, generator: Random, aspect: float, width: int, height: int, cuts: tuple[Cut, Cut] | None
 ) -> Framing:
-    """Frame a picture whose width is `aspect` times its height. With `cuts`, it fills one quadrant of a mosaic."""
+    """Frame an image whose width is `aspect` times its height. With `cuts`, it fills one quadrant of a mosaic."""
     zoom_before, zoom_after = _zoom(settings.resize, generator), _zoom(settings.resize, generator)
     to_corner = generator.random() < 0.5
     excess = aspect * height / width if settings.letter_box else 1
     axes = []
     for length, widening, cut in zip((width, height), (1 / excess, excess), cuts or (None, None), strict=True):
-        # How far each edge moves inwards, as a share of the picture.
+        # How far each edge moves inwards, as a share of the image.
         margin = max(0, widening - 1) / 2
         before = generator.uniform(-settings.jitter, settings.jitter) + zoom_before - margin
         after = generator.uniform(-settings.jitter, settings.jitter) + zoom_after - margin

@@ -12,7 +12,7 @@ from darknet_cli.data.threads import default_threads, prefetch
 Batch = dict[str, NDArray[Any]]
 
 
-class Request(NamedTuple):
+class BatchRequest(NamedTuple):
     """One mini-batch: the samples numbered `first` to `first + count - 1`."""
 
     first: int
@@ -27,28 +27,28 @@ class Sampler(Protocol):
     """A sample depends on the seed, its number and the request's size alone, never on threads or earlier calls."""
 
     def __len__(self) -> int:
-        """The number of pictures in the data set."""
+        """The number of images in the data set."""
 
-    def allocate(self, request: Request) -> Batch: ...
+    def allocate(self, request: BatchRequest) -> Batch: ...
 
-    def fill(self, batch: Batch, row: int, request: Request) -> None:
+    def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
         """Make sample `request.first + row`."""
 
 
-def blank_pixels(request: Request, channels: int) -> NDArray[np.uint8]:
+def blank_pixels(request: BatchRequest, channels: int) -> NDArray[np.uint8]:
     return np.empty((request.count, request.height, request.width, channels), np.uint8)
 
 
 class _Share(NamedTuple):
     batch: Batch
-    request: Request
+    request: BatchRequest
     rows: range
 
 
 class Loader:
     """Yields a batch for each request, in order. It reads `requests` a few batches ahead. Close it when done."""
 
-    def __init__(self, sampler: Sampler, requests: Iterable[Request], threads: int | None = None) -> None:
+    def __init__(self, sampler: Sampler, requests: Iterable[BatchRequest], threads: int | None = None) -> None:
         self._sampler = sampler
         self._threads = threads or default_threads()
         self._done = prefetch(self._fill, self._shares(requests), self._threads)
@@ -68,8 +68,8 @@ class Loader:
     def close(self) -> None:
         self._done.close()
 
-    def _shares(self, requests: Iterable[Request]) -> Iterator[_Share]:
-        """One run of rows for each thread: a task for each small picture would cost more than the picture."""
+    def _shares(self, requests: Iterable[BatchRequest]) -> Iterator[_Share]:
+        """One run of rows for each thread: a task for each small image would cost more than the image."""
         for request in requests:
             batch = self._sampler.allocate(request)
             step = -(-request.count // self._threads)

@@ -1,4 +1,4 @@
-"""Which pictures a sample shows, and its random numbers, from the seed and the sample's number alone."""
+"""Which images a sample shows, and its random numbers, from the seed and the sample's number alone."""
 
 from functools import lru_cache
 from random import Random
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from darknet_cli.data.settings import Augmentation
 
-# Pictures are mixed with ones drawn at most this many samples earlier. Those are as random as any, and still decoded.
+# Images are mixed with ones drawn at most this many samples earlier. Those are as random as any, and still decoded.
 _PARTNER_REACH = 40
 
 
@@ -24,7 +24,7 @@ class Draw(NamedTuple):
 
 
 class Order:
-    """Each epoch shows every picture once, in an order of its own."""
+    """Each epoch shows every image once, in an order of its own."""
 
     def __init__(self, count: int, settings: Augmentation, seed: int) -> None:
         self._count, self._settings, self._seed = count, settings, seed % 2**64
@@ -46,11 +46,11 @@ class Order:
         speed = mixing.randint(1, max(1, settings.augment_speed)) if settings.track else 0
         return Draw(position, frame * speed, mixing, geometry, colour)
 
-    def picture(self, draw: Draw) -> int:
+    def image(self, draw: Draw) -> int:
         return self._at(draw.position, draw.frames_on)
 
     def partner(self, draw: Draw) -> int:
-        """Another picture, to be mixed in."""
+        """Another image, to be mixed in."""
         return self._at(draw.position - 1 - int(draw.mixing.random() * _PARTNER_REACH), draw.frames_on)
 
     def _at(self, position: int, frames_on: int) -> int:

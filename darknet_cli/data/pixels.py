@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from darknet_cli.data.order import random_scale
 from darknet_cli.data.settings import Augmentation
-from darknet_cli.formats.images import Picture, as_picture
+from darknet_cli.formats.images import ImageArray, as_image
 
 # The source position of an output position (x, y): ((a·x + b·y + c), (d·x + e·y + f)). Pixel i covers i to i + 1.
 Affine = tuple[float, float, float, float, float, float]
@@ -21,31 +21,31 @@ _IDENTITY_TABLE = np.repeat(_LEVELS, 3).reshape(256, 1, 3)
 _TURNED_HUES = (np.arange(256 + _HUES) % _HUES).astype(np.uint8)
 
 
-def warp(picture: Picture, source: Affine, width: int, height: int, outside: Sequence[float] | None) -> Picture:
+def warp(image: ImageArray, source: Affine, width: int, height: int, outside: Sequence[float] | None) -> ImageArray:
     """Crop, scale, turn and mirror in one bilinear pass. Without a colour for the `outside`, the edge is repeated."""
     a, b, c, d, e, f = source
     # OpenCV counts from the centres of pixels.
     matrix = np.array(((a, b, c + (a + b - 1) / 2), (d, e, f + (d + e - 1) / 2)))
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     border = cv2.BORDER_REPLICATE if outside is None else cv2.BORDER_CONSTANT
-    return as_picture(cv2.warpAffine(picture, matrix, (width, height), None, flags, border, outside or (0,)))
+    return as_image(cv2.warpAffine(image, matrix, (width, height), None, flags, border, outside or (0,)))
 
 
-def recolour(picture: Picture, settings: Augmentation, generator: Random) -> Picture:
+def recolour(image: ImageArray, settings: Augmentation, generator: Random) -> ImageArray:
     """Turn the hue, and scale saturation and value, by random amounts. Alpha stays as it is."""
     if settings.hue == 0 and settings.saturation == settings.exposure == 1:
-        return picture
+        return image
     turn = round(generator.uniform(-settings.hue, settings.hue) * _HUES) % _HUES
     saturation, exposure = random_scale(generator, settings.saturation), random_scale(generator, settings.exposure)
-    if picture.shape[2] == 1:
-        return as_picture(cv2.convertScaleAbs(picture, None, exposure))
+    if image.shape[2] == 1:
+        return as_image(cv2.convertScaleAbs(image, None, exposure))
     table = _IDENTITY_TABLE.copy()
     table[:, 0, 0] = _TURNED_HUES[turn : turn + 256]
     table[:, 0, 1] = _scaled_levels(round(saturation * 256))
     table[:, 0, 2] = _scaled_levels(round(exposure * 256))
-    work = cv2.cvtColor(picture, cv2.COLOR_RGB2HSV)
+    work = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)
     cv2.cvtColor(cv2.LUT(work, table, work), cv2.COLOR_HSV2RGB, work)
-    return as_picture(work if picture.shape[2] == 3 else np.dstack((work, picture[..., 3])))
+    return as_image(work if image.shape[2] == 3 else np.dstack((work, image[..., 3])))
 
 
 @lru_cache(maxsize=1024)
@@ -53,17 +53,17 @@ def _scaled_levels(factor_in_256ths: int) -> NDArray[np.uint8]:
     return np.array(np.rint(_LEVELS * (factor_in_256ths / 256)).clip(0, 255), np.uint8)
 
 
-def blur(picture: Picture, size: int) -> Picture:
+def blur(image: ImageArray, size: int) -> ImageArray:
     side = size // 2 * 2 + 1
-    return as_picture(cv2.GaussianBlur(picture, (side, side), 0))
+    return as_image(cv2.GaussianBlur(image, (side, side), 0))
 
 
-def add_noise(picture: Picture, deviation: int, generator: Random) -> Picture:
+def add_noise(image: ImageArray, deviation: int, generator: Random) -> ImageArray:
     """Add signed Gaussian noise. It is a random stretch of a prepared supply, as fresh noise costs more than a JPEG."""
-    supply = _noise(min(deviation, 127), max(1 << 20, 2 << picture.size.bit_length()))
-    start = int(generator.random() * (len(supply) - picture.size))
-    noise = supply[start : start + picture.size].reshape(picture.shape)
-    return as_picture(cv2.add(picture, noise, dtype=cv2.CV_8U))
+    supply = _noise(min(deviation, 127), max(1 << 20, 2 << image.size.bit_length()))
+    start = int(generator.random() * (len(supply) - image.size))
+    noise = supply[start : start + image.size].reshape(image.shape)
+    return as_image(cv2.add(image, noise, dtype=cv2.CV_8U))
 
 
 @lru_cache(maxsize=4)
@@ -71,10 +71,10 @@ def _noise(deviation: int, count: int) -> NDArray[np.int16]:
     return np.array(np.rint(np.random.default_rng(0).standard_normal(count, np.float32) * deviation), np.int16)
 
 
-def average(first: Picture, second: Picture) -> Picture:
-    return as_picture(cv2.addWeighted(first, 0.5, second, 0.5, 0))
+def average(first: ImageArray, second: ImageArray) -> ImageArray:
+    return as_image(cv2.addWeighted(first, 0.5, second, 0.5, 0))
 
 
 def random_cut(generator: Random, length: int) -> int:
-    """Where the pictures of a mosaic meet."""
+    """Where the images of a mosaic meet."""
     return max(1, int(length * generator.uniform(0.2, 0.8)))

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Fields are named after their cfg keys. The defaults change nothing in a picture."""
+    """Fields are named after their cfg keys. The defaults change nothing in an image."""
 
     width: int
     height: int
@@ -21,7 +21,7 @@ class Augmentation:
     mixup: int = 0
     cutmix: bool = False
     mosaic: bool = False
-    # Pairs of samples show the same picture.
+    # Pairs of samples show the same image.
     contrastive: bool = False
     contrastive_jit_flip: bool = False
     contrastive_color: bool = False
@@ -54,6 +54,6 @@ class Augmentation:
 
     @property
     def mixes(self) -> tuple[str, ...]:
-        """The ways of joining pictures that are on. Cutmix and mosaic take the place of mixup."""
+        """The ways of joining images that are on. Cutmix and mosaic take the place of mixup."""
         on = {"cutmix": self.cutmix or self.mixup in (2, 4), "mosaic": self.mosaic or self.mixup in (3, 4)}
         return tuple(name for name in on if on[name]) or (("mixup",) if self.mixup else ())

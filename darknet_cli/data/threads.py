@@ -1,4 +1,4 @@
-"""An ordered, bounded, threaded map, for everything that streams pictures."""
+"""An ordered, bounded, threaded map, for everything that streams images."""
 
 import threading
 from collections import deque

@@ -17,7 +17,7 @@ class Batch(NamedTuple):
     path: Path
     classes: NDArray[np.uint8]
     # RGB, (count, 32, 32, 3).
-    pictures: NDArray[np.uint8]
+    images: NDArray[np.uint8]
 
 
 def read_batches(path: Path, training: bool, classes: int) -> list[Batch]:

@@ -8,7 +8,7 @@ from os.path import exists, isdir
 from pathlib import Path
 
 from darknet_cli.errors import DarknetError
-from darknet_cli.formats import exports
+from darknet_cli.formats import dataset_layouts
 from darknet_cli.formats.atomic import prepare_folder, write_atomically
 from darknet_cli.formats.bundled import find_file
 from darknet_cli.formats.lists import read_list
@@ -42,16 +42,16 @@ class DataFile:
         """Read a .data file, an Ultralytics data.yaml, or the folder that a labelling tool exported."""
         path = Path(_located(str(path)))
         if isdir(path):  # noqa: PTH112 (unlike Path.is_dir, it accepts any text)
-            if own := exports.description_file(path):
+            if own := dataset_layouts.description_file(path):
                 return cls._read_file(own)
-            found = exports.describe_folder(path)
+            found = dataset_layouts.describe_folder(path)
             return cls(path, found.values, own_names=found.names)
         return cls._read_file(path)
 
     @classmethod
     def _read_file(cls, path: Path) -> "DataFile":
-        if exports.is_yaml(path):
-            found = exports.describe_yaml(path)
+        if dataset_layouts.is_yaml(path):
+            found = dataset_layouts.describe_yaml(path)
             return cls(path, found.values, own_names=found.names)
         if path.suffix.lower() == ".weights" or ".conv." in path.name:
             raise DarknetError(f"this is a weights file, but {_ORDER}", path)
@@ -130,7 +130,7 @@ def _located(text: str, named_in: Path | None = None) -> str:
 
 
 def _names_in(path: Path) -> list[str]:
-    return exports.describe_yaml(path).names if exports.is_yaml(path) else read_names(path)
+    return dataset_layouts.describe_yaml(path).names if dataset_layouts.is_yaml(path) else read_names(path)
 
 
 def _bare(value: str) -> str:

@@ -1,4 +1,4 @@
-"""Pictures as uint8 (height, width, channels) arrays: grey, RGB or RGBA, turned upright as their EXIF data says."""
+"""Images as uint8 (height, width, channels) arrays: grey, RGB or RGBA, turned upright as their EXIF data says."""
 
 import io
 import os
@@ -17,7 +17,7 @@ from darknet_cli.formats.atomic import write_atomically
 from darknet_cli.formats.problems import Kind, Problem
 from darknet_cli.formats.text import PathName, read_bytes
 
-Picture = NDArray[np.uint8]
+ImageArray = NDArray[np.uint8]
 
 MAX_PIXELS = 250_000_000
 
@@ -28,8 +28,8 @@ _FROM_BGR = {1: cv2.COLOR_BGR2GRAY, 3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGR2RGBA}
 _TO_BGR = {1: cv2.COLOR_GRAY2BGR, 3: cv2.COLOR_RGB2BGR, 4: cv2.COLOR_RGBA2BGRA}
 
 
-def read_image(path: PathName, channels: int = 3, at_least: tuple[int, int] | None = None) -> Picture:
-    """Decode a picture of any depth and colour model to 1, 3 or 4 channels.
+def read_image(path: PathName, channels: int = 3, at_least: tuple[int, int] | None = None) -> ImageArray:
+    """Decode an image of any depth and colour model to 1, 3 or 4 channels.
 
     With `at_least`, a JPEG may be decoded at a half, a quarter or an eighth of its size, which is much faster, as long
     as its sides keep those lengths.
@@ -45,7 +45,7 @@ def image_bytes(path: PathName) -> bytes:
         raise Problem(kind, error.message, error.path) from None
 
 
-def decode_image(data: bytes, path: PathName, channels: int = 3, at_least: tuple[int, int] | None = None) -> Picture:
+def decode_image(data: bytes, path: PathName, channels: int = 3, at_least: tuple[int, int] | None = None) -> ImageArray:
     size = _checked_size(data, path)
     flags = cv2.IMREAD_COLOR
     if at_least and data.startswith(_JPEG):
@@ -62,43 +62,43 @@ def decode_image(data: bytes, path: PathName, channels: int = 3, at_least: tuple
     return from_opencv(decoded, channels)
 
 
-def from_opencv(image: NDArray[Any], channels: int = 3) -> Picture:
+def from_opencv(image: NDArray[Any], channels: int = 3) -> ImageArray:
     """Convert an 8-bit grey, BGR or BGRA array, such as a video frame."""
     if channels not in _FROM_BGR:
-        raise DarknetError(f"the network takes channels={channels}, but pictures have 1, 3 or 4")
+        raise DarknetError(f"the network takes channels={channels}, but images have 1, 3 or 4")
     if image.ndim == 2 or image.shape[2] == 1:
         image = cv2.cvtColor(image, cv2.COLOR_GRAY2BGR)
     code = cv2.COLOR_BGRA2RGBA if image.shape[2] == channels == 4 else _FROM_BGR[channels]
-    return as_picture(cv2.cvtColor(image, code))
+    return as_image(cv2.cvtColor(image, code))
 
 
-def to_opencv(picture: Picture) -> Picture:
-    """BGR, or BGRA if the picture has an alpha channel."""
-    return as_picture(cv2.cvtColor(picture, _TO_BGR[picture.shape[2]]))
+def to_opencv(image: ImageArray) -> ImageArray:
+    """BGR, or BGRA if the image has an alpha channel."""
+    return as_image(cv2.cvtColor(image, _TO_BGR[image.shape[2]]))
 
 
-def as_picture(result: NDArray[Any]) -> Picture:
+def as_image(result: NDArray[Any]) -> ImageArray:
     """Restore the channel axis, which OpenCV drops from grey results."""
     return result if result.ndim == 3 else result[..., None]
 
 
-def encode_image(picture: Picture, suffix: str = ".jpg") -> bytes:
-    return cv2.imencode(suffix, to_opencv(picture))[1].tobytes()
+def encode_image(image: ImageArray, suffix: str = ".jpg") -> bytes:
+    return cv2.imencode(suffix, to_opencv(image))[1].tobytes()
 
 
-def write_image(path: PathName, picture: Picture) -> None:
+def write_image(path: PathName, image: ImageArray) -> None:
     """Save in the format that the name's extension gives."""
     try:
-        data = encode_image(picture, Path(path).suffix)
+        data = encode_image(image, Path(path).suffix)
     except cv2.error:
         data = b""
     if not data:
-        raise DarknetError("cannot save the picture in this format; end the name with .png or .jpg", path)
+        raise DarknetError("cannot save the image in this format; end the name with .png or .jpg", path)
     write_atomically(path, data, durable=False)
 
 
 def _checked_size(data: bytes, path: PathName) -> tuple[int, int]:
-    """Width and height from the header, so that a huge or cut-off picture is refused before it is decoded."""
+    """Width and height from the header, so that a huge or cut-off image is refused before it is decoded."""
     if not data:
         raise Problem(Kind.EMPTY_IMAGE, "the file is empty", path)
     try:
@@ -113,7 +113,7 @@ def _checked_size(data: bytes, path: PathName) -> tuple[int, int]:
     if width * height > MAX_PIXELS:
         raise Problem(Kind.HUGE_IMAGE, f"{width}×{height} is past the limit of {MAX_PIXELS:,} pixels", path)
     if not whole:
-        raise Problem(Kind.CUT_IMAGE, "the file ends before the picture does", path)
+        raise Problem(Kind.CUT_IMAGE, "the file ends before the image does", path)
     return width, height
 
 
@@ -137,13 +137,13 @@ def _other_size(data: bytes, path: PathName) -> tuple[int, int]:
             return Image.open(io.BytesIO(data)).size
     except Image.DecompressionBombError:
         limit = 2 * int(Image.MAX_IMAGE_PIXELS or 0)
-        raise Problem(Kind.HUGE_IMAGE, f"the picture is past the limit of {limit:,} pixels", path) from None
+        raise Problem(Kind.HUGE_IMAGE, f"the image is past the limit of {limit:,} pixels", path) from None
     except Exception:  # Pillow's many readers raise many kinds of error.
         raise Problem(Kind.BAD_IMAGE, "the file is not an image, or is cut off", path) from None
 
 
-def _decode_transparent(data: bytes, path: PathName) -> Picture | None:
-    """RGBA, or None if the picture has no transparency."""
+def _decode_transparent(data: bytes, path: PathName) -> ImageArray | None:
+    """RGBA, or None if the image has no transparency."""
     from PIL import Image, ImageOps
 
     try:

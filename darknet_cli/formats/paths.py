@@ -23,7 +23,7 @@ def locate(text: str, named_in: PathName | None = None) -> str:
     A relative path is tried from the working folder and then from the folder of the file that names it.
     """
     if named_in is not None and text.startswith(BESIDE):
-        # In full and without `..`, as the folders in a picture's path decide where its labels are.
+        # In full and without `..`, as the folders in an image's path decide where its labels are.
         folder = _real(os.path.join(os.getcwd(), os.path.dirname(named_in)))
         return os.path.normpath(os.path.join(folder, as_file_name(text.removeprefix(BESIDE))))
     if os.path.exists(text):

@@ -21,8 +21,8 @@ _SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
     b"PK\x03\x04": "a zip archive or a PyTorch model",
     b"\x89HDF": "a Keras model",
-    b"\xff\xd8\xff": "a picture",
-    b"\x89PNG": "a picture",
+    b"\xff\xd8\xff": "an image",
+    b"\x89PNG": "an image",
 }
 
 

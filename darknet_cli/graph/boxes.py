@@ -14,13 +14,13 @@ PARENT, GROUP_START, GROUP_SIZE, CHILD, NODE_FIELDS = range(5)
 """The columns of a class tree's int32 table. −1 stands for no parent or no child."""
 
 THRESH, NMS, HIER, ASPECT, SETTING_FIELDS = range(5)
-"""What `FindBoxes` is told of each image. NMS measures distance with x multiplied by the aspect."""
+"""What `DecodeNms` is told of each image. NMS measures distance with x multiplied by the aspect."""
 
 ROW_FIELDS = 7
 """A kept box: class, prediction number, score, centre x, centre y, width and height."""
 
 
-class Coding(NamedTuple):
+class BoxEncoding(NamedTuple):
     """A pixel holds one prediction for each anchor: x, y, width, height, objectness, then the classes."""
 
     classes: int
@@ -37,7 +37,7 @@ class Coding(NamedTuple):
 
 
 class Decoding(NamedTuple):
-    coding: Coding
+    coding: BoxEncoding
     bounded: bool = True  # Class values lie in [0, 1], so that no score exceeds the objectness.
     least_objectness: float = float("-inf")
 
@@ -52,7 +52,7 @@ class Predictions(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FindBoxes(Op):
+class DecodeNms(Op):
     """(settings, class map or None, then each head's values, anchors and tree or None) → kept boxes, work space.
 
     The first output starts with an int32 for each image, the number of rows up to its last. The rows follow.

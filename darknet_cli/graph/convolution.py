@@ -41,14 +41,18 @@ class Convolution(Op):
 
 
 @dataclass(frozen=True)
-class Convolve(Convolution):
+class Conv(Convolution):
     """Cross-correlation with zero padding."""
 
     pooled: bool = False  # Only the largest of each 2×2 block is kept. Fused in for back ends that ask for it.
     sparse: bool = False  # A hint for a connected layer, that nearly all of x is zero.
 
     def shapes(self, x: Value, weights: Value, *epilogue: Value | None) -> list[Shape]:
-        assert weights.shape[1:] == (x.shape.channels // self.groups, self.window.rows.size, self.window.columns.size)
+        assert weights.shape[1:] == (
+            x.shape.channels // self.groups,
+            self.window.rows.kernel,
+            self.window.columns.kernel,
+        )
         batch, height, width, filters = self.window.slide(x.shape, weights.shape[0])
         return [Shape(batch, height >> self.pooled, width >> self.pooled, filters)]
 
@@ -59,8 +63,8 @@ class Convolve(Convolution):
 
 
 @dataclass(frozen=True)
-class Deconvolve(Convolution):
-    """The transpose of the `Convolve` with these settings and weights whose input is `height` × `width`."""
+class ConvTranspose(Convolution):
+    """The transpose of the `Conv` with these settings and weights whose input is `height` × `width`."""
 
     height: int = 0
     width: int = 0
@@ -78,7 +82,7 @@ class Deconvolve(Convolution):
 
 @dataclass(frozen=True)
 class WeightGradient(Op):
-    """(x, δ, target): adds δ of a `Convolve`'s weights to the target, which is in the weights file's order."""
+    """(x, δ, target): adds δ of a `Conv`'s weights to the target, which is in the weights file's order."""
 
     window: Window
     groups: int = 1

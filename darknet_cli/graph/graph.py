@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from darknet_cli.graph.activation import LINEAR, Activation
-from darknet_cli.graph.convolution import Convolve, Deconvolve, WeightGradient
+from darknet_cli.graph.batch_norm import BatchNorm, BatchNormStats, FoldBatchNorm
+from darknet_cli.graph.convolution import Conv, ConvTranspose, WeightGradient
 from darknet_cli.graph.elementwise import Activate, Add, Broadcast, Gate, Multiply, Noise, Scale, SumTo
 from darknet_cli.graph.movement import Concatenate, Gather, Slice
-from darknet_cli.graph.normalization import FoldNorm, Moments, Normalize
 from darknet_cli.graph.op import Node, Op
 from darknet_cli.graph.pooling import Pool, PoolKind, Upsample
 from darknet_cli.graph.values import CHANNELS, Parameter, Role, Shape, Storage, Value
@@ -78,7 +78,7 @@ class Graph:
         assert value.shape == delta.shape
         self.deltas.append((value, delta))
 
-    def detour_delta(self, value: Value, to: Value | None) -> None:
+    def straight_through(self, value: Value, to: Value | None) -> None:
         """Hand a computed value's δ unchanged to an earlier value, or drop it, in place of its op's own rule."""
         self.detours[value] = to
 
@@ -124,22 +124,22 @@ class Graph:
 
     def convolve(self, x: Value, weights: Value, window: Window, groups: int = 1) -> Value:
         sparse = x in self.sparse and window == Window() and groups == x.shape.height == x.shape.width == 1
-        return self.apply(Convolve(window, groups, sparse=sparse), x, weights)
+        return self.apply(Conv(window, groups, sparse=sparse), x, weights)
 
     def deconvolve(self, x: Value, weights: Value, window: Window, height: int, width: int, groups: int = 1) -> Value:
-        return self.apply(Deconvolve(window, groups, height=height, width=width), x, weights)
+        return self.apply(ConvTranspose(window, groups, height=height, width=width), x, weights)
 
     def batch_normalize(
         self, x: Value, scale: Value, bias: Value, mean: Value, variance: Value, activation: Activation, rolling: bool
     ) -> Value:
         """Normalise by the rolling statistics, or by the batch's own, and then activate."""
         if rolling:
-            gain, shift = self.apply_all(FoldNorm(), scale, bias, mean, variance)
+            gain, shift = self.apply_all(FoldBatchNorm(), scale, bias, mean, variance)
             return self.activate(self.add(self.multiply(x, gain), shift), activation)
-        return self.apply(Normalize(activation), x, scale, bias, self.apply(Moments(), x, mean, variance))
+        return self.apply(BatchNorm(activation), x, scale, bias, self.apply(BatchNormStats(), x, mean, variance))
 
     def pool(self, x: Value, window: Window, kind: PoolKind) -> Value:
-        if min(window.rows.size, window.columns.size) > 3:
+        if min(window.rows.kernel, window.columns.kernel) > 3:
             # Across and then down costs 2k reads in place of k², and finds the same first maximum.
             return self.pool(self.pool(x, Window(columns=window.columns), kind), Window(rows=window.rows), kind)
         return self.apply(Pool(window, kind, records_choice=self.training and kind == "max"), x)

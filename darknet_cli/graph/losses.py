@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from darknet_cli.graph.boxes import Coding
+from darknet_cli.graph.boxes import BoxEncoding
 from darknet_cli.graph.op import Op
 from darknet_cli.graph.values import Shape, Value
 
@@ -16,12 +16,10 @@ MASKED = -1234.0
 MSE, IOU, GIOU, DIOU, CIOU = range(5)
 """The measures of how well two boxes agree."""
 
-COUNT, SUM_IOU, SUM_GIOU, OVER_50, OVER_75, OBJECT, ANY_OBJECT, CLASS_COUNT, CLASS, ALL_CLASSES, TALLY_FIELDS = range(
-    11
-)
+COUNT, SUM_IOU, SUM_GIOU, OVER_50, OVER_75, OBJECT, ANY_OBJECT, CLASS_COUNT, CLASS, ALL_CLASSES, STAT_FIELDS = range(11)
 """What a detection loss notes of each prediction, for the log."""
 
-Comparison = Literal["squared", "smooth", "absolute", "wasserstein", "entropy", "binary_entropy"]
+LossKind = Literal["squared", "smooth", "absolute", "wasserstein", "entropy", "binary_entropy"]
 
 
 @dataclass(frozen=True)
@@ -37,10 +35,10 @@ class ActivateRuns(Op):
 
 
 @dataclass(frozen=True)
-class Compare(Op):
+class ElementwiseLoss(Op):
     """(output, targets) → δ and the cost of each element."""
 
-    comparison: Comparison
+    comparison: LossKind
     masks: bool = False  # Whether to pass over targets that are MASKED.
     zero_weight: float = 1.0  # For both results, where the target is 0.
     least_delta: float = 0.0  # A smaller δ becomes 0.
@@ -53,7 +51,7 @@ class Compare(Op):
         return [output.shape, output.shape]
 
 
-class YoloRules(NamedTuple):
+class YoloOptions(NamedTuple):
     """Named as in a cfg."""
 
     iou_loss: int
@@ -71,7 +69,7 @@ class YoloRules(NamedTuple):
     focal_loss: bool
 
 
-class RegionRules(NamedTuple):
+class RegionOptions(NamedTuple):
     object_scale: float
     noobject_scale: float
     class_scale: float
@@ -83,7 +81,7 @@ class RegionRules(NamedTuple):
     focal_loss: bool
 
 
-class GridRules(NamedTuple):
+class YoloV1Options(NamedTuple):
     object_scale: float
     noobject_scale: float
     class_scale: float
@@ -97,13 +95,13 @@ class GridRules(NamedTuple):
 class BoxLoss(Op):
     """(predictions, boxes, anchors, …) → δ, a tally of each prediction, and what the subclass adds."""
 
-    coding: Coding
+    coding: BoxEncoding
     precise_inputs = (0, 3)  # The fourth is noise, or else a constant.
     precise_outputs = (0, 1, 2)
 
     def shapes(self, x: Value, *others: Value) -> list[Shape]:
         batch, height, width, channels = x.shape
-        return [x.shape, Shape(batch, height, width * (channels // self.coding.fields), TALLY_FIELDS)]
+        return [x.shape, Shape(batch, height, width * (channels // self.coding.fields), STAT_FIELDS)]
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,7 @@ class YoloLoss(BoxLoss):
     The owner of a prediction is the row of the last truth that was assigned to it, or −1.
     """
 
-    rules: YoloRules
+    rules: YoloOptions
 
     def shapes(self, x: Value, *others: Value) -> list[Shape]:
         return [*super().shapes(x), x.shape._replace(channels=x.shape.channels // self.coding.fields)]
@@ -123,17 +121,17 @@ class YoloLoss(BoxLoss):
 class RegionLoss(BoxLoss):
     """(activated, boxes, anchors, class of each label, tree, seen) → δ, tallies, work space."""
 
-    rules: RegionRules
+    rules: RegionOptions
 
     def shapes(self, x: Value, *others: Value) -> list[Shape]:
         return [*super().shapes(x), Shape(1, 1, 1, 2 * x.shape.batch)]
 
 
 @dataclass(frozen=True)
-class GridLoss(BoxLoss):
+class YoloV1Loss(BoxLoss):
     """YOLOv1's loss. (activated, boxes, anchors, noise for each cell, seen) → δ, tallies."""
 
-    rules: GridRules
+    rules: YoloV1Options
 
 
 @dataclass(frozen=True)
@@ -161,7 +159,7 @@ class InstanceLoss(Op):
         return [x.shape, Shape(x.shape.batch, 1, masks.shape.channels, x.shape.channels - self.classes + 1)]
 
 
-class ContrastRules(NamedTuple):
+class ContrastiveOptions(NamedTuple):
     temperature: float
     cls_normalizer: float
     max_delta: float
@@ -173,7 +171,7 @@ class ContrastRules(NamedTuple):
 class ContrastiveLoss(Op):
     """(embeddings, owners, boxes) → δ; for each prediction, whether it was judged and found right; work space."""
 
-    rules: ContrastRules
+    rules: ContrastiveOptions
     precise_inputs = (0, 1)
     precise_outputs = (0, 1, 2, 3)
 

@@ -78,15 +78,15 @@ def _inverse(table: NDArray[np.int32], source: Shape) -> NDArray[np.int32]:
 
 
 @dataclass(frozen=True)
-class Resample(Op):
-    """(pictures, rows, columns) → pictures of bytes, resized bilinearly and scaled to [0, 1].
+class ResizeBilinear(Op):
+    """(images, rows, columns) → images of bytes, resized bilinearly and scaled to [0, 1].
 
-    `pictures` is (batch, 1, 1, capacity): each picture's bytes, channels last, whatever its size. `rows` is
+    `images` is (batch, 1, 1, capacity): each image's bytes, channels last, whatever its size. `rows` is
     (batch, 1, height, 3) and `columns` (batch, 1, width, 3), both int32: the byte offsets of the two neighbours, and
     the second one's share in units of 2⁻²⁴. A negative first offset marks the grey border of a letterbox.
     """
 
     channels: int
 
-    def shapes(self, pictures: Value, rows: Value, columns: Value) -> list[Shape]:
-        return [Shape(pictures.shape.batch, rows.shape.width, columns.shape.width, self.channels)]
+    def shapes(self, images: Value, rows: Value, columns: Value) -> list[Shape]:
+        return [Shape(images.shape.batch, rows.shape.width, columns.shape.width, self.channels)]

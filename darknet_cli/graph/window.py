@@ -6,20 +6,20 @@ from darknet_cli.graph.values import Shape
 
 
 class Span(NamedTuple):
-    """One axis. Output i reads the inputs at i·stride − before + tap·dilation."""
+    """One axis. Output i reads the inputs at i·stride − pad_begin + tap·dilation."""
 
-    size: int = 1
+    kernel: int = 1
     stride: int = 1
-    before: int = 0
-    after: int = 0
+    pad_begin: int = 0
+    pad_end: int = 0
     dilation: int = 1
 
     @property
     def reach(self) -> int:
-        return (self.size - 1) * self.dilation + 1
+        return (self.kernel - 1) * self.dilation + 1
 
     def outputs(self, length: int) -> int:
-        return (length + self.before + self.after - self.reach) // self.stride + 1
+        return (length + self.pad_begin + self.pad_end - self.reach) // self.stride + 1
 
 
 class Window(NamedTuple):
@@ -28,7 +28,7 @@ class Window(NamedTuple):
 
     @property
     def taps(self) -> int:
-        return self.rows.size * self.columns.size
+        return self.rows.kernel * self.columns.kernel
 
     def slide(self, shape: Shape, channels: int) -> Shape:
         return Shape(shape.batch, self.rows.outputs(shape.height), self.columns.outputs(shape.width), channels)

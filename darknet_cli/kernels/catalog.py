@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from importlib import import_module
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 
 from darknet_cli import kernels
 from darknet_cli.graph.op import Op
-from darknet_cli.kernels.launch import Launch, launches
-from darknet_cli.kernels.memory import Tensor
+from darknet_cli.kernels.lang.launch import Launch, launches
+from darknet_cli.kernels.lang.memory import Tensor
 
 # Each module registers its launchers as it is imported.
-for _module in iter_modules(kernels.__path__):
-    import_module(f"{kernels.__name__}.{_module.name}")
+for _module in walk_packages(kernels.__path__, f"{kernels.__name__}."):
+    import_module(_module.name)
 
 
 def portable_launches(op: Op, tensors: Sequence[Tensor | None]) -> Sequence[Launch]:

@@ -8,7 +8,7 @@ from darknet_cli.formats.bundled import find_file
 from darknet_cli.formats.cfg import Cfg, Section, read_cfg
 from darknet_cli.formats.text import PathName
 from darknet_cli.formats.weights import Header, StoredArray
-from darknet_cli.graph.convolution import Convolution, Convolve
+from darknet_cli.graph.convolution import Conv, Convolution
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.op import Node
 from darknet_cli.graph.values import Shape, Value
@@ -22,7 +22,7 @@ from darknet_cli.layers.recurrent import History, Recurrent
 from darknet_cli.layers.scope import Scope
 from darknet_cli.progress import note
 
-MAX_VALUES = 1 << 30  # In one layer's output for one picture.
+MAX_VALUES = 1 << 30  # In one layer's output for one image.
 MAX_BATCH_VALUES = 1 << 33  # The same for a batch.
 
 _NET_NAMES = ("net", "network")
@@ -60,7 +60,7 @@ class Architecture:
 
     @cached_property
     def shapes(self) -> list[Shape]:
-        """Of each layer's output, for one picture of the cfg's size."""
+        """Of each layer's output, for one image of the cfg's size."""
         return [output.shape for output in self.outline.outputs]
 
     def announce(self, table: bool = True) -> None:
@@ -112,7 +112,7 @@ class Architecture:
             parameter.trainable &= learning
         if training:
             for output in scope.outputs[: self.backward_stop(iteration) + 1]:
-                graph.detour_delta(output, None)
+                graph.straight_through(output, None)
         return scope
 
     def _lower_with_advice(
@@ -147,7 +147,7 @@ class Architecture:
 
     def _sizes_that_fit(self, shape: Shape) -> str:
         """Advice that names the nearest round sizes, below and above, at which the layers fit together."""
-        for step in (8, 16, 32, 64, 128, 256) if self.net.takes_pictures else ():
+        for step in (8, 16, 32, 64, 128, 256) if self.net.takes_images else ():
             below = max(step, shape.width // step * step), max(step, shape.height // step * step)
             above = -(-shape.width // step) * step, -(-shape.height // step) * step
             if self._fits(*below) and self._fits(*above):
@@ -191,7 +191,7 @@ def _check_size(shape: Shape, name: str, section: Section) -> None:
     if shape.size // shape.batch > MAX_VALUES:
         raise section.error(f"{name} is {dimensions(shape)}, past the limit of {MAX_VALUES:,} values")
     if shape.size > MAX_BATCH_VALUES:
-        message = f"{name} is {dimensions(shape)}, which for {shape.batch} pictures at once is past the limit"
+        message = f"{name} is {dimensions(shape)}, which for {shape.batch} images at once is past the limit"
         raise section.error(f"{message} of {MAX_BATCH_VALUES:,} values; raise subdivisions=")
 
 
@@ -199,4 +199,4 @@ def _operations(node: Node) -> int:
     if not isinstance(node.op, Convolution):
         return 0
     x, weights = node.operands
-    return 2 * weights.shape.size * (node.outputs[0] if isinstance(node.op, Convolve) else x).shape.pixels
+    return 2 * weights.shape.size * (node.outputs[0] if isinstance(node.op, Conv) else x).shape.pixels

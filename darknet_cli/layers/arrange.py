@@ -15,7 +15,7 @@ MAX_TABLE = 1 << 27
 def check_table(size: int) -> None:
     """Call before building a `gather` table, which takes memory even in a network that never runs."""
     if size > MAX_TABLE:
-        raise DarknetError(f"it would rearrange {size:,} values of each picture, and the limit is {MAX_TABLE:,}")
+        raise DarknetError(f"it would rearrange {size:,} values of each image, and the limit is {MAX_TABLE:,}")
 
 
 def planar_numbers(x: Value) -> NDArray[np.int32]:
@@ -58,5 +58,5 @@ def zeros(graph: Graph, shape: Shape) -> Value:
 def without_gradient(graph: Graph, x: Value) -> Value:
     """The same values. δ that reaches them goes no further, while other readers of x still pass theirs back."""
     view = graph.apply(Slice(CHANNELS, 0, x.shape.channels), x)
-    graph.detour_delta(view, None)
+    graph.straight_through(view, None)
     return view

@@ -59,7 +59,7 @@ class Layer(Options, ABC):
         return ""
 
     def extra_operations(self, output: Shape) -> int:
-        """What the layer table counts for one picture, beside convolutions."""
+        """What the layer table counts for one image, beside convolutions."""
         return 0
 
     def size_error(self, message: str, key: str | None = None) -> SizeError:

@@ -129,7 +129,7 @@ def _binary_weights(graph: Graph, weights: Value) -> Value:
     """Each filter as ± its mean absolute weight. δ goes straight through to the real weights."""
     totals = graph.sum_to(graph.activate(weights, Activation("absolute")), Shape(weights.shape[0], 1, 1, 1))
     binary = graph.multiply(graph.activate(weights, SIGN), graph.scale(totals, 1 / prod(weights.shape[1:])))
-    graph.detour_delta(binary, weights)
+    graph.straight_through(binary, weights)
     return binary
 
 
@@ -139,8 +139,8 @@ def _binary_inputs(scope: Scope, x: Value, window: Window) -> tuple[Value, Windo
     if graph.training:
         clamped = graph.activate(x, Activation("clamp", 1.0))
         signs = graph.activate(clamped, SIGN)
-        graph.detour_delta(signs, clamped)
+        graph.straight_through(signs, clamped)
         return signs, window
-    border = Window(*(Span(before=span.before, after=span.after) for span in window))
+    border = Window(*(Span(pad_begin=span.pad_begin, pad_end=span.pad_end) for span in window))
     bits = above(graph, x) if border == Window() else graph.pool(above(graph, x), border, "sum")
-    return graph.scale(bits, 2, -1), Window(*(span._replace(before=0, after=0) for span in window))
+    return graph.scale(bits, 2, -1), Window(*(span._replace(pad_begin=0, pad_end=0) for span in window))

@@ -110,7 +110,7 @@ class Deconvolutional(Padded):
 
     def lower(self, scope: Scope, x: Value) -> Value:
         window = self.window(self.strides)
-        height, width = ((side - 1) * self.stride + self.size - 2 * window.rows.before for side in x.shape[1:3])
+        height, width = ((side - 1) * self.stride + self.size - 2 * window.rows.pad_begin for side in x.shape[1:3])
         if min(height, width) < 1:
             raise self.size_error(f"the padding of layer {self.index} leaves it no output")
         shape = Shape(x.shape.channels, self.filters, self.size, self.size)

@@ -77,7 +77,7 @@ def _random_gain(graph: Graph, x: Value, most: float) -> Value:
 
 
 def _draw(graph: Graph, x: Value) -> Value:
-    """A uniform number for each picture."""
+    """A uniform number for each image."""
     return graph.noise(Shape(x.shape.batch, 1, 1, 1))
 
 

@@ -30,7 +30,7 @@ class Dropout(Layer):
         return graph.multiply(x, graph.scale(kept, 1 / (1 - self.probability)))
 
     def _block_gains(self, scope: Scope, shape: Shape) -> Value:
-        """0 in at most one square of each channel; elsewhere the gain that keeps each picture's mean."""
+        """0 in at most one square of each channel; elsewhere the gain that keeps each image's mean."""
         graph, per_channel = scope.graph, shape._replace(height=1, width=1)
         ramp = max(1.0, _RAMP * scope.net.max_batches * scope.net.samples_per_iteration)
         strength = graph.activate(graph.scale(graph.input("seen", _SCALAR), 1 / ramp), Activation("clamp", 1.0))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from darknet_cli.graph.values import Value
 
 
-class Reading(NamedTuple):
+class LossStats(NamedTuple):
     cost: float  # Summed over the mini-batch. The printed loss is the mean over layers, divided by the batch.
     line: str = ""  # Darknet's log line without its newline, if this layer prints one.
     to_stderr: bool = False
@@ -20,4 +20,4 @@ class Loss(NamedTuple):
 
     layer: int
     totals: Value
-    read: Callable[[NDArray[np.float32]], Reading]
+    read: Callable[[NDArray[np.float32]], LossStats]

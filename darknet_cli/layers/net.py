@@ -90,7 +90,7 @@ class NetOptions(Options):
     )
 
     def check(self) -> None:
-        if self.takes_pictures:
+        if self.takes_images:
             self.inputs = self.width * self.height * self.channels
         elif not self.inputs:
             raise self.error("[net] needs width=, height= and channels=, or inputs=")
@@ -110,7 +110,7 @@ class NetOptions(Options):
             raise self.error("policy=steps needs steps=, and scales= with a factor for each step", "steps")
 
     @property
-    def takes_pictures(self) -> bool:
+    def takes_images(self) -> bool:
         return bool(self.width and self.height and self.channels)
 
     @property
@@ -123,6 +123,6 @@ class NetOptions(Options):
         return self.mini_batch * self.subdivisions
 
     def input_shape(self, batch: int, width: int | None = None, height: int | None = None) -> Shape:
-        if not self.takes_pictures:
+        if not self.takes_images:
             return Shape(batch, 1, 1, self.inputs)
         return Shape(batch, height or self.height, width or self.width, self.channels)

@@ -63,8 +63,8 @@ class Elman(Recurrent):
         w = self.block(scope, self.hidden, self.hidden)
         out = self.block(scope, self.hidden, self.output)
         hidden = state = scope.state("hidden", x, self.hidden)
-        if scope.training and scope.net.takes_pictures and not scope.net.track:
-            hidden = zeros(graph, state.shape)  # One batch of pictures does not continue the last.
+        if scope.training and scope.net.takes_images and not scope.net.track:
+            hidden = zeros(graph, state.shape)  # One batch of images does not continue the last.
         history = []
         for driven in u.apply_to_steps(scope, x, self.activation):
             update = graph.add(w.apply(scope, hidden, state_activation), driven)

@@ -29,7 +29,7 @@ class Scope:
         self.training = training  # Losses, dropout and batch statistics are in force.
         self.frozen = False  # The current layer does not learn, and so uses its rolling statistics.
         self.outputs: list[Value] = []
-        self.operations: list[int] = []  # Of each layer, for one picture.
+        self.operations: list[int] = []  # Of each layer, for one image.
         self.losses: list[Loss] = []
         self.blocks: dict[int, list[Block]] = defaultdict(list)
         self._parameters: dict[int, list[Parameter]] = defaultdict(list)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from darknet_cli.backends.choice import Device, open_backend
-from darknet_cli.backends.store import Store
+from darknet_cli.backends.device import Device, open_backend
+from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.formats.text import PathName
 from darknet_cli.formats.weights import Floats, Header, open_weights, write_weights
 from darknet_cli.graph.values import Shape
@@ -25,7 +25,7 @@ class Network:
         self.architecture = architecture
         self.parameters = architecture.parameters
         self.seen = seen  # Training images so far.
-        self.store = Store(open_backend(device), architecture.parameter_count)
+        self.store = ParameterStore(open_backend(device), architecture.parameter_count)
         self.store.write_weights(weights)
 
     @classmethod
@@ -63,7 +63,7 @@ class Network:
 
     def save(self, path: PathName, weights: Floats | None = None, seen: int | None = None) -> None:
         """Write a weights file, atomically. `weights` is a flat buffer to write in place of the live one."""
-        flat = self.store.look_at_weights() if weights is None else weights
+        flat = self.store.view_weights() if weights is None else weights
         write_weights(path, flat, self.architecture.stored_arrays(Header()), self.seen if seen is None else seen)
 
     def save_state(self) -> RecurrentState:

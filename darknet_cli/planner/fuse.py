@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from darknet_cli.graph.activation import LINEAR
-from darknet_cli.graph.convolution import Convolution, ConvolutionInputs, Convolve
+from darknet_cli.graph.convolution import Conv, Convolution, ConvolutionInputs
 from darknet_cli.graph.elementwise import Activate, Add, Multiply
 from darknet_cli.graph.op import Node
 from darknet_cli.graph.pooling import Pool
@@ -59,11 +59,11 @@ def _absorb(convolution: Node, follower: Node, static: set[Value]) -> Node | Non
 def _absorb_pool(convolution: Node, follower: Node) -> Node | None:
     """A 2×2 maximum may come before a rising activation, and spares writing the largest maps of the older networks."""
     op, pool, (_, height, width, _) = convolution.op, follower.op, convolution.outputs[0].shape
-    if not (isinstance(op, Convolve) and isinstance(pool, Pool) and pool.kind == "max" and not pool.records_choice):
+    if not (isinstance(op, Conv) and isinstance(pool, Pool) and pool.kind == "max" and not pool.records_choice):
         return None
-    halves = all(span[:3] == (2, 2, 0) and span.after < 2 for span in pool.window) and height % 2 == width % 2 == 0
+    halves = all(span[:3] == (2, 2, 0) and span.pad_end < 2 for span in pool.window) and height % 2 == width % 2 == 0
     # A 1×1 filter reads its input in place, which gains more.
-    plain = op.window.columns.size > 1 and op.groups == op.window.columns.dilation == op.window.rows.dilation == 1
+    plain = op.window.columns.kernel > 1 and op.groups == op.window.columns.dilation == op.window.rows.dilation == 1
     _, _, _, _, before, after = ConvolutionInputs(*convolution.inputs)
     if not halves or op.activation.function != "rectify" or not plain or before or after:
         return None

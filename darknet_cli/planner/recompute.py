@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from darknet_cli.graph.batch_norm import BatchNorm
 from darknet_cli.graph.convolution import WeightGradient
 from darknet_cli.graph.elementwise import Scale
 from darknet_cli.graph.movement import Concatenate, Slice
-from darknet_cli.graph.normalization import Normalize
 from darknet_cli.graph.op import Node
 from darknet_cli.graph.values import Storage, Value
 
@@ -23,7 +23,7 @@ def recompute(nodes: Sequence[Node], least_size: int) -> list[Node]:
         if node and isinstance(node.op, Slice | Concatenate):
             return all(map(is_cheap, node.operands))
         from_input = node and isinstance(node.op, Scale) and node.operands[0].storage is Storage.INPUT
-        return bool(from_input or (node and isinstance(node.op, Normalize)))
+        return bool(from_input or (node and isinstance(node.op, BatchNorm)))
 
     def again(value: Value, layer: int) -> Value:
         node, copy = producers[value], Value(value.shape)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from darknet_cli.data.classes import ClassFinder, ClassifiedPictures
+from darknet_cli.data.classes import ClassFinder, ClassifiedImages
 from darknet_cli.data.findings import Findings
-from darknet_cli.data.survey import LabelReader, Survey, box_reader, class_reader, survey, target_reader
+from darknet_cli.data.validate import LabelReader, Survey, box_reader, class_reader, survey, target_reader
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.cifar import batch_files
 from darknet_cli.formats.datafile import DataFile
@@ -18,7 +18,7 @@ from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.heads.base import DetectionHead
 from darknet_cli.network.loading import supplied_arrays
 from darknet_cli.progress import note
-from darknet_cli.training.start import iterations_done
+from darknet_cli.training.checkpoint.resume import iterations_done
 
 
 @dataclass
@@ -59,23 +59,23 @@ def check_files(inspect: Inspector, data: Path, cfg: Path, weights: Path | None,
 def checked_detector_images(
     data: DataFile, architecture: Architecture, skip_bad: bool = False, validating: bool = False
 ) -> list[str]:
-    """The pictures to train on. An error stops the run, unless `skip_bad` can leave out the file that has it."""
+    """The images to train on. An error stops the run, unless `skip_bad` can leave out the file that has it."""
     report = Report(needs_valid=validating)
     inspect_detector(report, data, architecture)
     return _usable(report, skip_bad)
 
 
-def checked_classifier_pictures(
+def checked_classifier_images(
     data: DataFile, architecture: Architecture, skip_bad: bool = False, validating: bool = False
-) -> ClassifiedPictures:
+) -> ClassifiedImages:
     """As `checked_detector_images`."""
     report = Report(needs_valid=validating)
     inspect_classifier(report, data, architecture)
     images = _usable(report, skip_bad)
     if batch_files(data.file("train"), training=True):
-        return ClassifiedPictures.read(data, "train")
+        return ClassifiedImages.read(data, "train")
     labels = data.names("labels")
-    return ClassifiedPictures.of(labels, images, map(ClassFinder(labels), images))
+    return ClassifiedImages.of(labels, images, map(ClassFinder(labels), images))
 
 
 def checked_regressor_images(data: DataFile, outputs: int, skip_bad: bool = False) -> list[str]:
@@ -138,7 +138,7 @@ def inspect_classifier(report: Report, data: DataFile, architecture: Architectur
             _survey_batches(report, data)
             return
     _survey_lists(report, data, class_reader(labels) if labels else lambda _: None)
-    # The inner nodes of a hierarchy learn from their descendants' pictures.
+    # The inner nodes of a hierarchy learn from their descendants' images.
     tree = (
         next(filter(None, (getattr(layer, "tree", None) for layer in architecture.layers)), None)
         if architecture
@@ -179,7 +179,7 @@ def _survey_batches(report: Report, data: DataFile) -> None:
     for key, result in ("train", report.train), ("valid", report.valid):
         with report.findings.catching(fatal=key == "train" or report.needs_valid):
             if key in data.values:
-                result.usable = list(ClassifiedPictures.read(data, key).paths)
+                result.usable = list(ClassifiedImages.read(data, key).paths)
                 result.images = len(result.usable)
 
 

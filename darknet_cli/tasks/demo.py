@@ -15,15 +15,15 @@ import cv2
 from darknet_cli.data import prefetch
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import prepare_folder, write_atomically
-from darknet_cli.formats.images import Picture
+from darknet_cli.formats.images import ImageArray
 from darknet_cli.formats.paths import locate
+from darknet_cli.media.video import Frame, Source, VideoWriter
 from darknet_cli.progress import note
 from darknet_cli.tasks.json_array import open_json_array
-from darknet_cli.tasks.video import Frame, Recorder, Source
 from darknet_cli.training.interrupts import Interrupts
 
 if TYPE_CHECKING:
-    from darknet_cli.tasks.broadcast import Broadcast, Framing
+    from darknet_cli.media.mjpeg import Broadcast, Framing
 
 _WINDOW = "Demo"
 _ESCAPE = 27
@@ -53,7 +53,7 @@ class Reading(NamedTuple):
 
     text: Callable[[], str]
     record: Callable[[], bytes]
-    draw: Callable[[Picture], None]
+    draw: Callable[[ImageArray], None]
 
 
 Reader = Callable[[Iterator[Frame], int], Iterator[tuple[Frame, Reading]]]
@@ -68,9 +68,9 @@ def play(read: Reader, playback: Playback) -> None:
         interrupts = stack.enter_context(Interrupts())
         frames = _until_stopped(source, interrupts, playback.time_limit_sec)
         shown = prefetch(outputs.put, read(frames, 1 if source.is_live else source.length), threads=1, ahead=1)
-        for picture in stack.enter_context(closing(shown)):
+        for image in stack.enter_context(closing(shown)):
             if outputs.has_window:  # Windows belong to the main thread.
-                cv2.imshow(_WINDOW, picture)
+                cv2.imshow(_WINDOW, image)
                 if cv2.waitKey(1) in (_ESCAPE, ord("q")):
                     break
     note(outputs.meter.summary())
@@ -125,19 +125,19 @@ class _Outputs:
         self._clear = "\033[H\033[J" if sys.stdout.isatty() else ""
         self._mjpeg = self._json = None
         if max(playback.mjpeg_port, playback.json_port) >= 0:
-            from darknet_cli.tasks.broadcast import JSON_ARRAY, MJPEG
+            from darknet_cli.media.mjpeg import JSON_ARRAY, MJPEG
 
             self._mjpeg = self._listen("video", playback.mjpeg_port, MJPEG)
             self._json = self._listen("results", playback.json_port, JSON_ARRAY)
         if playback.prefix:
             prepare_folder(_frame_path(playback.prefix, 1).parent)
         video, results = playback.out_filename, playback.json_file_output
-        self._recorder = stack.enter_context(closing(Recorder(video, rate))) if video else None
+        self._recorder = stack.enter_context(closing(VideoWriter(video, rate))) if video else None
         self._append = stack.enter_context(open_json_array(results)) if results else None
         self.has_window = not (playback.dont_show or playback.benchmark or playback.prefix) and _open_window(stack)
 
     def _listen(self, subject: str, port: int, framing: "Framing") -> "Broadcast | None":
-        from darknet_cli.tasks.broadcast import Broadcast
+        from darknet_cli.media.mjpeg import Broadcast
 
         if port < 0:
             return None
@@ -145,7 +145,7 @@ class _Outputs:
         note(f"Serving the {subject} at {server.url}")
         return server
 
-    def put(self, item: tuple[Frame, Reading]) -> Picture:
+    def put(self, item: tuple[Frame, Reading]) -> ImageArray:
         frame, reading = item
         if self._append or self._json:
             record = reading.record()
@@ -153,12 +153,12 @@ class _Outputs:
                 self._append(record)
             if self._json:
                 self._json.send(record)
-        self._put_picture(frame, reading)
+        self._put_image(frame, reading)
         text = "" if self._playback.benchmark else reading.text()
         print(self._clear + text + self.meter.tick(), end="", flush=True)
         return frame.bgr
 
-    def _put_picture(self, frame: Frame, reading: Reading) -> None:
+    def _put_image(self, frame: Frame, reading: Reading) -> None:
         prefix, viewers = self._playback.prefix, self._mjpeg if self._mjpeg and self._mjpeg.clients else None
         if (prefix or viewers or self._recorder or self.has_window) and not self._playback.dontdraw_bbox:
             reading.draw(frame.bgr)

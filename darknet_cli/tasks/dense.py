@@ -1,4 +1,4 @@
-"""Regressors, segmenters and instance segmenters: networks that give numbers for a picture, or for each pixel."""
+"""Regressors, segmenters and instance segmenters: networks that give numbers for an image, or for each pixel."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -14,24 +14,24 @@ from darknet_cli.data.settings import Augmentation
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import prepare_folder
 from darknet_cli.formats.datafile import DataFile
-from darknet_cli.formats.images import Picture, read_image, write_image
+from darknet_cli.formats.images import ImageArray, read_image, write_image
 from darknet_cli.formats.weights import Floats
+from darknet_cli.inference.batching import Skipped, readable
+from darknet_cli.inference.forward import Forward
+from darknet_cli.inference.preprocess import letterbox
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.heads.cost import InstanceSegmentation
-from darknet_cli.network.forward import Forward
+from darknet_cli.media.drawing import class_colour
 from darknet_cli.network.network import Network
-from darknet_cli.network.pictures import letterbox
 from darknet_cli.ranks import ranks
 from darknet_cli.tasks import check
-from darknet_cli.tasks.detector.drawing import class_colour
 from darknet_cli.tasks.file_names import FileNames
-from darknet_cli.tasks.reports import report_classifier
 from darknet_cli.tasks.requests import Requests
-from darknet_cli.tasks.samples import augmentation, picture_channels
-from darknet_cli.tasks.streaming import Skipped, readable
-from darknet_cli.training.checkpoints import Checkpoints
-from darknet_cli.training.course import Course, Options
-from darknet_cli.training.trainer import open_trainer
+from darknet_cli.tasks.samples import augmentation, image_channels
+from darknet_cli.training.checkpoint.files import Checkpoints
+from darknet_cli.training.console import report_classifier
+from darknet_cli.training.loop import open_trainer
+from darknet_cli.training.task import TrainOptions, TrainTask
 
 MakeSampler = Callable[[Augmentation, int], Sampler]
 Task = Callable[[DataFile, Architecture, bool], MakeSampler]
@@ -56,17 +56,17 @@ def instance_segmentation(data: DataFile, architecture: Architecture, skip_bad: 
     return partial(InstanceSampler, images, (output.height, output.width, head.classes))
 
 
-def train(task: Task, data: DataFile, cfg: Path, options: Options) -> None:
+def train(task: Task, data: DataFile, cfg: Path, options: TrainOptions) -> None:
     architecture = Architecture.read(cfg)
     net = architecture.net
     with open_trainer(architecture, options, Checkpoints.named_in(data, cfg), may_be_endless=True) as trainer:
         settings = augmentation(net)
-        sampler = ranks().from_first(lambda: task(data, architecture, options.skip_bad))(settings, trainer.seed)
-        trainer.run(Course(partial(Loader, sampler), partial(report_classifier, len(sampler), with_hours=False)))
+        sampler = ranks().run_on_root(lambda: task(data, architecture, options.skip_bad))(settings, trainer.seed)
+        trainer.run(TrainTask(partial(Loader, sampler), partial(report_classifier, len(sampler), with_hours=False)))
 
 
 class MaskWriter:
-    """Paints each pixel in its likeliest class's colour, the brighter the likelier, over the picture's own area."""
+    """Paints each pixel in its likeliest class's colour, the brighter the likelier, over the image's own area."""
 
     def __init__(self, architecture: Architecture, folder: Path | None) -> None:
         head = architecture.layers[-1]
@@ -74,19 +74,19 @@ class MaskWriter:
         self._classes = head.classes if isinstance(head, InstanceSegmentation) else architecture.shapes[-1].channels
         self._colours = np.array([class_colour(number) for number in range(self._classes)], np.float32)
 
-    def write(self, path: str, picture: Picture, output: Floats) -> None:
+    def write(self, path: str, image: ImageArray, output: Floats) -> None:
         name = self._folder / self._names.take(Path(path).stem) if self._folder else "predictions"
         scores, embedding = output[: self._classes], output[self._classes :]
         strength = scores.max(axis=0).clip(0, 1)[..., None]
-        write_image(f"{name}.png", self._fitted(self._colours[scores.argmax(axis=0)] * strength, picture))
+        write_image(f"{name}.png", self._fitted(self._colours[scores.argmax(axis=0)] * strength, image))
         if len(embedding):
             # Pixels of one instance have near embeddings, and so get near colours.
             shown = embedding.take(range(3), axis=0, mode="wrap").transpose(1, 2, 0)
             shown = (shown - shown.min(axis=(0, 1))) / (np.ptp(shown, axis=(0, 1)) + 1e-12)
-            write_image(f"{name}_instances.png", self._fitted(255 * shown * strength, picture))
+            write_image(f"{name}_instances.png", self._fitted(255 * shown * strength, image))
 
-    def _fitted(self, colours: Floats, picture: Picture) -> Picture:
-        size, net_size = (picture.shape[1], picture.shape[0]), (self._net.width, self._net.height)
+    def _fitted(self, colours: Floats, image: ImageArray) -> ImageArray:
+        size, net_size = (image.shape[1], image.shape[0]), (self._net.width, self._net.height)
         place = letterbox(*size, *net_size)
         whole = cv2.resize(np.ascontiguousarray(colours, np.uint8), net_size, interpolation=cv2.INTER_NEAREST_EXACT)
         inner = whole[place.top : place.top + place.height, place.left : place.left + place.width]
@@ -96,15 +96,15 @@ class MaskWriter:
 def test(network: Network, images: Sequence[str], masks: MaskWriter | None = None) -> None:
     """Print a regressor's outputs or, with `masks`, save a segmenter's."""
     net, forward, requests = network.architecture.net, Forward(network), Requests(images)
-    channels = picture_channels(net)
+    channels = image_channels(net)
     with Skipped() as skipped:
         for paths in requests:
-            for path, picture in readable(lambda path: (path, read_image(path, channels)), paths, skipped):
+            for path, image in readable(lambda path: (path, read_image(path, channels)), paths, skipped):
                 start = time.perf_counter()
-                place = letterbox(picture.shape[1], picture.shape[0], net.width, net.height)
-                (output,) = forward.pictures([picture], [place])
+                place = letterbox(image.shape[1], image.shape[0], net.width, net.height)
+                (output,) = forward.images([image], [place])
                 seconds = time.perf_counter() - start
                 if masks:
-                    masks.write(path, picture, output)
+                    masks.write(path, image, output)
                 numbers = " ".join(f"{number:f}" for number in output.ravel()[: 1 if masks else None])
                 requests.answer(f"Predicted: {numbers}\n{path}: Predicted in {seconds:f} seconds.\n")

@@ -1,4 +1,4 @@
-"""`nightmare`: changing a picture by gradient ascent, so that it excites a layer or matches that layer's features."""
+"""`nightmare`: changing an image by gradient ascent, so that it excites a layer or matches that layer's features."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,14 +9,14 @@ import numpy as np
 
 from darknet_cli.backends.program import Program
 from darknet_cli.errors import DarknetError
-from darknet_cli.formats.images import Picture
+from darknet_cli.formats.images import ImageArray
 from darknet_cli.formats.weights import Floats
 from darknet_cli.graph.activation import Activation
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.values import Shape, Value
+from darknet_cli.inference.forward import Forward
 from darknet_cli.layers.activations import above
 from darknet_cli.layers.base import SizeError
-from darknet_cli.network.forward import Forward
 from darknet_cli.network.network import Network
 from darknet_cli.planner.differentiate import differentiate
 from darknet_cli.progress import progress
@@ -53,14 +53,14 @@ class Dream:
         return (self.layer, self.layer) if self.reconstruct else (first, first + self.range - 1)
 
 
-def nightmares(network: Network, picture: Picture, dream: Dream) -> Iterator[Picture]:
-    """The picture after each round."""
+def nightmares(network: Network, decoded: ImageArray, dream: Dream) -> Iterator[ImageArray]:
+    """The image after each round."""
     count = len(network.architecture.layers)
     if dream.layers[0] < 0 or dream.layers[1] >= count:
         message = f"the layer, with its -range, must lie within 0 to {count - 1}"
         raise DarknetError(message, network.architecture.path)
     random = np.random.default_rng(dream.srand)
-    image: Floats = np.divide(picture, 255, dtype=np.float32)
+    image: Floats = np.divide(decoded, 255, dtype=np.float32)
     if dream.reconstruct:
         step = _reconstruction(network, image, dream, random)
         image = random.uniform(0.25, 0.75, image.shape).astype(np.float32)
@@ -75,7 +75,7 @@ def nightmares(network: Network, picture: Picture, dream: Dream) -> Iterator[Pic
 
 
 class _Ascent:
-    """δ of a picture, given a rule for δ of a layer. The network runs at about this size."""
+    """δ of an image, given a rule for δ of a layer. The network runs at about this size."""
 
     def __init__(self, network: Network, layer: int, width: int, height: int, rule: Callable[[Graph, Value], Value]):
         try:
@@ -106,7 +106,7 @@ def _excitement(network: Network, dream: Dream, random: np.random.Generator) -> 
     def step(image: Floats) -> Floats:
         layer, scale = random.integers(*dream.layers, endpoint=True), OCTAVE ** int(random.integers(dream.octaves))
         height, width = (max(1, int(side * scale)) for side in image.shape[:2])
-        # A random shift and mirroring keep the network's grid from printing itself on the picture.
+        # A random shift and mirroring keep the network's grid from printing itself on the image.
         (right, down), way = random.integers(-MOST_SHIFT, MOST_SHIFT, 2), random.choice((1, -1))
         shifted = _warp(image, np.array([[1, 0, right], [0, 1, down]], float))
         delta = ascent(int(layer), width, height)(shifted[:, ::way])[:, ::way]

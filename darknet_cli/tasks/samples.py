@@ -1,32 +1,34 @@
-"""What the tasks that train on pictures share: the samplers' settings, and `-show_imgs`."""
+"""What the tasks that train on images share: the samplers' settings, and `-show_imgs`."""
 
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from darknet_cli.data.loader import Batch, Loader, Request, Sampler
+from darknet_cli.data.loader import Batch, BatchRequest, Loader, Sampler
 from darknet_cli.data.settings import Augmentation
 from darknet_cli.formats.images import write_image
+from darknet_cli.inference.detections import Detections
 from darknet_cli.layers.net import NetOptions
-from darknet_cli.network.detections import Detections
+from darknet_cli.media.drawing import draw
 from darknet_cli.progress import note
-from darknet_cli.tasks.detector.drawing import draw
 
 MOST_SHOWN = 200  # A whole run's samples would fill the disk.
 
 
-def picture_channels(net: NetOptions) -> int:
-    if not net.takes_pictures:
-        raise net.error("this command works on pictures, so [net] needs width=, height= and channels=")
+def image_channels(net: NetOptions) -> int:
+    if not net.takes_images:
+        raise net.error("this command works on images, so [net] needs width=, height= and channels=")
     return net.channels
 
 
 def augmentation(net: NetOptions, **others: Any) -> Augmentation:
-    return Augmentation.of(net, channels=picture_channels(net), streams=net.mini_batch // net.time_steps, **others)
+    return Augmentation.of(net, channels=image_channels(net), streams=net.mini_batch // net.time_steps, **others)
 
 
-def load_and_show(sampler: Sampler, names: Sequence[str], requests: Iterable[Request]) -> Generator[Batch, None, None]:
+def load_and_show(
+    sampler: Sampler, names: Sequence[str], requests: Iterable[BatchRequest]
+) -> Generator[Batch, None, None]:
     note(f"Saving the first {MOST_SHOWN} samples as aug_*.jpg")
     shown = 0
     with Loader(sampler, requests) as batches:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from darknet_cli.backends.program import Program
 from darknet_cli.formats.weights import Floats
 from darknet_cli.graph.graph import Graph
-from darknet_cli.graph.update import CHUNK, GradientNorm, Update
+from darknet_cli.graph.optimizer import CHUNK, GradientNorm, OptimizerStep
 from darknet_cli.graph.values import Parameter, Shape
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
@@ -35,7 +35,7 @@ class Optimizer:
         chunks = graph.constant(places, "int32")
         self._norm = graph.apply(GradientNorm(), gradients, chunks)
         graph.apply_all(
-            Update(net.b1, net.b2, net.eps) if net.adam else Update(net.momentum),
+            OptimizerStep(net.b1, net.b2, net.eps) if net.adam else OptimizerStep(net.momentum),
             weights,
             gradients,
             chunks,
@@ -85,7 +85,7 @@ class Optimizer:
 
 
 def _tables(architecture: Architecture, learning: list[Parameter]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """The `chunks` and `rules` of an `Update`."""
+    """The `chunks` and `rules` of an `OptimizerStep`."""
     net = architecture.net
     last_held = max((layer.index for layer in architecture.layers if layer.train_only_bn), default=-1)
     places, rules = [], []

@@ -68,7 +68,7 @@ def detector(names=NAMES, class_of_colour=(0, 1, 2), **data):
 
 
 def classifier(names=NAMES, softmax="", weights=None, **data):
-    """The softmax of 4 times the picture's mean red, green and blue."""
+    """The softmax of 4 times the image's mean red, green and blue."""
     weights = 4 * np.eye(3) if weights is None else weights
     Path("net.cfg").write_text(CLASSIFIER.format(filters=len(weights), softmax=softmax))
     write_weights("net.weights", np.zeros(len(weights)), weights)
@@ -76,7 +76,7 @@ def classifier(names=NAMES, softmax="", weights=None, **data):
 
 
 def scene(*squares, size=(64, 64)):
-    """A BGR picture from (colour, column, row) or (colour, column, row, brightness)."""
+    """A BGR image from (colour, column, row) or (colour, column, row, brightness)."""
     bgr = np.zeros((size[1], size[0], 3), np.uint8)
     for colour, column, row, *brightness in squares:
         bgr[row * CELL : (row + 1) * CELL, column * CELL : (column + 1) * CELL, 2 - colour] = brightness or 255

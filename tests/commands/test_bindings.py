@@ -79,9 +79,9 @@ class TestScripts:
     def test_nms_by_objectness_lets_a_box_without_a_class_win(self, tmp_path):
         cfg = tmp_path / "net.cfg"
         cfg.write_text(cfg.read_text().replace("anchors=16,16", "anchors=64,64"))
-        network, picture = bindings.load_net(cfg, "net.weights"), scene((RED, 1, 1))
-        picture[16:32, 32:48] = 110  # Brighter in all than the red cell, but of no colour.
-        bindings.predict_image(network, bindings.load_image(save("a.png", picture)))
+        network, image = bindings.load_net(cfg, "net.weights"), scene((RED, 1, 1))
+        image[16:32, 32:48] = 110  # Brighter in all than the red cell, but of no colour.
+        bindings.predict_image(network, bindings.load_image(save("a.png", image)))
         for suppress, scores in (bindings.do_nms_sort, [0.982014, 0, 0]), (bindings.do_nms_obj, [0, 0, 0]):
             boxes, count = self.boxes(network)
             suppress(boxes, count, 3, 0.45)

@@ -17,9 +17,9 @@ def softmax(values):
 
 
 def test_predict_looks_at_the_centre(darknet):
-    picture = plain(0, 0, 255, size=(96, 32))
-    picture[:, 32:64] = plain(255, 102, 0, size=(32, 32))
-    lines = darknet("classifier", "predict", *squares.classifier(top=2), save("a.png", picture)).out.splitlines()
+    image = plain(0, 0, 255, size=(96, 32))
+    image[:, 32:64] = plain(255, 102, 0, size=(32, 32))
+    lines = darknet("classifier", "predict", *squares.classifier(top=2), save("a.png", image)).out.splitlines()
     assert lines[0] == "32 32"
     assert lines[1].startswith("a.png: Predicted in ")
     names, scores = zip(*(line.split(": ") for line in lines[2:]), strict=True)
@@ -61,10 +61,10 @@ def test_classify(darknet):
 
 @pytest.mark.parametrize("verb", ["valid", "valid10", "validcrop", "validfull", "validmulti"])
 def test_accuracy(darknet, verb):
-    pictures = {"red_1": (255, 0, 0), "blue/2": (0, 0, 255), "green_3": (255, 99, 0), "blue_4": (255, 99, 0)}
+    images = {"red_1": (255, 0, 0), "blue/2": (0, 0, 255), "green_3": (255, 99, 0), "blue_4": (255, 99, 0)}
     sizes = [(40, 32), (32, 48), (40, 32), (32, 32)]
     write_lines(
-        "list.txt", [save(f"{n}.png", plain(*rgb, s)) for (n, rgb), s in zip(pictures.items(), sizes, strict=True)]
+        "list.txt", [save(f"{n}.png", plain(*rgb, s)) for (n, rgb), s in zip(images.items(), sizes, strict=True)]
     )
     last = darknet("classifier", verb, *squares.classifier(top=2)).out.splitlines()[-1]
     assert last.startswith("3: top 1: 0.500000, top 2: 0.750000")
@@ -72,9 +72,9 @@ def test_accuracy(darknet, verb):
 
 @pytest.mark.parametrize(("verb", "right"), [("valid", 1), ("validcrop", 0), ("validfull", 0), ("validmulti", 0)])
 def test_only_valid_crops_the_sides_away(darknet, verb, right):
-    picture = plain(0, 0, 255, size=(96, 32))
-    picture[:, 32:64] = plain(255, 0, 0, size=(32, 32))
-    write_lines("list.txt", [save("red.png", picture)])
+    image = plain(0, 0, 255, size=(96, 32))
+    image[:, 32:64] = plain(255, 0, 0, size=(32, 32))
+    write_lines("list.txt", [save("red.png", image)])
     assert f"top 1: {right:f}" in darknet("classifier", verb, *squares.classifier()).out
 
 
@@ -84,14 +84,14 @@ def test_ten_crops_are_darknets(darknet):
     from darknet_cli.tasks.classifier.views import ten_crops
 
     _, cfg, weights = squares.classifier()
-    picture = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+    decoded = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8).repeat(8, 0).repeat(8, 1)
     crops = [
         np.pad(image, ((32, 0), (32, 0), (0, 0)), "edge")[y : y + 32, x : x + 32]
-        for image in (picture, picture[:, ::-1])
+        for image in (decoded, decoded[:, ::-1])
         for x, y in [(0, 0), (64, 0), (32, 32), (0, 64), (64, 64)]
     ]
     expected = np.mean([softmax(4 * crop.mean(axis=(0, 1)) / 255) for crop in crops], axis=0)
-    assert Scorer(Network.load(cfg, weights), ten_crops).score([picture])[0] == pytest.approx(expected, abs=1e-5)
+    assert Scorer(Network.load(cfg, weights), ten_crops).score([decoded])[0] == pytest.approx(expected, abs=1e-5)
 
 
 def test_valid_goes_on_past_a_path_without_a_class(darknet):
@@ -107,11 +107,11 @@ def test_label_keeps_lines_beside_the_list(darknet):
 
 
 def test_raw_outputs_in_memory_order(darknet):
-    picture = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
-    write_lines("list.txt", [save("a.png", picture), "a.png"])
+    image = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
+    write_lines("list.txt", [save("a.png", image), "a.png"])
     lines = darknet("classifier", "test", *squares.classifier(), "-layer", "0").out.splitlines()
     assert [line.split("\t")[0] for line in lines] == ["a.png", "a.png"]
-    expected = 4 / 255 * picture[..., ::-1].transpose(2, 0, 1).ravel()
+    expected = 4 / 255 * image[..., ::-1].transpose(2, 0, 1).ravel()
     assert np.array(lines[1].split("\t")[1:], float) == pytest.approx(expected, abs=1e-4)
 
 

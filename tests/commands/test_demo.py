@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 import pytest
 
-from darknet_cli.tasks import video
-from darknet_cli.tasks.broadcast import JSON_ARRAY, Broadcast
+from darknet_cli.media import video
+from darknet_cli.media.mjpeg import JSON_ARRAY, Broadcast
 from tests.commands import squares
 
 FRAMES = 12
@@ -126,18 +126,18 @@ def test_ports_stream_until_ctrl_c_and_the_files_are_whole(darknet):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             announced = (re.search(r"http://(127\.0\.0\.1):(\d+)/", line) for line in process.stderr)
-            pictures, results = (get(*next(filter(None, announced)).groups()) for _ in range(2))
+            images, results = (get(*next(filter(None, announced)).groups()) for _ in range(2))
             process.stdout.read(80_000)
             process.send_signal(signal.SIGINT)
             threading.Thread(target=process.stdout.read).start()
-            parts, streamed = pictures.read().split(b"\r\n\r\n"), json.load(results)
+            parts, streamed = images.read().split(b"\r\n\r\n"), json.load(results)
             assert process.wait(60) == 130
         finally:
             process.kill()
     saved = json.loads(Path("out.json").read_text())
     assert 0 < len(saved) == len(decode("out.mp4")) < 3000
     assert streamed[-1] == saved[-1]
-    assert pictures.headers["Content-Type"] == "multipart/x-mixed-replace; boundary=frame"
+    assert images.headers["Content-Type"] == "multipart/x-mixed-replace; boundary=frame"
     assert cv2.imdecode(np.frombuffer(parts[1], np.uint8), cv2.IMREAD_COLOR).shape == (96, 160, 3)
 
 

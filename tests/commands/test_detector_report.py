@@ -14,8 +14,8 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from darknet_cli.network.detections import Detections
-from darknet_cli.tasks.detector.coco_scores import coco_scores
+from darknet_cli.inference.detections import Detections
+from darknet_cli.metrics.coco import coco_scores
 from darknet_cli.tasks.detector.examples import Example
 from darknet_cli.tasks.detector.report import tables
 from darknet_cli.tasks.detector.report.mistakes import NOTHING
@@ -99,13 +99,13 @@ class Page(HTMLParser):
 @pytest.fixture
 def mistaken(darknet):
     """A hit, a hit too dim for the threshold, green taken for blue, a plain miss, and a dim false alarm."""
-    pictures = [
+    images = [
         labelled("a.png", [(RED, 0, 0), (BLUE, 2, 2)], [(RED, 0, 0), (GREEN, 2, 2)]),
         labelled("b.png", [(RED, 1, 1, 195)]),
         labelled("c & 'd'.png", [], [(BLUE, 3, 0)]),
         labelled("e.png", [(GREEN, 1, 2, 220)], []),
     ]
-    write_lines("list.txt", pictures)
+    write_lines("list.txt", images)
 
 
 def test_report(darknet, mistaken):
@@ -170,10 +170,10 @@ def test_difficult_objects_are_no_mistakes(darknet):
     assert Page().text.count("There are none") == 2
 
 
-def test_unusable_pictures_are_counted(darknet, mistaken):
+def test_unusable_images_are_counted(darknet, mistaken):
     Path("e.png").write_text("")
     darknet("detector", "map", *squares.detector(), "-report", "out", status=1)
-    assert "Pictures: 3, and 1 that could not be used" in Page().text
+    assert "Images: 3, and 1 that could not be used" in Page().text
 
 
 def test_a_folder_that_cannot_be_written_fails_before_the_work(darknet, mistaken):

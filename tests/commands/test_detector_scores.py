@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from darknet_cli.formats.bundled import bundled_file
+from darknet_cli.metrics.map import average_precision
 from darknet_cli.tasks.columns import tabulate, to_text
 from darknet_cli.tasks.detector import result_files
-from darknet_cli.tasks.detector.precision import average_precision
 from darknet_cli.tasks.file_names import FileNames
 from tests.commands import squares
 from tests.commands.squares import BLUE, GREEN, RED, labelled, save, scene, write_lines
@@ -267,5 +267,5 @@ def test_pycocotools_scores_our_results_as_it_scores_darknets(darknet, shared):
     evaluation.evaluate()
     evaluation.accumulate()
     evaluation.summarize()
-    # The C program blacks out the last row of four of these pictures, which moves its fourth decimal.
+    # The C program blacks out the last row of four of these images, which moves its fourth decimal.
     assert evaluation.stats[:2].tolist() == pytest.approx([0.145, 0.286], abs=0.001)

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 import pytest
 
-from darknet_cli.tasks import lettering
-from darknet_cli.tasks.detector import tiles
+from darknet_cli.inference import tiling as tiles
+from darknet_cli.media import text as lettering
 from tests.commands import squares
 from tests.commands.squares import BLUE, GREEN, RED, save, scene
 
@@ -44,7 +44,7 @@ def test_json_is_darknets(darknet):
     )
 
 
-def test_draws_the_last_picture(darknet):
+def test_draws_the_last_image(darknet):
     save("a.png", scene((RED, 0, 0)))
     save("b.png", cv2.resize(scene((RED, 2, 2)), (640, 640), interpolation=cv2.INTER_NEAREST))
     darknet("detector", "test", *squares.detector(), "a.png", "b.png")
@@ -146,7 +146,7 @@ def test_names_are_text_everywhere(darknet, tmp_path):
     assert {crop.parent.name for crop in crops} == {"кот _Барсик_", ".._.._猫_x", "=1+1 _b_ $(x) %d {}"}
 
 
-def test_pictures_show_names_in_other_scripts(darknet):
+def test_images_show_names_in_other_scripts(darknet):
     save("a.png", cv2.resize(scene((RED, 1, 1)), (640, 640), interpolation=cv2.INTER_NEAREST))
     drawings = set()
     for name in ("γάτα", "кошк", "قطةة", "????", "class 0"):
@@ -162,7 +162,7 @@ def test_a_name_that_no_font_has_is_drawn_as_its_number(capsys):
 
 
 @pytest.mark.parametrize("side", [8, 200, 4000])
-def test_labels_suit_the_pictures_size(side):
+def test_labels_suit_the_images_size(side):
     canvas = np.zeros((side, side, 3), np.uint8)
     height = lettering.line_height(canvas)
     assert height >= max(14, side / 55)
@@ -205,7 +205,7 @@ def test_nms_flag(darknet):
 
 
 def test_tiles_find_small_objects_once(darknet):
-    # Tiles start every three cells. The red square lies inside one, and the blue one at the picture's corner.
+    # Tiles start every three cells. The red square lies inside one, and the blue one at the image's corner.
     command = "detector", "test", *squares.detector(), save("a.png", scene((RED, 4, 5), (BLUE, 9, 9), size=(160, 160)))
     assert darknet(*command).out.splitlines()[2:] == []
     assert darknet(*command, "-tile", "-ext_output").out.splitlines()[2:] == [

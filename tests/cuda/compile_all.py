@@ -13,7 +13,7 @@ import numpy as np
 from darknet_cli.backends.cuda.backend import CudaBackend
 from darknet_cli.backends.cuda.compiler.entry import assemble_ptx, translate
 from darknet_cli.backends.cuda.kernels.threads import Kernel
-from darknet_cli.kernels.launch import launches
+from darknet_cli.kernels.lang.launch import launches
 from tests.cuda.recording import CHIPS, RecordingCard
 from tests.cuda.zoo import plan_everything
 

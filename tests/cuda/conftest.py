@@ -3,9 +3,9 @@ from importlib.util import find_spec
 
 import pytest
 
-from darknet_cli.backends.choice import Device, open_backend
 from darknet_cli.backends.cuda.backend import CudaBackend
-from darknet_cli.backends.cuda.simulator import SIMULATED, SimulatedCard
+from darknet_cli.backends.cuda.simulator import SIMULATED, SimulatedGpu
+from darknet_cli.backends.device import Device, open_backend
 
 ON_A_CARD = "TEST_GPU" in os.environ and "NUMBA_ENABLE_CUDASIM" not in os.environ
 
@@ -22,7 +22,7 @@ def card(cuda_extra, monkeypatch):
     if ON_A_CARD:
         return open_backend(Device(gpu=int(os.environ["TEST_GPU"]), precision="fp32")).card
     monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
-    return SimulatedCard(SIMULATED._replace(capability=(9, 0)))
+    return SimulatedGpu(SIMULATED._replace(capability=(9, 0)))
 
 
 @pytest.fixture

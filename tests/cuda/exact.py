@@ -13,7 +13,7 @@ def whole(*shape, seed=0):
 
 
 def check_exactly(backend, shape, filters, window, groups=1, training=True):
-    x, weights = whole(*shape), whole(filters, shape[3] // groups, window.rows.size, window.columns.size)
+    x, weights = whole(*shape), whole(filters, shape[3] // groups, window.rows.kernel, window.columns.kernel)
     wanted = reference.convolve(x, weights, window, groups)
     delta = whole(*wanted.shape, seed=1)
     result = harness.run(

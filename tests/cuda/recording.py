@@ -1,8 +1,8 @@
 """A card that runs nothing, and notes the kernels that it is given."""
 
-from darknet_cli.backends.cuda.card import Chip
+from darknet_cli.backends.cuda.gpu import Chip
 from darknet_cli.backends.cuda.jobs import job_for
-from darknet_cli.kernels.memory import Buffer
+from darknet_cli.kernels.lang.memory import Buffer
 
 CHIPS = {
     "sm_75": Chip((7, 5), 40, 64 * 1024, resident_threads=1024),

@@ -4,13 +4,13 @@ import pytest
 from darknet_cli.backends.cuda import selfcheck
 from darknet_cli.backends.cuda.backend import CudaBackend
 from darknet_cli.backends.cuda.kernels.threads import Divisor, divide
+from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.backends.program import Program
-from darknet_cli.backends.store import Store
 from darknet_cli.errors import DarknetError
 from darknet_cli.graph.activation import ACTIVATIONS
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.values import Shape
-from darknet_cli.network.sifting import suppress
+from darknet_cli.inference.postprocess import suppress
 from tests.heads.test_suppression import assert_rows, naive, scattered
 
 SHAPE = Shape(1, 1, 1, 8)
@@ -22,7 +22,7 @@ def there_and_back(backend, hidden=False):
     graph = Graph()
     y = graph.scale(graph.scale(graph.input("x", SHAPE), 1024), 1 / 1024)
     y = graph.activate(graph.scale(y, 2**-10), ACTIVATIONS["relu6"]) if hidden else y
-    return Program(graph, [y], Store(backend, 0)), y
+    return Program(graph, [y], ParameterStore(backend, 0)), y
 
 
 def answer(program, output, value):
@@ -63,12 +63,12 @@ def test_a_program_with_state_cannot_overflow(half):
     state = graph.state("total", SHAPE)
     total = graph.add(state, graph.scale(graph.input("x", SHAPE), 1024))
     graph.carry(state, total)
-    program = Program(graph, [total], Store(half, 0))
+    program = Program(graph, [total], ParameterStore(half, 0))
     assert [answer(program, total, 1024) for _ in range(2)] == [2**20, 2**21]
 
 
 def test_a_download_sees_an_upload_made_during_a_run(half):
-    (program, _), store = there_and_back(half), Store(half, 3 << 20)
+    (program, _), store = there_and_back(half), ParameterStore(half, 3 << 20)
     weights = np.arange(store.parameter_count, dtype=np.float32)
     program.run()
     store.write_weights(weights)

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from darknet_cli.backends import choice
-from darknet_cli.backends.choice import Device, gpu_report, open_backend
+from darknet_cli.backends import device as choice
+from darknet_cli.backends.device import Device, gpu_report, open_backend
 from darknet_cli.errors import DarknetError
 
 

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 
-from darknet_cli.backends.choice import Device
+from darknet_cli.backends.device import Device
 from darknet_cli.network.network import Network
 from tests.cuda.zoo import convolutional
 from tests.heads.harness import section
@@ -59,8 +59,8 @@ def trained(folder, name, *flags):
 def boxes(folder, *flags):
     arguments = "cpu.data", "net.cfg", "random.weights", "0.png", "-thresh", "0.1", "-out", "boxes.json"
     darknet(folder, "detector", "test", *arguments, "-dont_show", *flags)
-    (picture,) = json.loads((folder / "boxes.json").read_text())
-    return np.array(sorted([*box["relative_coordinates"].values(), box["confidence"]] for box in picture["objects"]))
+    (image,) = json.loads((folder / "boxes.json").read_text())
+    return np.array(sorted([*box["relative_coordinates"].values(), box["confidence"]] for box in image["objects"]))
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("half", 0.03)])

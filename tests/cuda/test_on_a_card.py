@@ -6,7 +6,7 @@ from darknet_cli.backends.base import DeviceMemoryError
 from darknet_cli.backends.cuda import tiling
 from darknet_cli.backends.cuda.backend import CudaBackend
 from darknet_cli.graph.values import Shape
-from darknet_cli.network.sifting import suppress
+from darknet_cli.inference.postprocess import suppress
 from tests.cuda.conftest import ON_A_CARD
 from tests.cuda.exact import check_exactly, square
 from tests.heads.test_suppression import assert_rows, naive, scattered
@@ -16,7 +16,7 @@ from tests.ops.test_convolution import GEOMETRIES
 pytestmark = pytest.mark.skipif(not ON_A_CARD, reason="needs a card, and TEST_GPU set to its number")
 
 LARGE = {
-    "picture": ((4, 96, 80, 3), 32, square(3, 2), 1),
+    "image": ((4, 96, 80, 3), 32, square(3, 2), 1),
     "narrow": ((4, 65, 67, 32), 32, square(3), 1),
     "strided": ((4, 65, 66, 32), 64, square(3, 2), 1),
     "wide": ((9, 45, 47, 72), 264, square(3), 1),

@@ -5,7 +5,7 @@ import pytest
 from tests.cuda.exact import check_exactly, square
 
 CASES = {
-    "a picture": ((1, 7, 6, 3), 8, square(3, 2)),
+    "an image": ((1, 7, 6, 3), 8, square(3, 2)),
     "past every edge of a tile": ((1, 9, 8, 9), 35, square(3)),
 }
 

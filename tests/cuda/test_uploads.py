@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from darknet_cli.kernels.memory import Buffer, Pointer
+from darknet_cli.kernels.lang.memory import Buffer, Pointer
 
 
 def allocate(size):

@@ -4,20 +4,20 @@ from pathlib import Path
 from unittest import mock
 
 from darknet_cli.backends.cuda import tiling
+from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.backends.program import Program
-from darknet_cli.backends.store import Store
 from darknet_cli.formats.cfg import parse_cfg
 from darknet_cli.graph.activation import Activation
 from darknet_cli.graph.graph import Graph
-from darknet_cli.graph.update import CopyChunks
+from darknet_cli.graph.optimizer import CopyChunks
 from darknet_cli.graph.values import Shape
-from darknet_cli.kernels.functions import FORMULAS
+from darknet_cli.inference.detect_program import DetectProgram
+from darknet_cli.kernels.ops.unary import FORMULAS
 from darknet_cli.layers.architecture import Architecture
-from darknet_cli.network.finder import BoxFinder
 from darknet_cli.network.network import Network
 from darknet_cli.planner.differentiate import differentiate
+from darknet_cli.training.forward_backward import ForwardBackward, Stage
 from darknet_cli.training.optimizer import Optimizer
-from darknet_cli.training.passes import Pass, Stage
 from tests.heads.geometry import write_tree
 from tests.heads.harness import section
 from tests.ops.test_convolution import square
@@ -66,10 +66,10 @@ def _plan_network(backend, layers, **settings):
     architecture = Architecture(parse_cfg(enumerate(text.splitlines(), 1), Path("net.cfg")))
     with mock.patch("darknet_cli.network.network.open_backend", lambda device: backend):
         network = Network.load(architecture, for_training=True, seed=0, quiet=True)
-    Pass(network, Stage(64, 64, -1), 1)
+    ForwardBackward(network, Stage(64, 64, -1), 1)
     Optimizer(network, 0)
     if architecture.heads:
-        BoxFinder(network)
+        DetectProgram(network)
 
 
 def _plan(backend, build, shape, training=True):
@@ -79,7 +79,7 @@ def _plan(backend, build, shape, training=True):
     if training:
         graph.emit_delta(outputs[0], graph.scale(outputs[0], 2))
         outputs = [differentiate(graph, [x])[x], *outputs]
-    Program(graph, [graph.scale(output, 2) for output in outputs], Store(backend, 1))
+    Program(graph, [graph.scale(output, 2) for output in outputs], ParameterStore(backend, 1))
 
 
 def _every_function(graph, x):

@@ -6,10 +6,10 @@ import onnx
 import onnxruntime
 import pytest
 
-from darknet_cli.network.finder import BoxFinder
+from darknet_cli.inference.detect_program import DetectProgram
 from darknet_cli.network.network import Network
-from darknet_cli.tasks.export.models import export_model
-from darknet_cli.tasks.export.suppression import Suppression
+from darknet_cli.onnx.export import export_model
+from darknet_cli.onnx.nms import NmsOptions
 
 TOLERANCE = 1e-4
 
@@ -33,8 +33,8 @@ def in_each_runtime(model, blob):
     return (run(model, blob) for run in (onnx_runtime, opencv))
 
 
-def as_blob(pictures):
-    return np.ascontiguousarray(np.transpose(pictures, (0, 3, 1, 2)) / np.float32(255))
+def as_blob(images):
+    return np.ascontiguousarray(np.transpose(images, (0, 3, 1, 2)) / np.float32(255))
 
 
 def assert_close(theirs, ours):
@@ -63,13 +63,13 @@ def noise(network, count=2, size=None):
     return (np.random.default_rng(1).random(shape) * brightness).astype(np.uint8)
 
 
-def check_boxes(network, pictures):
-    """Every box and score, for pictures of the size at which the network is to run."""
-    _, height, width, _ = pictures.shape
-    ours = BoxFinder(network, len(pictures), width=width, height=height).find(list(pictures), thresh=0, nms=0)
+def check_boxes(network, images):
+    """Every box and score, for images of the size at which the network is to run."""
+    _, height, width, _ = images.shape
+    ours = DetectProgram(network, len(images), width=width, height=height).find(list(images), thresh=0, nms=0)
     errors = []
-    for all_boxes, all_scores in in_each_runtime(export_model(network, width=width, height=height), as_blob(pictures)):
-        assert np.abs(all_scores[0] - all_scores[1]).max() > 100 * TOLERANCE  # The picture matters.
+    for all_boxes, all_scores in in_each_runtime(export_model(network, width=width, height=height), as_blob(images)):
+        assert np.abs(all_scores[0] - all_scores[1]).max() > 100 * TOLERANCE  # The image matters.
         for found, boxes, scores in zip(ours, all_boxes, all_scores, strict=True):
             expected = np.zeros_like(scores)
             expected[found.predictions, found.classes] = found.scores
@@ -77,9 +77,9 @@ def check_boxes(network, pictures):
     return max(errors)
 
 
-def check_detections(network, pictures, thresh, nms=0.45):
-    ours = BoxFinder(network, len(pictures)).find(list(pictures), thresh, nms)
-    for (tables,) in in_each_runtime(export_model(network, suppression=Suppression(nms, thresh)), as_blob(pictures)):
+def check_detections(network, images, thresh, nms=0.45):
+    ours = DetectProgram(network, len(images)).find(list(images), thresh, nms)
+    for (tables,) in in_each_runtime(export_model(network, suppression=NmsOptions(nms, thresh)), as_blob(images)):
         for found, table in zip(ours, tables, strict=True):
             kept, rest = table[: len(found)], table[len(found) :]
             assert not rest.any()

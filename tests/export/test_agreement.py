@@ -12,13 +12,13 @@ from darknet_cli.formats.bundled import bundled_file
 from darknet_cli.formats.cfg import parse_cfg
 from darknet_cli.formats.images import read_image
 from darknet_cli.graph.activation import ACTIVATIONS
-from darknet_cli.kernels.functions import FORMULAS as KERNEL_FORMULAS
+from darknet_cli.inference.forward import Forward
+from darknet_cli.kernels.ops.unary import FORMULAS as KERNEL_FORMULAS
 from darknet_cli.layers.architecture import Architecture
-from darknet_cli.network.forward import Forward
 from darknet_cli.network.network import Network
-from darknet_cli.tasks.export.activations import FORMULAS
-from darknet_cli.tasks.export.idioms import as_transposition
-from darknet_cli.tasks.export.models import export_model, raw_model
+from darknet_cli.onnx.activations import FORMULAS
+from darknet_cli.onnx.export import export_model, raw_model
+from darknet_cli.onnx.patterns import as_transposition
 from tests.export.runtimes import (
     as_blob,
     assert_close,
@@ -136,9 +136,9 @@ def test_real_detectors(shared, name):
 
 def test_real_classifier(shared):
     network = trained(shared, "cifar_small")
-    pictures = photographs(shared, network)
-    ours = Forward(network, len(pictures)).floats(pictures / 255)[..., 0, 0]
-    for (scores,) in in_each_runtime(export_model(network), as_blob(pictures)):
+    images = photographs(shared, network)
+    ours = Forward(network, len(images)).floats(images / 255)[..., 0, 0]
+    for (scores,) in in_each_runtime(export_model(network), as_blob(images)):
         assert_close(scores, ours)
 
 

@@ -27,7 +27,7 @@ def test_detector(darknet, source):
     assert (metadata(model)["task"], metadata(model)["resize"]) == ("detect", "stretch")
     for batch in (1, 5):
         boxes, scores = onnx_runtime(model, as_blob([scene((BLUE, 3, 1))[..., ::-1]] * batch))
-        assert np.argwhere(scores > 0.5).tolist() == [[picture, 7, BLUE] for picture in range(batch)]
+        assert np.argwhere(scores > 0.5).tolist() == [[image, 7, BLUE] for image in range(batch)]
         assert boxes[-1, 7].tolist() == [0.875, 0.375, 0.25, 0.25]
 
 
@@ -36,8 +36,8 @@ def test_nms_at_another_size_and_a_fixed_batch(darknet):
     outcome = darknet("export", *FILES, "-nms", 0.45, "-candidates", 2, "-batch", 1, "-width", 128)
     assert "images     1 x 3 x 64 x 128" in outcome.out
     assert "-names" in outcome.err
-    picture = scene((RED, 0, 0, 230), (RED, 6, 2), (BLUE, 3, 1, 240), size=(128, 64))[..., ::-1]
-    ((rows,),) = onnx_runtime(onnx.load("net.onnx"), as_blob([picture]))
+    image = scene((RED, 0, 0, 230), (RED, 6, 2), (BLUE, 3, 1, 240), size=(128, 64))[..., ::-1]
+    ((rows,),) = onnx_runtime(onnx.load("net.onnx"), as_blob([image]))
     assert rows[:, [0, 1, 2, 3, 5]].tolist() == [
         [6.5 / 8, 0.625, 0.125, 0.25, RED],
         [3.5 / 8, 0.375, 0.125, 0.25, BLUE],

@@ -36,7 +36,7 @@ def write(path, content):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
-def picture(path, like=None, size=(24, 32)):
+def save_image(path, like=None, size=(24, 32)):
     """Noise that depends on the path, or on the path that it is to be `like`."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     random = np.random.default_rng(zlib.crc32(str(like or path).encode()))
@@ -44,7 +44,7 @@ def picture(path, like=None, size=(24, 32)):
 
 
 def labelled(path, boxes=BOXES, label_file=None, like=None):
-    picture(path, like)
+    save_image(path, like)
     write(label_file or Path(path).with_suffix(".txt"), boxes)
 
 
@@ -60,7 +60,7 @@ def detector_set():
 
 
 def trained(darknet, data="pets.data", *flags, family="detector"):
-    """The weights after a seeded run: they differ if any picture or label was read differently."""
+    """The weights after a seeded run: they differ if any image or label was read differently."""
     darknet(family, "train", data, "net.cfg", "-srand", 1, *flags)
     (final,) = Path().rglob("net_final.weights")
     weights = final.read_bytes()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from darknet_cli.formats.text import MAX_FILE_BYTES, MAX_LINE_LENGTH
-from tests.files.sets import BOXES, CLASSIFIER, DATA, DETECTOR, detector_set, labelled, picture, trained, write
+from tests.files.sets import BOXES, CLASSIFIER, DATA, DETECTOR, detector_set, labelled, save_image, trained, write
 
 
 @pytest.fixture
@@ -193,7 +193,7 @@ def test_limits(check):
 
 def test_classifier_check(darknet):
     for name in "cat_1", "dog_1", "bird_1", "cat_and_dog":
-        picture(f"all/{name}.png")
+        save_image(f"all/{name}.png")
     write("pets.names", "cat\ndog\n")
     write("pets.data", "train = all\nlabels = pets.names\n")
     write("net.cfg", CLASSIFIER)

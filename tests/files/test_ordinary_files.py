@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.files.sets import BOXES, CLASSIFIER, DATA, detector_set, labelled, picture, trained, write
+from tests.files.sets import BOXES, CLASSIFIER, DATA, detector_set, labelled, save_image, trained, write
 
 TEXT_FORMS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -52,8 +52,8 @@ def test_undecodable_text_is_named(darknet, name):
 @pytest.mark.parametrize(
     ("name", "listed"),
     [
-        ("my pictures/a b.png", "{}"),
-        ("my pictures/a b.png", '"{}"'),
+        ("my images/a b.png", "{}"),
+        ("my images/a b.png", '"{}"'),
         ("o'neil/it's #1.png", "{}"),
         ("фото/猫.png", "{}"),
         ("v1.2/a.rf.0f3.png", "./{}"),
@@ -194,7 +194,7 @@ def with_alpha(image):
     return image
 
 
-# The file's name, what is saved and how, and the plain picture that it shows.
+# The file's name, what is saved and how, and the plain image that it shows.
 IMAGE_FORMS = [
     ("grey.png", GREY, {}, GREY),
     ("grey.jpg", GREY, {}, GREY),
@@ -257,7 +257,7 @@ def test_training_reads_images_as_prediction_does(darknet):
     ],
 )
 def test_a_classifier_s_label_is_a_whole_word_of_the_name_or_else_the_folder(darknet, labels, path):
-    picture(path)
+    save_image(path)
     write("train.txt", path)
     write("labels.txt", labels)
     write("net.data", "train = train.txt\nlabels = labels.txt\n")
@@ -271,7 +271,7 @@ def test_cifar_batches_and_class_folders_train_alike(darknet):
     write("net.cfg", CLASSIFIER)
     records = b""
     for index, name in enumerate(["cat/a.png", "cat/b.png", "dog/c.png"]):
-        picture(f"set/train/{name}", size=(32, 32))
+        save_image(f"set/train/{name}", size=(32, 32))
         records += bytes([index // 2]) + np.asarray(Image.open(f"set/train/{name}")).transpose(2, 0, 1).tobytes()
     write("cifar/data_batch_1.bin", records[:3073])
     write("cifar/data_batch_2.bin", records[3073:])

@@ -10,7 +10,7 @@ import pytest
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.formats.labels import boxes_of
 from darknet_cli.layers.architecture import Architecture
-from tests.files.sets import BOXES, DETECTOR, labelled, picture, write
+from tests.files.sets import BOXES, DETECTOR, labelled, save_image, write
 
 EXPECTED = np.array(BOXES.split(), float).reshape(2, 5)
 CORNERS = {"cat": (12, 6, 20, 18), "dog": (24, 3, 32, 9)}
@@ -32,8 +32,8 @@ def stems(data, key):
 
 def test_darknet_labels_alone_make_a_project_that_trains(darknet):
     for index in range(10):
-        labelled(f"set/my pictures/{index}.png")
-    picture("set/my pictures/not yet.png")
+        labelled(f"set/my images/{index}.png")
+    save_image("set/my images/not yet.png")
     write("small.cfg", DETECTOR)
     data, _, command = new(darknet, "-model", "small.cfg", "-max_batches", 2, "-width", 16, "-height", 16)
     assert data.names() == ["class0", "class1"]
@@ -48,7 +48,7 @@ def test_darknet_labels_alone_make_a_project_that_trains(darknet):
 
 
 @pytest.mark.parametrize("out", ["set/darknet", "beside"])
-def test_a_project_moves_with_its_pictures_and_ignores_the_working_folder(darknet, monkeypatch, tmp_path, out):
+def test_a_project_moves_with_its_images_and_ignores_the_working_folder(darknet, monkeypatch, tmp_path, out):
     for index in range(5):
         labelled(f"old/set/{index}.png")
     monkeypatch.chdir("old")
@@ -56,7 +56,7 @@ def test_a_project_moves_with_its_pictures_and_ignores_the_working_folder(darkne
     moved = (tmp_path / "old").rename(tmp_path / "moved").resolve()
     monkeypatch.chdir(tmp_path)
     for index in range(5):  # Decoys, wherever the same relative paths lead from here.
-        picture(f"other/{index}.png"), picture(f"other/set/{index}.png")
+        save_image(f"other/{index}.png"), save_image(f"other/set/{index}.png")
     write("other/work/train.txt", "../0.png\n"), write("other/work/backup/kept", "")
     monkeypatch.chdir("other/work")
     data = DataFile.read(moved / out / "project.data")
@@ -78,9 +78,9 @@ def test_a_batch_takes_no_more_at_once_than_the_models(darknet, batch, subdivisi
     ("model", "size"),
     [("yolov4-tiny", (544, 320)), ("yolov7-tiny", None), ("yolov2-tiny", None), ("yolov1-tiny", (448, 448))],
 )
-def test_the_cfg_fits_the_classes_and_pictures(darknet, model, size):
+def test_the_cfg_fits_the_classes_and_images(darknet, model, size):
     for index in range(2):
-        picture(f"set/{index}.jpg", size=(540, 960))
+        save_image(f"set/{index}.jpg", size=(540, 960))
         write(f"set/{index}.txt", BOXES * 150)
     write("set/classes.txt", "a\nb\nc\nd\n")
     _, architecture, _ = new(darknet, "-model", model)
@@ -115,7 +115,7 @@ def voc(size="<size><width>32</width><height>24</height></size>"):
 
 def test_voc(darknet):
     for name in "abc":
-        picture(f"set/JPEGImages/{name}.jpg")
+        save_image(f"set/JPEGImages/{name}.jpg")
         write(f"set/Annotations/{name}.xml", voc() if name == "a" else voc("<size><width>0</width></size>"))
     write("set/ImageSets/Main/val.txt", "b\nc\n")
     data, _, _ = new(darknet)
@@ -136,7 +136,7 @@ def test_coco(darknet, place):
         {"image_id": 9, "category_id": 7, "bbox": [24, 3, 8, 6]},
     ]
     for part, annotations in ("train2017", [*boxes, {**boxes[0], "iscrowd": 1}]), ("val2017", boxes[1:]):
-        picture(f"set/{part}/same name.jpg")
+        save_image(f"set/{part}/same name.jpg")
         images = [{"id": 9, "file_name": "same name.jpg", "width": 32, "height": 24}]
         write(place.format(part), json.dumps({"images": images, "annotations": annotations, "categories": categories}))
     data, _, _ = new(darknet)
@@ -161,7 +161,7 @@ def test_coco(darknet, place):
 )
 def test_a_refusal_leaves_nothing_behind(darknet, content, flags, message):
     for name in "ab":
-        picture(f"set/{name}.jpg")
+        save_image(f"set/{name}.jpg")
         if content:
             write(f"set/{name}.xml", content)
     assert message in darknet("detector", "new", "set", *flags, status=1).err

@@ -68,9 +68,9 @@ def test_lists_round_trip(folder, names):
 
 
 @given(arrays(np.uint8, st.tuples(st.integers(1, 5), st.integers(1, 5), st.sampled_from([1, 3, 4]))))
-def test_images_round_trip(folder, picture):
-    write_image(folder / "a.png", picture)
-    np.testing.assert_array_equal(read_image(folder / "a.png", picture.shape[2]), picture)
+def test_images_round_trip(folder, image):
+    write_image(folder / "a.png", image)
+    np.testing.assert_array_equal(read_image(folder / "a.png", image.shape[2]), image)
 
 
 @given(JUMBLE)

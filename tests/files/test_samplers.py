@@ -9,11 +9,11 @@ import pytest
 
 from darknet_cli.data import pixels, prefetch
 from darknet_cli.data.cache import Cache
-from darknet_cli.data.classes import ClassifiedPictures
+from darknet_cli.data.classes import ClassifiedImages
 from darknet_cli.data.classification import MASKED, ClassifierSampler
 from darknet_cli.data.dense import InstanceSampler, RegressorSampler, SegmenterSampler
 from darknet_cli.data.detection import NO_BOX, DetectionSampler
-from darknet_cli.data.loader import Loader, Request
+from darknet_cli.data.loader import BatchRequest, Loader
 from darknet_cli.data.settings import Augmentation
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.images import read_image, write_image
@@ -25,7 +25,7 @@ SMALL = Augmentation(16, 16)
 
 
 def sample(sampler, count, settings=PLAIN, first=0, frames=1, threads=2):
-    with Loader(sampler, [Request(first, count, settings.width, settings.height, frames)], threads) as loader:
+    with Loader(sampler, [BatchRequest(first, count, settings.width, settings.height, frames)], threads) as loader:
         return next(loader)
 
 
@@ -33,8 +33,8 @@ def noise(height=48, width=64, channels=3):
     return np.random.default_rng(0).integers(0, 256, (height, width, channels), np.uint8)
 
 
-def save(folder, name, picture, boxes=None):
-    write_image(folder / f"{name}.png", picture)
+def save(folder, name, image, boxes=None):
+    write_image(folder / f"{name}.png", image)
     if boxes is not None:
         write_boxes(folder / f"{name}.txt", boxes)
     return str(folder / f"{name}.png")
@@ -46,18 +46,18 @@ def listed(boxes):
 
 @pytest.fixture
 def squares(tmp_path):
-    """Black pictures, each with one rectangle that is bright in the channel of its class."""
+    """Black images, each with one rectangle that is bright in the channel of its class."""
     images = []
     for label, (left, top) in enumerate([(10, 10), (70, 20), (40, 50)]):
-        picture = np.zeros((90, 120, 3), np.uint8)
-        picture[top : top + 30, left : left + 36, label] = 255
-        images.append(save(tmp_path, label, picture, [label, (left + 18) / 120, (top + 15) / 90, 0.3, 1 / 3]))
+        image = np.zeros((90, 120, 3), np.uint8)
+        image[top : top + 30, left : left + 36, label] = 255
+        images.append(save(tmp_path, label, image, [label, (left + 18) / 120, (top + 15) / 90, 0.3, 1 / 3]))
     return images
 
 
 @pytest.fixture
 def shades(tmp_path):
-    """Picture i is one shade of grey, 10 · i, and has class i."""
+    """ImageArray i is one shade of grey, 10 · i, and has class i."""
     boxes = [[0.5, 0.5, 0.4, 0.4], [0.3, 0.3, 0.2, 0.2]]
     flat = np.ones((48, 64, 3), np.uint8)
     return [save(tmp_path, index, flat * 10 * index, [[index, *box] for box in boxes]) for index in range(20)]
@@ -65,18 +65,18 @@ def shades(tmp_path):
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_without_augmentation_pixels_and_boxes_come_through_exactly(tmp_path, channels):
-    picture, labels = noise(channels=channels), [[0, 0.25, 0.4, 0.3, 0.2], [1, 0.71, 0.55, 0.13, 0.77]]
-    sampler = DetectionSampler([save(tmp_path, "a", picture, labels)], 2, replace(PLAIN, channels=channels), 0)
+    image, labels = noise(channels=channels), [[0, 0.25, 0.4, 0.3, 0.2], [1, 0.71, 0.55, 0.13, 0.77]]
+    sampler = DetectionSampler([save(tmp_path, "a", image, labels)], 2, replace(PLAIN, channels=channels), 0)
     batch = sample(sampler, 2)
-    assert (batch["pixels"] == picture).all()
+    assert (batch["pixels"] == image).all()
     np.testing.assert_array_equal(sorted(listed(batch["boxes"][1])[:, :5].tolist()), np.float32(labels))
 
 
 def test_without_augmentation_another_size_is_a_plain_resize(tmp_path):
-    picture = noise(30, 100)
-    batch = sample(DetectionSampler([save(tmp_path, "a", picture)], 1, PLAIN, 0), 1)
+    image = noise(30, 100)
+    batch = sample(DetectionSampler([save(tmp_path, "a", image)], 1, PLAIN, 0), 1)
     # Before version 5, OpenCV rounds a warp's positions to a 32nd of a pixel.
-    np.testing.assert_allclose(batch["pixels"][0], cv2.resize(picture, (64, 48)), atol=7)
+    np.testing.assert_allclose(batch["pixels"][0], cv2.resize(image, (64, 48)), atol=7)
 
 
 @pytest.mark.parametrize(
@@ -88,30 +88,30 @@ def test_boxes_follow_the_pixels(squares, options):
     settings = replace(PLAIN, **{"flip": True, "jitter": 0.3, "resize": 1.5, "mosaic_bound": True, **options})
     batch = sample(DetectionSampler(squares, 3, settings, 1), 60)
     assert (batch["boxes"][..., 3] > 0).sum() > 30
-    for picture, boxes in zip(batch["pixels"], batch["boxes"], strict=True):
-        claimed = np.zeros(picture.shape, bool)
+    for image, boxes in zip(batch["pixels"], batch["boxes"], strict=True):
+        claimed = np.zeros(image.shape, bool)
         for label, x, y, w, h, _ in listed(boxes):
             left, top, right, bottom = (
                 round(v) for v in np.multiply((x - w / 2, y - h / 2, x + w / 2, y + h / 2), (64, 48) * 2)
             )
-            assert (picture[top + 1 : bottom - 1, left + 1 : right - 1, int(label)] > 120).all()
+            assert (image[top + 1 : bottom - 1, left + 1 : right - 1, int(label)] > 120).all()
             claimed[max(0, top - 1) : bottom + 1, max(0, left - 1) : right + 1, int(label)] = True
         # Only slivers of a pixel may go without a box.
-        assert not cv2.erode(((picture > 120) & ~claimed).astype(np.uint8), np.ones((3, 3))).any()
+        assert not cv2.erode(((image > 120) & ~claimed).astype(np.uint8), np.ones((3, 3))).any()
 
 
 def test_letterbox_keeps_shapes_and_pads_with_the_mean(tmp_path):
-    picture = np.zeros((40, 160, 3), np.uint8)
-    picture[:, :80] = 200, 100, 50
-    image = save(tmp_path, "wide", picture, [0, 0.5, 0.5, 0.25, 1])
+    decoded = np.zeros((40, 160, 3), np.uint8)
+    decoded[:, :80] = 200, 100, 50
+    image = save(tmp_path, "wide", decoded, [0, 0.5, 0.5, 0.25, 1])
     batch = sample(DetectionSampler([image], 1, replace(PLAIN, letter_box=True), 0), 1)
     np.testing.assert_allclose(listed(batch["boxes"][0])[0, 3:5] * (64, 48), (16, 16), atol=1e-4)
     assert (batch["pixels"][0, :15] == (100, 50, 25)).all()
 
 
-def test_half_the_samples_are_mosaics_of_full_size_pictures(shades):
+def test_half_the_samples_are_mosaics_of_full_size_images(shades):
     batch = sample(DetectionSampler(shades, 20, replace(PLAIN, mosaic=True), 0), 200)
-    joined = [len(np.unique(picture)) for picture in batch["pixels"]]
+    joined = [len(np.unique(image)) for image in batch["pixels"]]
     assert max(joined) == 4
     assert 80 < joined.count(1) < 120
     assert batch["boxes"][..., 3].max() == pytest.approx(0.4)
@@ -121,10 +121,10 @@ def test_mosaic_boxes_pass_the_cut_only_without_mosaic_bound(shades):
     def passing(bound):
         settings = replace(PLAIN, mosaic=True, jitter=0.3, resize=0.5, mosaic_bound=bound)
         batch, count = sample(DetectionSampler(shades, 20, settings, 0), 100), 0
-        for picture, boxes in zip(batch["pixels"], batch["boxes"], strict=True):
+        for image, boxes in zip(batch["pixels"], batch["boxes"], strict=True):
             for label, x, y, w, h, _ in listed(boxes):
                 rows = slice(round((y - h / 2) * 48), round((y + h / 2) * 48))
-                count += (picture[rows, round((x - w / 2) * 64) : round((x + w / 2) * 64)] != 10 * label).any()
+                count += (image[rows, round((x - w / 2) * 64) : round((x + w / 2) * 64)] != 10 * label).any()
         return count
 
     assert passing(True) == 0 < passing(False)
@@ -133,20 +133,20 @@ def test_mosaic_boxes_pass_the_cut_only_without_mosaic_bound(shades):
 def test_samples_depend_on_seed_and_number_alone(squares):
     settings = replace(WILD, mosaic=True, blur=5, gaussian_noise=9)
     whole = sample(DetectionSampler(squares, 3, settings, 7), 24, threads=1)
-    requests = [Request(first, 6, 64, 48) for first in (18, 12, 6, 0)]
+    requests = [BatchRequest(first, 6, 64, 48) for first in (18, 12, 6, 0)]
     parts = list(Loader(DetectionSampler(squares, 3, settings, 7), requests, threads=4))[::-1]
     for name, array in whole.items():
         np.testing.assert_array_equal(np.concatenate([part[name] for part in parts]), array)
     assert (sample(DetectionSampler(squares, 3, settings, 8), 24)["pixels"] != whole["pixels"]).any()
 
 
-def test_each_epoch_shows_every_picture_in_a_new_order(shades):
+def test_each_epoch_shows_every_image_in_a_new_order(shades):
     first, second = sample(DetectionSampler(shades, 20, PLAIN, 0), 40)["boxes"][:, 0, 0, 0].reshape(2, 20).tolist()
     assert sorted(first) == sorted(second) == list(range(20))
     assert first != second
 
 
-def test_a_crowded_picture_keeps_a_random_choice_of_max_boxes(tmp_path):
+def test_a_crowded_image_keeps_a_random_choice_of_max_boxes(tmp_path):
     image = save(
         tmp_path, "a", noise(), [[index, 0.5, 0.5, 0.2, 0.2] for index in range(10)] + [[10, 0.5, 0.5, 0.01, 0.2]]
     )
@@ -216,14 +216,14 @@ def test_large_photographs_are_decoded_no_smaller_than_needed(tmp_path):
 
 
 def classifier(images, settings, labels=None, parents=None):
-    pictures = ClassifiedPictures.of(["x"] * (labels or len(images)), images, range(len(images)))
-    return ClassifierSampler(pictures, settings, 0, parents)
+    arrays = ClassifiedImages.of(["x"] * (labels or len(images)), images, range(len(images)))
+    return ClassifierSampler(arrays, settings, 0, parents)
 
 
 def test_a_classifier_s_crop_is_exact_or_mirrored(tmp_path):
-    picture = noise(16, 16)
-    batch = sample(classifier([save(tmp_path, "a", picture)], replace(SMALL, flip=True)), 20, SMALL)["pixels"]
-    assert {each.tobytes() for each in batch} == {picture.tobytes(), picture[:, ::-1].tobytes()}
+    image = noise(16, 16)
+    batch = sample(classifier([save(tmp_path, "a", image)], replace(SMALL, flip=True)), 20, SMALL)["pixels"]
+    assert {each.tobytes() for each in batch} == {image.tobytes(), image[:, ::-1].tobytes()}
 
 
 def test_a_classifier_s_crop_is_scaled_and_turned_within_its_limits(tmp_path):
@@ -251,12 +251,12 @@ def test_label_smoothing(shades):
 
 
 def test_a_hierarchy_sets_ancestors_and_masks_other_groups(shades):
-    pictures = ClassifiedPictures.of("abcdef", shades[:1], [3])
-    batch = sample(ClassifierSampler(pictures, SMALL, 0, parents=[-1, -1, 0, 0, 1, 1]), 1, SMALL)
+    images = ClassifiedImages.of("abcdef", shades[:1], [3])
+    batch = sample(ClassifierSampler(images, SMALL, 0, parents=[-1, -1, 0, 0, 1, 1]), 1, SMALL)
     assert batch["targets"].ravel().tolist() == [1, 0, 0, 1, MASKED, MASKED]
 
 
-def test_regressor_targets_belong_to_their_pictures(shades, tmp_path):
+def test_regressor_targets_belong_to_their_images(shades, tmp_path):
     for index in range(3):
         (tmp_path / f"{index}.txt").write_text(f"{10 * index}, -1.5\n")
     batch = sample(RegressorSampler(shades[:3], 2, SMALL, 0), 6, SMALL)
@@ -267,9 +267,9 @@ def test_regressor_targets_belong_to_their_pictures(shades, tmp_path):
 
 def test_masks_follow_the_crop(tmp_path):
     (tmp_path / "images").mkdir(), (tmp_path / "mask").mkdir()
-    picture = np.zeros((32, 48, 3), np.uint8)
-    picture[:16, 8:24, 1] = picture[24:, :, 0] = 255
-    images = [save(tmp_path / "images", "a", picture, boxes=[0, 0.5, 0.5, 0.1, 0.1])]
+    image = np.zeros((32, 48, 3), np.uint8)
+    image[:16, 8:24, 1] = image[24:, :, 0] = 255
+    images = [save(tmp_path / "images", "a", image, boxes=[0, 0.5, 0.5, 0.1, 0.1])]
     (tmp_path / "mask/a.txt").write_text("1 8" + ",16,32" * 15 + f",16\n0 {24 * 48}\n")
     settings = Augmentation(32, 32, flip=True, min_crop=32, max_crop=48, angle=15)
     batch = sample(SegmenterSampler(images, (32, 32, 2), settings, 0), 8, settings)
@@ -299,7 +299,7 @@ def test_prefetch_is_ordered_and_bounded_and_restores_opencv_s_pool():
     assert (next(source), cv2.getNumThreads()) == (14, before)
 
 
-def test_a_bad_picture_stops_the_loader_with_its_name(tmp_path):
+def test_a_bad_image_stops_the_loader_with_its_name(tmp_path):
     with pytest.raises(DarknetError, match=r"gone\.jpg: no such file") as caught:
         sample(DetectionSampler([str(tmp_path / "gone.jpg")], 1, PLAIN, 0), 4)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)

@@ -8,9 +8,9 @@ import numpy as np
 from darknet_cli.backends.program import Program
 from darknet_cli.formats.cfg import parse_cfg
 from darknet_cli.graph.graph import Graph
+from darknet_cli.inference.postprocess import Postprocessor
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
-from darknet_cli.network.sifting import Sifter
 from darknet_cli.planner.differentiate import differentiate
 
 
@@ -67,7 +67,7 @@ def detect(layers, x, thresh, nms=0.0, hier=0.5, aspect=1.0, class_map=None, by_
     heads = network.architecture.heads
     classes = 1 if by_objectness else len(class_map) if class_map else heads[-1].classes
     predictions = [head.predictions(scope) for head in heads]
-    sifter = Sifter(scope.graph, predictions, classes, heads[-1].distance_exponent, by_objectness, class_map)
+    sifter = Postprocessor(scope.graph, predictions, classes, heads[-1].distance_exponent, by_objectness, class_map)
     program = Program(scope.graph, [sifter.output], network.store)
     program.write("input", x)
     return sifter.run(program, [(thresh, nms, hier, aspect)] * len(x))

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from darknet_cli.errors import DarknetError
-from darknet_cli.network.finder import BoxFinder
+from darknet_cli.inference.detect_program import DetectProgram
 from darknet_cli.network.network import Network
 from tests.heads.harness import architecture, detect, section
 from tests.heads.test_suppression import assert_rows, naive
@@ -16,15 +16,15 @@ def network(head):
     return Network.load(architecture(LAYERS + head, (1, 8, 10, 3)), seed=1, quiet=True)
 
 
-def picture(height, width):
+def image(height, width):
     return np.random.default_rng(width).integers(256, size=(height, width, 3), dtype=np.uint8)
 
 
-def test_a_batch_of_any_sizes_gives_what_single_pictures_do():
-    net, pictures = network(section("yolo", **YOLO)), [picture(30, 17), picture(8, 10), picture(5, 41)]
-    single, batched = BoxFinder(net, letter_box=True), BoxFinder(net, 4, letter_box=True)
-    batched.find(pictures[:1] * 4, 0.01)
-    for each, found in zip(pictures, batched.find(pictures, 0.2), strict=True):
+def test_a_batch_of_any_sizes_gives_what_single_images_do():
+    net, images = network(section("yolo", **YOLO)), [image(30, 17), image(8, 10), image(5, 41)]
+    single, batched = DetectProgram(net, letter_box=True), DetectProgram(net, 4, letter_box=True)
+    batched.find(images[:1] * 4, 0.01)
+    for each, found in zip(images, batched.find(images, 0.2), strict=True):
         (alone,) = single.find([each], 0.2)
         assert len(found) > 0
         assert np.array_equal(found.predictions, alone.predictions)
@@ -33,10 +33,10 @@ def test_a_batch_of_any_sizes_gives_what_single_pictures_do():
 
 
 def test_a_letterbox_is_undone_with_equal_borders():
-    head, pixels = section("yolo", **YOLO), picture(5, 10)
+    head, pixels = section("yolo", **YOLO), image(5, 10)
     padded = np.pad(pixels / 255, [(1, 2), (0, 0), (0, 0)], constant_values=0.5)
     (found,), (inner,) = (
-        BoxFinder(network(head), letter_box=True).find([pixels], 0.2, 0),
+        DetectProgram(network(head), letter_box=True).find([pixels], 0.2, 0),
         detect(LAYERS + head, padded[None], 0.2),
     )
     expected = (inner.boxes - (0, 1.5 / 8, 0, 0)) * (1, 8 / 5, 1, 8 / 5)
@@ -49,9 +49,9 @@ def test_a_letterbox_is_undone_with_equal_borders():
 
 @pytest.mark.parametrize("letter_box", [False, True])
 @pytest.mark.parametrize("in_pixels", [False, True])
-def test_nms_measures_distance_on_the_picture(letter_box, in_pixels):
-    finder = BoxFinder(network(section("yolo", nms_kind="greedynms", **YOLO)), letter_box=letter_box)
-    (found,), (kept,) = (finder.find([picture(20, 60)], 0.1, nms, in_pixels=in_pixels) for nms in (0, 0.3))
+def test_nms_measures_distance_on_the_image(letter_box, in_pixels):
+    finder = DetectProgram(network(section("yolo", nms_kind="greedynms", **YOLO)), letter_box=letter_box)
+    (found,), (kept,) = (finder.find([image(20, 60)], 0.1, nms, in_pixels=in_pixels) for nms in (0, 0.3))
     assert_rows(kept, found, naive(found, 0.3, 0.6, 3 if in_pixels else 1))
 
 
@@ -65,8 +65,8 @@ def test_nms_measures_distance_on_the_picture(letter_box, in_pixels):
     ids=["yolo", "new_coords", "region"],
 )
 def test_averaging_with_the_mirror_image_makes_a_detector_symmetrical(head):
-    pixels = picture(8, 10)
-    found, flipped = BoxFinder(network(head), 3, mirror=True).find([pixels, pixels[:, ::-1]], 0.01, 0)
+    pixels = image(8, 10)
+    found, flipped = DetectProgram(network(head), 3, mirror=True).find([pixels, pixels[:, ::-1]], 0.01, 0)
     assert len(found) > 0
     assert_allclose(found.scores, flipped.scores, atol=1e-6)
     assert_allclose(found.boxes, flipped.boxes * (-1, 1, 1, 1) + (1, 0, 0, 0), atol=1e-5)
@@ -82,4 +82,4 @@ def test_averaging_with_the_mirror_image_makes_a_detector_symmetrical(head):
 )
 def test_networks_without_one_set_of_classes_are_refused(head, message):
     with pytest.raises(DarknetError, match=message):
-        BoxFinder(network(head))
+        DetectProgram(network(head))

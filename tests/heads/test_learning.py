@@ -1,11 +1,11 @@
-"""Each head teaches a small network, by plain SGD with momentum, to read pictures that it has not seen."""
+"""Each head teaches a small network, by plain SGD with momentum, to read images that it has not seen."""
 
 import numpy as np
 import pytest
 
 from darknet_cli.backends.program import Program
-from darknet_cli.network.finder import BoxFinder
-from darknet_cli.network.forward import Forward
+from darknet_cli.inference.detect_program import DetectProgram
+from darknet_cli.inference.forward import Forward
 from darknet_cli.planner.differentiate import differentiate
 from tests.heads.geometry import overlap, write_tree
 from tests.heads.harness import lowered, section, write_inputs
@@ -19,14 +19,14 @@ def linear(filters):
 
 
 def squares(rng, count=BATCH):
-    """Pictures with one square each, red (class 0) or green (class 1), and its box."""
-    pictures, truths = np.zeros((count, SIZE, SIZE, 3), np.float32), []
-    for picture in pictures:
+    """Images with one square each, red (class 0) or green (class 1), and its box."""
+    images, truths = np.zeros((count, SIZE, SIZE, 3), np.float32), []
+    for image in images:
         label, side = rng.integers(2), rng.choice([5, 7])
         left, top = rng.integers(SIZE - side + 1, size=2)
-        picture[top : top + side, left : left + side, label] = 1
+        image[top : top + side, left : left + side, label] = 1
         truths.append([(label, (left + side / 2) / SIZE, (top + side / 2) / SIZE, side / SIZE, side / SIZE)])
-    return pictures, truths
+    return images, truths
 
 
 def trained(layers, make_inputs, rate, steps=400):
@@ -70,10 +70,10 @@ DETECTORS = {
 def test_detectors_find_squares(name):
     layers, rate = DETECTORS[name]
     network = trained(BODY + layers, with_boxes, rate)
-    pictures, truths = squares(np.random.default_rng(1), 40)
+    images, truths = squares(np.random.default_rng(1), 40)
     hits = 0
     for found, [(label, *box)] in zip(
-        BoxFinder(network, 40).find(list(np.uint8(255 * pictures)), 0.2), truths, strict=True
+        DetectProgram(network, 40).find(list(np.uint8(255 * images)), 0.2), truths, strict=True
     ):
         best = found.scores.argmax() if found else None
         hits += bool(found) and found.classes[best] == label and overlap(found.boxes[best], box) > 0.5
@@ -82,8 +82,8 @@ def test_detectors_find_squares(name):
 
 def with_targets(targets):
     def make_inputs(rng):
-        pictures, truths = squares(rng)
-        return {"input": pictures, "targets": targets[[rows[0][0] for rows in truths]]}
+        images, truths = squares(rng)
+        return {"input": images, "targets": targets[[rows[0][0] for rows in truths]]}
 
     return make_inputs
 
@@ -101,11 +101,11 @@ def test_losses_tell_red_from_green(head, tmp_path):
 
 
 def with_instances(rng):
-    """The red square of one picture and the green one of another, as two instances of one class."""
-    pictures = squares(rng)[0].max(axis=-1, keepdims=True) * (1, 0, 0)
-    pictures[..., 1] = squares(rng)[0].max(axis=-1) * (1 - pictures[..., 0])
+    """The red square of one image and the green one of another, as two instances of one class."""
+    images = squares(rng)[0].max(axis=-1, keepdims=True) * (1, 0, 0)
+    images[..., 1] = squares(rng)[0].max(axis=-1) * (1 - images[..., 0])
     classes = np.tile([0, 0, *[-1] * 88], (BATCH, 1))
-    return {"input": pictures, "classes": classes, "masks": np.pad(pictures, [(0, 0)] * 3 + [(0, 87)])}
+    return {"input": images, "classes": classes, "masks": np.pad(images, [(0, 0)] * 3 + [(0, 87)])}
 
 
 def test_iseg_finds_instances_and_parts_their_embeddings():
@@ -118,9 +118,9 @@ def test_iseg_finds_instances_and_parts_their_embeddings():
 
 def with_tracks(rng):
     """One class, in which the colour is the object's identity. Both colours lie on a bright, noisy background."""
-    pictures, truths = squares(rng)
-    pictures[..., 2] = rng.uniform(0, 2, (BATCH, 1, 1))
-    return {"input": pictures, "boxes": [[(0, *box, track)] for [(track, *box)] in truths]}
+    images, truths = squares(rng)
+    images[..., 2] = rng.uniform(0, 2, (BATCH, 1, 1))
+    return {"input": images, "boxes": [[(0, *box, track)] for [(track, *box)] in truths]}
 
 
 def test_contrastive_gathers_the_embeddings_of_a_track():

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from darknet_cli.backends.choice import Device, open_backend
-from darknet_cli.network.detections import Detections
-from darknet_cli.network.sifting import suppress
+from darknet_cli.backends.device import Device, open_backend
+from darknet_cli.inference.detections import Detections
+from darknet_cli.inference.postprocess import suppress
 from tests.heads.harness import detect, normal, section
 
 
@@ -30,7 +30,7 @@ def assert_rows(kept, found, rows):
 
 
 def scattered(count, classes, seed=0):
-    """Sizes from specks to twice the picture, centres beyond its edges, and many equal scores."""
+    """Sizes from specks to twice the image, centres beyond its edges, and many equal scores."""
     rng = np.random.default_rng(seed)
     sizes = np.exp(rng.uniform(-5, 0.5, (count, 1)) + rng.uniform(-0.5, 0.5, (count, 2)))
     boxes = np.hstack([rng.uniform(-0.1, 1.1, (count, 2)), sizes]).astype(np.float32)

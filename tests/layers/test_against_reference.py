@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from darknet_cli.network.forward import Forward
+from darknet_cli.inference.forward import Forward
 from darknet_cli.network.network import Network
 from tests.layers.helpers import architecture, file_values, sections, training_pass, write_weights
 from tests.layers.reference import Reference, binarized, correlate

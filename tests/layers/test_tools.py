@@ -110,7 +110,7 @@ def test_ops_and_the_layer_table_give_darknets_figures(darknet):
 def test_visualize(darknet):
     cfg = write_cfg("net.cfg", "conv filters=2 | maxpool", NET)
     darknet("visualize", cfg, write_weights("w", [0, 0, 5, 1, 1, -2, -2, 3]))
-    picture = read_image("filters.png", 3)
-    assert picture.shape == (50, 100, 3)
-    assert picture[25, [25, 75]].tolist() == [[255, 0, 0], [0, 0, 255]]
+    image = read_image("filters.png", 3)
+    assert image.shape == (50, 100, 3)
+    assert image[25, [25, 75]].tolist() == [[255, 0, 0], [0, 0, 255]]
     assert "layer 1 has no convolution" in darknet("visualize", cfg, "w", "-layer", 1, status=1).err

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from darknet_cli.errors import DarknetError
-from darknet_cli.network.forward import Forward
+from darknet_cli.inference.forward import Forward
 from darknet_cli.network.network import Network
 from tests.layers.helpers import NET, architecture, training_pass
 
@@ -41,10 +41,10 @@ def test_dropblock_drops_one_square_that_grows(seen, side):
 
 def test_crop_takes_every_place_and_both_mirrors_alike():
     network = load("crop crop_width=4 crop_height=3 flip=1 noadjust=1", "width=9 height=5 channels=1")
-    picture = np.arange(45.0).reshape(5, 9)
-    output, _ = training_pass(network, np.tile(picture, (1800, 1, 1, 1)), inputs={"seed": [1]})
+    image = np.arange(45.0).reshape(5, 9)
+    output, _ = training_pass(network, np.tile(image, (1800, 1, 1, 1)), inputs={"seed": [1]})
     crops, counts = np.unique(output[:, 0], axis=0, return_counts=True)
-    expected = [picture[y : y + 3, x : x + 4][:, ::way] for y, x in np.ndindex(3, 6) for way in (1, -1)]
+    expected = [image[y : y + 3, x : x + 4][:, ::way] for y, x in np.ndindex(3, 6) for way in (1, -1)]
     assert np.array_equal(crops, np.unique(expected, axis=0))
     assert 25 < counts.min() <= counts.max() < 80
 
@@ -85,7 +85,7 @@ def test_onlyforward_blocks_its_own_path_alone():
 
 
 @pytest.mark.parametrize(("track", "carried"), [(0, False), (1, True)])
-def test_crnn_continues_a_batch_of_pictures_only_when_tracking(track, carried):
+def test_crnn_continues_a_batch_of_images_only_when_tracking(track, carried):
     network, x = load("crnn output=2 hidden=2 pad=1", f"{NET} track={track}"), np.ones((1, 4, 4, 6))
     assert np.array_equal(training_pass(network, x)[0], training_pass(network, x)[0]) != carried
 

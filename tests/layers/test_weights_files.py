@@ -12,7 +12,7 @@ from darknet_cli.errors import DarknetError
 from darknet_cli.formats.weights import open_weights
 from darknet_cli.network.loading import supplied_arrays
 from darknet_cli.network.network import Network
-from darknet_cli.tasks.surgery import Weights
+from darknet_cli.tasks.weights.edit import Weights
 from tests.layers.helpers import architecture, file_values, write_cfg, write_weights
 
 LAYERS = "conv filters=2 batch_normalize=1 | maxpool stride=2 | connected output=3"  # 16 values, and then 39.

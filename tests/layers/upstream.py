@@ -14,11 +14,11 @@ import numpy as np
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.cfg import Entry, read_cfg
 from darknet_cli.graph.graph import Graph
+from darknet_cli.inference.forward import Forward
 from darknet_cli.layers.architecture import Architecture
-from darknet_cli.network.forward import Forward
 from darknet_cli.network.network import Network
+from darknet_cli.training.forward_backward import ForwardBackward, Stage, lower_for_training
 from darknet_cli.training.optimizer import Optimizer
-from darknet_cli.training.passes import Pass, Stage, lower_for_training
 
 SIDES = 64, 128, 256
 ITERATION = 10_000  # Past every temporary `stopbackward`.
@@ -74,7 +74,7 @@ def exercise(path):
     if not architecture.lower(graph, graph.input("input", shape._replace(batch=2))).losses:
         return f"runs at {shape.width} x {shape.height}, and has no loss"
     before = network.store.read_weights()
-    step = Pass(network, Stage(net.width, net.height, architecture.backward_stop(ITERATION)), ITERATION)
+    step = ForwardBackward(network, Stage(net.width, net.height, architecture.backward_stop(ITERATION)), ITERATION)
     step.write(made_up_inputs(lower_for_training(architecture, net.width, net.height).graph, random))
     step.run(is_first=True, is_last=True)
     loss, gradients = sum(reading.cost for reading in step.read()), network.store.read_gradients()

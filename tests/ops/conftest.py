@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from darknet_cli.backends.choice import Device, open_backend
+from darknet_cli.backends.device import Device, open_backend
 
 
 @pytest.fixture(scope="session")

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.backends.program import Program
-from darknet_cli.backends.store import Store
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.values import Shape
 from darknet_cli.planner.differentiate import differentiate
@@ -15,7 +15,7 @@ class Result(NamedTuple):
     output: np.ndarray
     delta: np.ndarray  # What was sent back from the output.
     gradients: list  # For each input, and then each parameter.
-    store: Store
+    store: ParameterStore
 
 
 def normal(*shape, seed=0):
@@ -32,7 +32,7 @@ def run(backend, build, inputs, parameters=(), training=True, delta=None):
     if training:
         graph.emit_delta(output, graph.input("delta", output.shape))
         deltas = list(differentiate(graph, values).values())
-    store = Store(backend, sum(array.size for array in parameters))
+    store = ParameterStore(backend, sum(array.size for array in parameters))
     if parameters:
         store.write_weights(np.concatenate([array.ravel() for array in parameters]))
     program = Program(graph, [output, *deltas], store)

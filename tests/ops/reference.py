@@ -35,9 +35,9 @@ def taps(x, window, fill=0.0):
     """For each tap (i, j), the input that it sees at every output."""
     rows, columns = window
     padded = np.pad(
-        x, [(0, 0), (rows.before, rows.after), (columns.before, columns.after), (0, 0)], constant_values=fill
+        x, [(0, 0), (rows.pad_begin, rows.pad_end), (columns.pad_begin, columns.pad_end), (0, 0)], constant_values=fill
     )
-    reach = [(span.size - 1) * span.dilation + 1 for span in window]
+    reach = [(span.kernel - 1) * span.dilation + 1 for span in window]
     views = np.lib.stride_tricks.sliding_window_view(padded, reach, (1, 2))
     return views[:, :: rows.stride, :: columns.stride, :, :: rows.dilation, :: columns.dilation]
 

@@ -13,7 +13,7 @@ def square(size, stride=1, pad=None, dilation=1):
 
 
 def check_convolution(backend, shape, filters, window, groups=1):
-    x, weights = normal(*shape), normal(filters, shape[3] // groups, window.rows.size, window.columns.size)
+    x, weights = normal(*shape), normal(filters, shape[3] // groups, window.rows.kernel, window.columns.kernel)
     result = run(backend, lambda graph, x, w: graph.convolve(x, w, window, groups), [x], [weights])
     assert_close(result.output, reference.convolve(x, weights, window, groups))
     assert_close(result.gradients[0], reference.input_gradient(shape, weights, result.delta, window, groups))
@@ -22,7 +22,7 @@ def check_convolution(backend, shape, filters, window, groups=1):
 
 GEOMETRIES = {
     "pointwise": ((2, 3, 5, 9), 7, square(1), 1),
-    "picture": ((1, 7, 6, 3), 8, square(3), 1),
+    "image": ((1, 7, 6, 3), 8, square(3), 1),
     "strided": ((2, 7, 6, 5), 6, square(3, 2), 1),
     "stride past the window": ((1, 7, 8, 4), 5, square(1, 2), 1),
     "7x7 stride 3": ((1, 10, 11, 2), 3, square(7, 3), 1),

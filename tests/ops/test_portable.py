@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.backends.program import Program
-from darknet_cli.backends.store import Store
 from darknet_cli.graph.activation import ACTIVATIONS, Activation
 from darknet_cli.graph.graph import SEED, Graph, element_numbers
 from darknet_cli.graph.values import BATCH, CHANNELS, Shape
@@ -168,7 +168,7 @@ def test_rolling_normalization(backend):
 def test_noise_is_uniform_and_follows_its_seed(backend):
     graph = Graph()
     first, second = graph.noise(Shape(1, 4, 4, 64)), graph.noise(Shape(1, 4, 4, 64))
-    program, draws = Program(graph, [first, second], Store(backend, 0)), []
+    program, draws = Program(graph, [first, second], ParameterStore(backend, 0)), []
     for seed in (1, -2, 1):
         program.write(SEED, [seed])
         program.run()
@@ -183,7 +183,7 @@ def test_state_is_carried_after_the_run(backend):
     state = graph.state("count", Shape(1, 1, 1, 2))
     graph.carry(state, graph.scale(state, 1, 1))
     seen = graph.scale(state, 10)
-    program = Program(graph, [seen], Store(backend, 0))
+    program = Program(graph, [seen], ParameterStore(backend, 0))
     for count in range(3):
         program.run()
         assert program.read(seen).ravel().tolist() == [10 * count] * 2
@@ -192,7 +192,7 @@ def test_state_is_carried_after_the_run(backend):
 def test_a_program_follows_changed_weights(backend):
     graph = Graph()
     y = graph.convolve(graph.input("x", Shape(1, 1, 1, 1)), graph.parameter("weights", Shape(1, 1, 1, 1)), Window())
-    store = Store(backend, 1)
+    store = ParameterStore(backend, 1)
     program = Program(graph, [y], store)
     program.write("x", [2])
     for weight in (3, 5):

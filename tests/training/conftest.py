@@ -3,8 +3,8 @@ import signal
 
 import pytest
 
-from darknet_cli.training import recorder
-from darknet_cli.training.stepper import Stepper
+from darknet_cli.training.checkpoint import writer as recorder
+from darknet_cli.training.step import TrainStep
 
 
 @pytest.fixture(autouse=True)
@@ -20,14 +20,14 @@ def ctrl_c(monkeypatch):
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs start with it ignored.
 
     def press_during(nth):
-        step, count = Stepper.step, itertools.count(1)
+        step, count = TrainStep.step, itertools.count(1)
 
         def interrupted_step(self):
             if next(count) == nth:
                 signal.raise_signal(signal.SIGINT)
             return step(self)
 
-        monkeypatch.setattr(Stepper, "step", interrupted_step)
+        monkeypatch.setattr(TrainStep, "step", interrupted_step)
 
     yield press_during
     signal.signal(signal.SIGINT, earlier)

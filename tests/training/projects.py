@@ -43,18 +43,18 @@ def write_cfg(layers=DETECTOR, **net):
     Path("net.cfg").write_text(section("net", **usual | net) + layers)
 
 
-def write_squares(count=24, folder="pictures", **data):
-    """Pictures of one coloured square, named after its colour, with box labels. Returns (path, class, x, y, side)."""
+def write_squares(count=24, folder="images", **data):
+    """Images of one coloured square, named after its colour, with box labels. Returns (path, class, x, y, side)."""
     random, squares = np.random.default_rng(0), []
     Path(folder).mkdir(parents=True)
     for number in range(count):
         kind, side = number % 2, int(random.integers(10, 16))
         x, y = random.integers(1, SIDE - side, 2).tolist()
-        picture = random.integers(0, 60, (SIDE, SIDE, 3), np.uint8)
+        image = random.integers(0, 60, (SIDE, SIDE, 3), np.uint8)
         name = list(COLOURS)[kind]
-        picture[y : y + side, x : x + side] = COLOURS[name]
+        image[y : y + side, x : x + side] = COLOURS[name]
         path = Path(folder, f"{number}_{name}.png")
-        cv2.imwrite(str(path), picture)
+        cv2.imwrite(str(path), image)
         box = np.array([x + side / 2, y + side / 2, side, side]) / SIDE
         path.with_suffix(".txt").write_text(f"{kind} {' '.join(map(str, box))}\n")
         squares.append((path, kind, x, y, side))
@@ -64,7 +64,7 @@ def write_squares(count=24, folder="pictures", **data):
 
 
 def write_data(**keys):
-    keys = {"train": "pictures", "names": "net.names", "backup": "backup"} | keys
+    keys = {"train": "images", "names": "net.names", "backup": "backup"} | keys
     Path("net.data").write_text("".join(f"{key} = {value}\n" for key, value in keys.items()))
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from darknet_cli.backends.base import DeviceMemoryError
 from darknet_cli.layers.architecture import Architecture
-from darknet_cli.training import passes
+from darknet_cli.training import forward_backward as passes
 from tests.training.projects import (
     BACKBONE,
     BEST,
@@ -50,7 +50,7 @@ def test_learns_to_find_squares(darknet, head):
 
 def test_yolo9000_learns_a_class_that_has_no_boxes(darknet):
     write_squares()
-    for path, *_ in write_squares(6, "pictures/blue"):
+    for path, *_ in write_squares(6, "images/blue"):
         cv2.imwrite(str(path), cv2.imread(str(path)).max(axis=2, keepdims=True) * np.uint8([1, 0, 0]))
         path.with_suffix(".txt").write_text("4 0 0 0 0\n")
     tree = {"warm": -1, "cool": -1, "red": 0, "green": 1, "blue": 1}
@@ -61,8 +61,8 @@ def test_yolo9000_learns_a_class_that_has_no_boxes(darknet):
     head = section("region", classes=5, anchors="1.5,1.5", object_scale=5, jitter=0.1, tree="net.tree", map="net.map")
     write_cfg(BACKBONE + linear(10) + head, **SCHEDULE)
     assert numbers(MAP, darknet(*TRAIN, "-map", "-srand", 1).out)[-1] > 0.7
-    darknet("detector", "test", "net.data", "net.cfg", FINAL, "pictures/blue", "-thresh", 0, "-out", "blue.json")
-    named = [each["name"] for picture in json.loads(Path("blue.json").read_text()) for each in picture["objects"]]
+    darknet("detector", "test", "net.data", "net.cfg", FINAL, "images/blue", "-thresh", 0, "-out", "blue.json")
+    named = [each["name"] for image in json.loads(Path("blue.json").read_text()) for each in image["objects"]]
     assert named.count("blue") > 0.8 * len(named)
 
 

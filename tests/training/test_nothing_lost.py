@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 from darknet_cli.tasks.detector import train
-from darknet_cli.training.course import Score
+from darknet_cli.training.checkpoint.side_file import checksum
 from darknet_cli.training.optimizer import Optimizer
-from darknet_cli.training.side_file import checksum
+from darknet_cli.training.task import Score
 from tests.training.projects import (
     BACKBONE,
     BEST,

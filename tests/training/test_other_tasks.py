@@ -27,12 +27,12 @@ CLASSIFIER = BACKBONE + linear(2) + section("avgpool") + section("softmax")
 
 
 def test_classifier(darknet):
-    write_squares(valid="pictures")
+    write_squares(valid="images")
     write_cfg(CLASSIFIER, max_batches=200, learning_rate=0.02, max_crop=40)
     out = darknet("classifier", "train", *FILES, "-topk", "-srand", 1).out
     assert "\n200, 66.667: " in out
     assert numbers(r"top 1: ([\d.]+), top 2", out)[1:] == [1]
-    assert darknet("classifier", "predict", *FILES, BEST, "pictures/1_green.png").out.count("\ngreen: 0.9") == 1
+    assert darknet("classifier", "predict", *FILES, BEST, "images/1_green.png").out.count("\ngreen: 0.9") == 1
 
 
 def test_a_classifier_without_max_batches_runs_until_stopped(darknet, ctrl_c):
@@ -70,8 +70,8 @@ def mask_of(x, y, side):
     return mask
 
 
-def overlap(picture, mask):
-    found = picture.max(axis=2) > 127
+def overlap(image, mask):
+    found = image.max(axis=2) > 127
     return (found & mask).sum() / (found | mask).sum()
 
 
@@ -83,8 +83,8 @@ def test_segmenter(darknet):
     darknet("segmenter", "train", *FILES, "-srand", 1)
     darknet("segmenter", "test", *FILES, FINAL, "images", "-out_dir", "found")
     found = [cv2.imread(f"found/{path.name}") for path, *_ in squares]
-    assert min(overlap(picture, mask_of(*square[2:])) for picture, square in zip(found, squares, strict=True)) > 0.85
-    brightest = [picture.sum(axis=(0, 1)).argmax() for picture in found]
+    assert min(overlap(image, mask_of(*square[2:])) for image, square in zip(found, squares, strict=True)) > 0.85
+    brightest = [image.sum(axis=(0, 1)).argmax() for image in found]
     assert brightest == brightest[:2] * 12
     assert brightest[0] != brightest[1]
 
@@ -107,12 +107,12 @@ def test_instance_segmenter(darknet):
 
 @pytest.fixture
 def red_detector(darknet):
-    """One filter, whose output is a pixel's red value, and a picture that is redder on the left."""
+    """One filter, whose output is a pixel's red value, and an image that is redder on the left."""
     write_cfg(linear(1) + section("avgpool"))
     Path("net.weights").write_bytes(np.int32([0, 2, 5, 0, 0]).tobytes() + np.float32([0, 1, 0, 0]).tobytes())
-    picture = np.full((48, 96, 3), 60, np.uint8)
-    picture[:, 16:36, 2] = 160
-    cv2.imwrite("scene.png", picture)
+    image = np.full((48, 96, 3), 60, np.uint8)
+    image[:, 16:36, 2] = 160
+    cv2.imwrite("scene.png", image)
 
 
 @pytest.mark.usefixtures("red_detector")

@@ -66,7 +66,7 @@ def rank_processes(launcher):
 
 @needs_mpi
 def test_two_ranks_train_and_validate_as_one_process_does(darknet):
-    squares = write_squares(150, valid="pictures")
+    squares = write_squares(150, valid="images")
     augmented = {"mosaic": 1, "hue": 0.1, "resize_step": 8, "learning_rate": 0.001}
     write_cfg(SMOOTH + section("dropout") + yolo(random=1), batch=16, subdivisions=4, max_batches=12, **augmented)
     darknet(*TRAIN, "-srand", 3, "-map")
@@ -77,7 +77,7 @@ def test_two_ranks_train_and_validate_as_one_process_does(darknet):
     assert (out.count("avg loss"), out.count("New best")) == (12, 1)
 
     squares[77][0].write_bytes(b"")
-    write_data(valid="pictures", eval="imagenet")
+    write_data(valid="images", eval="imagenet")
     files, results = ("net.data", "net.cfg", FINAL), Path("results/imagenet-detection.txt")
     darknet("detector", "valid", *files, "-threads", 1, status=1)
     expected = results.read_text()
@@ -90,7 +90,7 @@ def test_two_ranks_train_and_validate_as_one_process_does(darknet):
 
 @needs_mpi
 def test_three_ranks_share_a_classifier(darknet):
-    write_squares(200, valid="pictures")
+    write_squares(200, valid="images")
     write_cfg(SMOOTH + linear(2) + section("avgpool") + section("softmax"), batch=12, subdivisions=3, adam=1, eps=1)
     train, valid = ("classifier", "train", "net.data", "net.cfg"), ("classifier", "valid", "net.data", "net.cfg", FINAL)
     darknet(*train, "-srand", 3)

@@ -6,19 +6,20 @@ import pytest
 from darknet_cli import ranks
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
-from darknet_cli.training import reduction, sharing
-from darknet_cli.training.passes import Pass, Stage
+from darknet_cli.training.distributed import allreduce as reduction
+from darknet_cli.training.distributed import data_parallel as sharing
+from darknet_cli.training.forward_backward import ForwardBackward, Stage
 
 
 class Twins(ranks.Ranks):
     """This rank, and another that has the same of everything."""
 
-    count = 2
+    world_size = 2
 
-    def gather(self, item):
+    def all_gather(self, item):
         return [item, item]
 
-    def add_up(self, array):
+    def all_reduce(self, array):
         array *= 2
 
 
@@ -42,7 +43,7 @@ def test_buckets_leave_complete_and_during_the_backward_pass(network, monkeypatc
             pass
 
     monkeypatch.setattr(sharing, "open_reduction", lambda _: Watcher())
-    step = Pass(network, Stage(64, 64, -1), 1)
+    step = ForwardBackward(network, Stage(64, 64, -1), 1)
     pixels = np.random.default_rng(0).integers(256, size=(1, 64, 64, 3), dtype=np.uint8)
     step.write({"pixels": pixels, "boxes": np.zeros((1, 1, 200, 6), np.float32)})
     step.run(is_first=True, is_last=True)

@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from darknet_cli.data.loader import Request
+from darknet_cli.data.loader import BatchRequest
+from darknet_cli.inference.forward import Forward
 from darknet_cli.layers.architecture import Architecture
-from darknet_cli.network.forward import Forward
 from darknet_cli.network.network import Network
 from darknet_cli.tasks.rnn.train import TextStreams
 from tests.training.projects import FINAL, LAST, numbers, section, write_squares
@@ -79,10 +79,10 @@ def test_valid_scores_as_one_step_at_a_time_does(darknet, seed):
 
 
 @pytest.mark.parametrize("verb", ["train", "test"])
-def test_a_text_model_takes_no_pictures(darknet, verb):
+def test_a_text_model_takes_no_images(darknet, verb):
     write_squares()
     write_model()
-    assert "works on pictures" in darknet("regressor", verb, "net.data", "net.cfg", status=1).err
+    assert "works on images" in darknet("regressor", verb, "net.data", "net.cfg", status=1).err
 
 
 def test_resumes_exactly(darknet, ctrl_c):
@@ -101,7 +101,7 @@ def test_resumes_exactly(darknet, ctrl_c):
 def test_a_stream_keeps_its_state_only_while_it_reads_on():
     write_model(inputs=251, time_steps=3)
     streams = TextStreams(np.arange(251), Architecture.read("net.cfg").net, seed=0)
-    batches = list(streams.load(Request(24 * number, 24, 0, 0) for number in range(900, 1100)))
+    batches = list(streams.load(BatchRequest(24 * number, 24, 0, 0) for number in range(900, 1100)))
     read, predicted = (
         np.array([each[name].argmax(1).reshape(3, 8) for each in batches]) for name in ("pixels", "targets")
     )

@@ -8,8 +8,8 @@ import numpy as np
 
 from darknet_cli.api.bindings.net import Net, Query
 from darknet_cli.errors import DarknetError
-from darknet_cli.network.detections import Detections
-from darknet_cli.tasks.detector.boxes import best_classes, rows
+from darknet_cli.inference.boxes import best_classes, rows
+from darknet_cli.inference.detections import Detections
 
 Box = tuple[float, float, float, float]  # Centre x, centre y, width, height.
 Found = tuple[str, Any, Box]  # The name, and a probability or a percentage as text.

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_cli.api.bindings.image import as_pictures, planar
+from darknet_cli.api.bindings.image import as_images, planar
 from darknet_cli.api.model import Model
-from darknet_cli.backends.choice import Device
+from darknet_cli.backends.device import Device
 from darknet_cli.errors import DarknetError
-from darknet_cli.formats.images import Picture
+from darknet_cli.formats.images import ImageArray
 from darknet_cli.graph.values import Shape
-from darknet_cli.network.detections import Detections
-from darknet_cli.network.finder import BoxFinder
-from darknet_cli.network.forward import Forward
-from darknet_cli.network.sifting import suppress
+from darknet_cli.inference.detect_program import DetectProgram
+from darknet_cli.inference.detections import Detections
+from darknet_cli.inference.forward import Forward
+from darknet_cli.inference.postprocess import suppress
 from darknet_cli.tasks.classifier.scoring import Scorer
 from darknet_cli.tasks.classifier.views import Views, letterboxed, stretched
 
@@ -23,22 +23,22 @@ Outputs = NDArray[np.float32] | None
 
 
 class Query(NamedTuple):
-    picture: Picture
+    image: ImageArray
     thresh: float
     hier: float
     letter_box: bool
 
 
 class Net(Model):
-    """Keeps the last picture, as the C network keeps its last outputs. A detector runs when its boxes are asked for."""
+    """Keeps the last image, as the C network keeps its last outputs. A detector runs when its boxes are asked for."""
 
     def __init__(self, cfg: str, weights: str, device: Device) -> None:
         super().__init__(cfg, weights, device)
         network = self._network
-        self.last: Picture | None = None
+        self.last: ImageArray | None = None
         self.is_recurrent = network.architecture.is_recurrent
         self._detects = bool(network.architecture.heads)
-        self._finder = lru_cache(lambda fit, bare: BoxFinder(network, letter_box=fit, by_objectness=bare))
+        self._finder = lru_cache(lambda fit, bare: DetectProgram(network, letter_box=fit, by_objectness=bare))
         self._scorers: dict[Views, Scorer] = {
             each: Scorer(network, each, raw=True) for each in (stretched, letterboxed)
         }
@@ -55,19 +55,19 @@ class Net(Model):
         """Without NMS."""
         with self._turn:
             finder = self._finder(query.letter_box, by_objectness)
-            return finder.find([self._fitting(query.picture)], query.thresh, 0, hier=query.hier)[0]
+            return finder.find([self._fitting(query.image)], query.thresh, 0, hier=query.hier)[0]
 
-    def predict(self, picture: Picture, views: Views) -> Outputs:
-        self.last = self._fitting(picture)
+    def predict(self, image: ImageArray, views: Views) -> Outputs:
+        self.last = self._fitting(image)
         if self._detects:
             return None
         with self._turn:
-            outputs: Outputs = self._scorers[views].score([picture])[0]
+            outputs: Outputs = self._scorers[views].score([image])[0]
         return outputs
 
     def predict_floats(self, data: Any) -> Outputs:
         if self._detects:
-            return self.predict(as_pictures(data, self.shape(1))[0], stretched)
+            return self.predict(as_images(data, self.shape(1))[0], stretched)
         with self._turn:
             return self._forward.floats(planar(data, self._forward.shape)).ravel()
 
@@ -75,7 +75,7 @@ class Net(Model):
         with self._turn:
             return suppress(found, nms, self._network.store.backend)
 
-    def _fitting(self, picture: Picture) -> Picture:
-        if picture.shape[2] != self.channels:
-            raise DarknetError(f"the image has {picture.shape[2]} channels, but the network takes {self.channels}")
-        return picture
+    def _fitting(self, image: ImageArray) -> ImageArray:
+        if image.shape[2] != self.channels:
+            raise DarknetError(f"the image has {image.shape[2]} channels, but the network takes {self.channels}")
+        return image

@@ -10,7 +10,7 @@ from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, inf
 from numba.extending import lower_builtin, models, register_jitable, register_model
 
 from darknet_cli.backends.compilation.signature import Signature
-from darknet_cli.kernels.launch import COMPILED, Body
+from darknet_cli.kernels.lang.launch import COMPILED, Body
 
 OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False, "no_cfunc_wrapper": True}
 I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()

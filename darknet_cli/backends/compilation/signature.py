@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from darknet_cli.kernels.launch import Fixed
-from darknet_cli.kernels.memory import Pointer, Tensor
+from darknet_cli.kernels.lang.launch import Fixed
+from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
 _FLOAT, _BITS = struct.Struct("f"), struct.Struct("i")
 

@@ -1,4 +1,4 @@
-"""The machine code of kernels/lanes.py, as LLVM's generic vectors. Runs in compiler processes only."""
+"""The machine code of kernels/lang/lanes.py, as LLVM's generic vectors. Runs in compiler processes only."""
 
 import operator
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.extending import models, register_model
 
 from darknet_cli.backends.compilation.extending import F32, I32, I64, Site, primitive
-from darknet_cli.kernels import lanes
+from darknet_cli.kernels.lang import lanes
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -144,4 +144,4 @@ class Vectors:
         def store(site: Site) -> None:
             self.store(site.builder, site.address(), site.types[0].dtype, site.integer(2), self.operand(site, 3))
 
-        primitive(lanes.expect, types.void)(lambda site: self.expect(site.builder, site.address()))
+        primitive(lanes.prefetch_hint, types.void)(lambda site: self.expect(site.builder, site.address()))

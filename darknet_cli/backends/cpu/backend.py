@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_cli.backends.base import Backend, Call, Purpose
+from darknet_cli.backends.base import Backend, BuildOptions, Call
 from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.convolution import convolution_steps
-from darknet_cli.backends.cpu.drivers import steps_of
 from darknet_cli.backends.cpu.fetching import LINE_FLOATS
-from darknet_cli.backends.cpu.machine import this_machine
+from darknet_cli.backends.cpu.isa import this_machine
 from darknet_cli.backends.cpu.native import Library, Table
 from darknet_cli.backends.cpu.pool import Pool
+from darknet_cli.backends.cpu.portable import steps_of
 from darknet_cli.backends.cpu.step import Step, allocate, parts
 from darknet_cli.cores import usable_cores
 from darknet_cli.graph.convolution import Convolution, WeightGradient
 from darknet_cli.kernels.catalog import portable_launches
-from darknet_cli.kernels.memory import Buffer, Pointer
+from darknet_cli.kernels.lang.memory import Buffer, Pointer
 from darknet_cli.planner.layout import Layout
 
 CACHED_BYTES = 6_000_000, 2_500_000  # In inference, and in training, where memory is dearer.
@@ -92,7 +92,7 @@ class CpuBackend(Backend):
     def download(self, source: Pointer, count: int) -> NDArray[Any]:
         return source.view(count).copy()
 
-    def look(self, source: Pointer, count: int) -> NDArray[Any]:
+    def view(self, source: Pointer, count: int) -> NDArray[Any]:
         return source.view(count)
 
     def peak_rate(self) -> float:
@@ -100,7 +100,7 @@ class CpuBackend(Backend):
 
         return peak_rate(self.machine.instructions.tiles()[0], self._library, self._pool)
 
-    def build(self, setup: Sequence[Call], step: Sequence[Call], purpose: Purpose) -> CpuExecutable:
+    def build(self, setup: Sequence[Call], step: Sequence[Call], purpose: BuildOptions) -> CpuExecutable:
         threads = self.threads // purpose.streams
         context = Context(self.machine.instructions, threads, purpose.training, self.half and not purpose.training)
         for call in setup:
@@ -111,7 +111,7 @@ class CpuBackend(Backend):
         bounds = list(accumulate(map(len, steps), initial=len(context.preparation)))
         return CpuExecutable(context, table, bounds, self._pool_of(threads, 0), self._pool)
 
-    def twin(self, executable: CpuExecutable, stream: int, moved: Mapping[Buffer, Buffer]) -> CpuExecutable:
+    def replica(self, executable: CpuExecutable, stream: int, moved: Mapping[Buffer, Buffer]) -> CpuExecutable:
         table = executable.table.moved({**moved, **executable.context.other_workspace()})
         pool = self._pool_of(executable.pool.threads, stream)
         return replace(executable, table=table, pool=pool, preparing_pool=None)

@@ -17,7 +17,7 @@ from darknet_cli.backends.cpu.emit_products import install_products
 from darknet_cli.backends.cpu.emit_shorts import install_shorts
 from darknet_cli.backends.cpu.emit_threads import install_threads
 from darknet_cli.backends.cpu.emit_transforms import install_transforms
-from darknet_cli.backends.cpu.machine import Machine
+from darknet_cli.backends.cpu.isa import Machine
 
 ENTRY = types.void(types.CPointer(types.int64), types.int64, types.CPointer(types.float32))
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from darknet_cli.backends.cpu.machine import InstructionSet
+from darknet_cli.backends.cpu.isa import InstructionSet
 from darknet_cli.backends.cpu.product import Packed
 from darknet_cli.backends.cpu.step import ALIGNMENT, Step, allocate, parts
-from darknet_cli.kernels.memory import Buffer, Pointer
+from darknet_cli.kernels.lang.memory import Buffer, Pointer
 
 TASKS_PER_THREAD = 8  # Enough to even out a thread that starts late or runs slowly.
 LEAST_SHARE = 1000  # Cycles. Less work than this is not worth another core's cache misses.

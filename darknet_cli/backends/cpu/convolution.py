@@ -15,11 +15,11 @@ from darknet_cli.backends.cpu.step import Step, parts
 from darknet_cli.backends.cpu.strips import needs_strips, strip_steps
 from darknet_cli.backends.cpu.weight_gradient import weight_gradient_steps
 from darknet_cli.backends.cpu.winograd import winograd_steps
-from darknet_cli.graph.convolution import Convolution, ConvolutionInputs, Convolve, Deconvolve, WeightGradient
+from darknet_cli.graph.convolution import Conv, Convolution, ConvolutionInputs, ConvTranspose, WeightGradient
 from darknet_cli.graph.values import CHANNELS, Shape
 from darknet_cli.graph.window import Span
-from darknet_cli.kernels.functions import formula
-from darknet_cli.kernels.memory import Tensor
+from darknet_cli.kernels.lang.memory import Tensor
+from darknet_cli.kernels.ops.unary import formula
 
 
 def convolution_steps(op: Convolution | WeightGradient, tensors: Sequence[Any], context: Context) -> list[Step]:
@@ -41,12 +41,12 @@ def convolution_steps(op: Convolution | WeightGradient, tensors: Sequence[Any], 
         output.width,
         1,
     )
-    pooled = isinstance(op, Convolve) and op.pooled
+    pooled = isinstance(op, Conv) and op.pooled
     grid = op.window.slide(x.shape, output.channels) if pooled else output.shape
     product = Product(Patches(x, *op.window, grid), _filters(weights, op.groups), gain and gain.data, epilogue, pooled)
-    if isinstance(op, Convolve) and op.sparse:
+    if isinstance(op, Conv) and op.sparse:
         return sparse_steps(product, context)
-    products = _phases(product) if isinstance(op, Deconvolve) else [product]
+    products = _phases(product) if isinstance(op, ConvTranspose) else [product]
     return [step for product in products for step in _product_steps(product, context)]
 
 
@@ -70,8 +70,8 @@ def _phases(transposed: Product) -> Iterator[Product]:
                 data=filters.data + last_row * filters.row_stride + last_column * filters.column_stride,
                 filters=filters.channels,
                 channels=filters.filters,
-                rows=down.size,
-                columns=across.size,
+                rows=down.kernel,
+                columns=across.kernel,
                 filter_stride=filters.channel_stride,
                 channel_stride=filters.filter_stride,
                 row_stride=-row_step * filters.row_stride,
@@ -86,11 +86,11 @@ def _phases(transposed: Product) -> Iterator[Product]:
 
 def _phase(span: Span, phase: int) -> tuple[Span, int, int]:
     """The window that yields one phase of the outputs, the last tap that it uses, and the step between its taps."""
-    taps = [tap for tap in range(span.size) if (phase + span.before - tap * span.dilation) % span.stride == 0]
+    taps = [tap for tap in range(span.kernel) if (phase + span.pad_begin - tap * span.dilation) % span.stride == 0]
     if not taps:
-        return Span(size=0), 0, 1
+        return Span(kernel=0), 0, 1
     step = taps[1] - taps[0] if len(taps) > 1 else span.stride
-    before = (taps[-1] * span.dilation - phase - span.before) // span.stride
+    before = (taps[-1] * span.dilation - phase - span.pad_begin) // span.stride
     return Span(len(taps), 1, before, 0, step * span.dilation // span.stride), taps[-1], step
 
 

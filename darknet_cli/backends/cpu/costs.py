@@ -7,7 +7,7 @@ from darknet_cli.backends.cpu import expanding
 from darknet_cli.backends.cpu.algorithms import Algorithm
 from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.expanding_inputs import USUAL, lone_tile
-from darknet_cli.backends.cpu.machine import Tile
+from darknet_cli.backends.cpu.isa import Tile
 from darknet_cli.backends.cpu.matrices import best_tile, tile_cost
 from darknet_cli.backends.cpu.product import Filters, Patches
 from darknet_cli.backends.cpu.shortening import DEEPEST
@@ -43,9 +43,9 @@ def best_method(
 ) -> Method:
     """`strips` says whether direct convolution would read the windows from strips."""
     rows, columns = patches.rows, patches.columns
-    square = (rows.size, rows.stride, rows.dilation, columns.dilation) == (columns.size, columns.stride, 1, 1)
+    square = (rows.kernel, rows.stride, rows.dilation, columns.dilation) == (columns.kernel, columns.stride, 1, 1)
     algorithms = [
-        each for each in CANDIDATES.get((rows.size, rows.stride), []) if square and not (pooled and each.outputs % 2)
+        each for each in CANDIDATES.get((rows.kernel, rows.stride), []) if square and not (pooled and each.outputs % 2)
     ]
     precisions = (False, True) if context.half and filters.taps * filters.all_channels <= DEEPEST else (False,)
     methods = []

@@ -13,9 +13,9 @@ from darknet_cli.backends.cpu.packing import one_panel, packed_layout, packed_we
 from darknet_cli.backends.cpu.primitives import STACK_VECTORS, fetch, set_vector, stack_floats, vector_at
 from darknet_cli.backends.cpu.product import Epilogue, Filters, Packed, Patches, Product, finish, pixel_number
 from darknet_cli.backends.cpu.step import Step, parts, share
-from darknet_cli.kernels.lanes import At, index_of, lane_count, load, read, splat, store
-from darknet_cli.kernels.launch import Body, Fixed, compiled
-from darknet_cli.kernels.memory import Pointer, Tensor
+from darknet_cli.kernels.lang.lanes import At, index_of, lane_count, load, read, splat, store
+from darknet_cli.kernels.lang.launch import Body, Fixed, compiled
+from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
 MOST_OPEN = 16  # Windows along a row.
 BAND_FLOATS = 10_000  # Of the input. Rows are swept one vector of channels after another, so they should stay in L1.
@@ -55,15 +55,15 @@ def read_delta(a: Any, at: At, valid: bool, windows: Pointer, open_windows: int)
 def take_columns(a: Depthwise, at: At, first: int, windows: Pointer, taps: Pointer) -> None:
     """The last `stride` columns of the first open window. Taps that meet the same column share its load."""
     x, down, across, _ = a.patches
-    for j in range(across.size):
+    for j in range(across.kernel):
         window = (a.reach - 1 - j * across.dilation) // across.stride
-        column = first * across.stride - across.before + (window * across.stride + j * across.dilation)
+        column = first * across.stride - across.pad_begin + (window * across.stride + j * across.dilation)
         offset, count = (column * x.pixel_stride, at.lanes) if (column >= 0) & (column < x.width) else (0, 0)
         for row in range(a.together):
-            for i in range(down.size):
-                line = at.row * down.stride - down.before + (row * down.stride + i * down.dilation)
+            for i in range(down.kernel):
+                line = at.row * down.stride - down.pad_begin + (row * down.stride + i * down.dilation)
                 source = x.data + index_of(x, at.image, line, 0, at.channel) if 0 <= line < x.height else a.zeros
-                value, tap, slot = load(source, offset, count), i * across.size + j, row * MOST_OPEN + window
+                value, tap, slot = load(source, offset, count), i * across.kernel + j, row * MOST_OPEN + window
                 if a.learns:
                     set_vector(taps, tap, vector_at(taps, tap) + value * vector_at(windows, slot))
                 else:
@@ -104,14 +104,14 @@ def sweep_rows(a: Depthwise, task: int, weights: Pointer) -> None:
         image, first = start // groups, start % groups
         count = min(a.band, end - start, groups - first)
         # A large input's next band is fetched meanwhile, in the order of memory.
-        ahead = x.data + index_of(x, image, (first + count) * a.together * down.stride + down.size // 2, 0, 0)
+        ahead = x.data + index_of(x, image, (first + count) * a.together * down.stride + down.kernel // 2, 0, 0)
         for channel in range(0, grid.channels, lanes):
-            for tap in range(down.size * across.size):
+            for tap in range(down.kernel * across.kernel):
                 set_vector(taps, tap, load(weights, tap * a.packed.width + channel, lanes))
             for group in range(first, first + count):
                 sweep(a, At(image, group * a.together, 0, channel, grid.channels - channel), taps, ahead)
                 ahead = ahead + a.together * down.stride * x.width * lanes
-            for tap in range(down.size * across.size if a.learns else 0):
+            for tap in range(down.kernel * across.kernel if a.learns else 0):
                 store(weights, tap * a.packed.width + channel, lanes, vector_at(taps, tap))
         start += count
 
@@ -142,9 +142,10 @@ def _side_by_side(filters: Filters) -> Filters:
 def _step(patches: Patches, packed: Packed, other: Epilogue | Tensor, context: Context) -> Step:
     (x, *spans, grid), learns = patches, isinstance(other, Tensor)
     down, across = (
-        span._replace(size=Fixed(span.size), stride=Fixed(span.stride), dilation=Fixed(span.dilation)) for span in spans
+        span._replace(kernel=Fixed(span.kernel), stride=Fixed(span.stride), dilation=Fixed(span.dilation))
+        for span in spans
     )
-    together = 2 if down.size * across.size <= 9 and down.stride == 1 else 1
+    together = 2 if down.kernel * across.kernel <= 9 and down.stride == 1 else 1
     groups = grid.batch * parts(grid.height, together)
     tasks = context.tasks(groups, grid.pixels * packed.panel_stride / context.lanes)
     a = Depthwise(

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.fetching import fetch_portion, pixels_ahead
-from darknet_cli.backends.cpu.machine import Tile
+from darknet_cli.backends.cpu.isa import Tile
 from darknet_cli.backends.cpu.matrices import fitted, tile_cost
 from darknet_cli.backends.cpu.packing import packed_weights
 from darknet_cli.backends.cpu.patches import Block, copy_patches, following, is_pointwise, row_room
@@ -12,9 +12,9 @@ from darknet_cli.backends.cpu.primitives import as_integers, multiply_whole_tile
 from darknet_cli.backends.cpu.product import Epilogue, Packed, Patches, Product, finish, finish_in_order, pixel_number
 from darknet_cli.backends.cpu.shortening import ShortRows, short_row_room, shorten_rows, words_of
 from darknet_cli.backends.cpu.step import Step, parts, share
-from darknet_cli.kernels.lanes import Lanes, pixel_at
-from darknet_cli.kernels.launch import Body, Fixed, compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.lanes import Lanes, pixel_at
+from darknet_cli.kernels.lang.launch import Body, Fixed, compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 BLOCK_ROWS = 192
 LONG_SHARE = 64  # Pixels for a thread, whose products then hide the fetching of all the weights.

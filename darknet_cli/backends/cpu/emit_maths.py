@@ -8,8 +8,8 @@ from llvmlite import ir
 
 from darknet_cli.backends.compilation.extending import I32
 from darknet_cli.backends.compilation.vectors import call, like, maths, pick
-from darknet_cli.backends.cpu.machine import InstructionSet
-from darknet_cli.kernels.lanes import EXP_LIMIT
+from darknet_cli.backends.cpu.isa import InstructionSet
+from darknet_cli.kernels.lang.lanes import EXP_LIMIT
 
 ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in a float32's low bits.
 LN2_HIGH, LN2_LOW = 0.693359375, math.log(2) - 0.693359375

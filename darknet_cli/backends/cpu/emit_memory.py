@@ -14,8 +14,8 @@ from darknet_cli.backends.compilation.extending import F32, I32, I64, Site, prim
 from darknet_cli.backends.compilation.vectors import Vectors, call, like, llvm_name, spread
 from darknet_cli.backends.cpu import primitives
 from darknet_cli.backends.cpu.emit_maths import Maths
-from darknet_cli.backends.cpu.machine import InstructionSet
-from darknet_cli.kernels.lanes import exp, get, maximum, minimum, put
+from darknet_cli.backends.cpu.isa import InstructionSet
+from darknet_cli.kernels.lang.lanes import exp, get, maximum, minimum, put
 
 BFLOAT = types.uint16  # Numba has no bfloat16, so this stands for its bits.
 ITEM_TYPES = {**extending.ITEM_TYPES, "bfloat16": BFLOAT}

@@ -9,7 +9,7 @@ from numba.core import cgutils
 from darknet_cli.backends.compilation.extending import I32, I64, Site, primitive
 from darknet_cli.backends.compilation.vectors import call
 from darknet_cli.backends.cpu import primitives
-from darknet_cli.backends.cpu.machine import Machine
+from darknet_cli.backends.cpu.isa import Machine
 
 VOID = ir.VoidType()
 FLUSH_AND_READ_AS_ZERO = 0x8040

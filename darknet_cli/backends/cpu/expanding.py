@@ -28,9 +28,9 @@ from darknet_cli.backends.cpu.primitives import (
 from darknet_cli.backends.cpu.product import Packed, Product
 from darknet_cli.backends.cpu.step import Step, parts
 from darknet_cli.backends.cpu.winograd import TileWriter, tile_writer, write_tiles
-from darknet_cli.kernels.lanes import Lanes, lane_count, load, splat, store
-from darknet_cli.kernels.launch import Fixed, compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.lanes import Lanes, lane_count, load, splat, store
+from darknet_cli.kernels.lang.launch import Fixed, compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 TILES = 4  # At a time: with a row of positions each, they take 24 of 32 registers.
 VECTORS = 4  # Of filters in a task, which reuse each row of transformed inputs while it is in L2.

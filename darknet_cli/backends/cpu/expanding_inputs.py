@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 from darknet_cli.backends.cpu.algorithms import Algorithm, Matrix
 from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.expanding_weights import SIDE, TAPS
-from darknet_cli.backends.cpu.machine import Tile
+from darknet_cli.backends.cpu.isa import Tile
 from darknet_cli.backends.cpu.patches import Block, copy_run, copy_windows, tiles_of, transform_window
 from darknet_cli.backends.cpu.product import Patches
 from darknet_cli.backends.cpu.shortening import short_row_room, shorten_rows
 from darknet_cli.backends.cpu.step import Step, parts
-from darknet_cli.kernels.lanes import pixel_at
-from darknet_cli.kernels.launch import compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.lanes import pixel_at
+from darknet_cli.kernels.lang.launch import compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 USUAL = Algorithm(4, 3)  # It transforms inputs as the weights' algorithm does.
 
@@ -34,7 +34,7 @@ class Reading(NamedTuple):
 def read_tile(a: Reading, tile: int, staging: Pointer) -> None:
     (image, row, column), pixel = pixel_at(a.tiles.grid, tile), a.rows.channels
     _, down, across, _ = a.tiles
-    top, left = row * down.stride - down.before, column * across.stride - across.before
+    top, left = row * down.stride - down.pad_begin, column * across.stride - across.pad_begin
     copy_windows(a.tiles, image, top, left, 1, Block(staging, 0, 0, 0, pixel))
     if column == a.lone_column:
         for line in range(0, SIDE * SIDE * pixel, SIDE * pixel):

@@ -15,9 +15,9 @@ from darknet_cli.backends.cpu.primitives import combine, store_pairs, vector_at
 from darknet_cli.backends.cpu.product import Packed, Product
 from darknet_cli.backends.cpu.shortening import largest_weights
 from darknet_cli.backends.cpu.step import Step, parts
-from darknet_cli.kernels.lanes import Lanes, absolute, lane_count, load, maximum, splat, sqrt, store
-from darknet_cli.kernels.launch import Fixed, compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.lanes import Lanes, absolute, lane_count, load, maximum, splat, sqrt, store
+from darknet_cli.kernels.lang.launch import Fixed, compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 ALGORITHM = Algorithm(4, 3, whole_filter=True)
 SIDE, TAPS = ALGORITHM.side, ALGORITHM.taps

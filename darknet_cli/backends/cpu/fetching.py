@@ -8,9 +8,9 @@ from typing import NamedTuple
 from darknet_cli.backends.cpu.primitives import fetch
 from darknet_cli.backends.cpu.product import Patches
 from darknet_cli.backends.cpu.step import parts
-from darknet_cli.kernels.lanes import pixel_at
-from darknet_cli.kernels.launch import compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.lanes import pixel_at
+from darknet_cli.kernels.lang.launch import compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 LINE_FLOATS = 16
 LARGE_FLOATS = 250_000  # A smaller map is in some core's L2 already.
@@ -32,8 +32,8 @@ def pixels_ahead(patches: Patches, first: int, count: int, portions: int) -> Pix
     x, rows, columns, grid = patches
     image, row, column = pixel_at(grid, first)
     area = rows.stride * columns.stride
-    line = image * x.height + row * rows.stride - rows.before + (rows.size if rows.size > 1 else 0)
-    large = x.batch * x.height * x.width * x.channels > LARGE_FLOATS and rows.size >= rows.stride
+    line = image * x.height + row * rows.stride - rows.pad_begin + (rows.kernel if rows.kernel > 1 else 0)
+    large = x.batch * x.height * x.width * x.channels > LARGE_FLOATS and rows.kernel >= rows.stride
     start = x.data + (line * x.width + column * area) * x.pixel_stride
     return Pixels(start, x.pixel_stride, x.channels, parts(count * area, portions) if large else 0)
 

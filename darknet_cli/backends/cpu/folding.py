@@ -6,12 +6,12 @@ Several neighbouring pixels pass for one, and each is a group with the same weig
 from typing import Any
 
 from darknet_cli.backends.cpu.context import Context
-from darknet_cli.backends.cpu.drivers import steps_of
 from darknet_cli.backends.cpu.patches import is_pointwise
+from darknet_cli.backends.cpu.portable import steps_of
 from darknet_cli.backends.cpu.product import Product
 from darknet_cli.graph.values import Shape
-from darknet_cli.kernels.elementwise import copy
-from darknet_cli.kernels.memory import Pointer, Tensor
+from darknet_cli.kernels.lang.memory import Pointer, Tensor
+from darknet_cli.kernels.ops.elementwise import copy
 
 
 def folded(product: Product, context: Context) -> Product:

@@ -5,12 +5,12 @@ from typing import Any
 
 from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.fetching import Pixels, divided, fetch_portion
-from darknet_cli.backends.cpu.machine import Tile
+from darknet_cli.backends.cpu.isa import Tile
 from darknet_cli.backends.cpu.primitives import multiply_tile, plain_rows
 from darknet_cli.backends.cpu.step import parts
-from darknet_cli.kernels.lanes import Lanes, lane_count, load, store
-from darknet_cli.kernels.launch import Body, compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.lanes import Lanes, lane_count, load, store
+from darknet_cli.kernels.lang.launch import Body, compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 LOADS_PER_FMA = 0.25  # What a load costs, as a share of a multiply-add that it could delay.
 

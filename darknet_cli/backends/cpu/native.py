@@ -11,9 +11,9 @@ import numpy as np
 
 from darknet_cli.backends.compilation.cache import Job, key_of, machine_code
 from darknet_cli.backends.compilation.signature import Signature, addresses, split
-from darknet_cli.backends.cpu.machine import Machine
+from darknet_cli.backends.cpu.isa import Machine
 from darknet_cli.backends.cpu.step import Step
-from darknet_cli.kernels.memory import Buffer
+from darknet_cli.kernels.lang.memory import Buffer
 
 COMPILER = "darknet_cli.backends.cpu.compiler"
 

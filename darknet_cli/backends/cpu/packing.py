@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 from darknet_cli.backends.cpu.algorithms import Algorithm, Matrix
 from darknet_cli.backends.cpu.context import Context
-from darknet_cli.backends.cpu.machine import Tile
+from darknet_cli.backends.cpu.isa import Tile
 from darknet_cli.backends.cpu.patches import store_cell
 from darknet_cli.backends.cpu.primitives import load_apart, store_apart, transform
 from darknet_cli.backends.cpu.product import Filters, Packed, Product
 from darknet_cli.backends.cpu.shortening import shorten_columns, words_of
 from darknet_cli.backends.cpu.step import Step, parts, share
-from darknet_cli.kernels.lanes import Lanes, lane_count, load, splat, store
-from darknet_cli.kernels.launch import Body, compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.lanes import Lanes, lane_count, load, splat, store
+from darknet_cli.kernels.lang.launch import Body, compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 CYCLES_PER_VECTOR = 20
 LONGEST_TASK = 2_000_000  # Cycles. All threads prepare the weights, even for a stream that has only one.

@@ -8,9 +8,9 @@ from darknet_cli.backends.cpu.product import Patches
 from darknet_cli.backends.cpu.step import parts
 from darknet_cli.graph.values import Shape
 from darknet_cli.graph.window import Span
-from darknet_cli.kernels.lanes import Lanes, index_of, lane_count, load, pixel_at, store
-from darknet_cli.kernels.launch import compiled
-from darknet_cli.kernels.memory import Pointer, Tensor
+from darknet_cli.kernels.lang.lanes import Lanes, index_of, lane_count, load, pixel_at, store
+from darknet_cli.kernels.lang.launch import compiled
+from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
 
 class Block(NamedTuple):
@@ -26,7 +26,7 @@ class Block(NamedTuple):
 def tiles_of(patches: Patches, algorithm: Algorithm) -> Patches:
     """The overlapping windows that each yield a whole tile of outputs."""
     rows, columns = (
-        span._replace(size=algorithm.side, stride=algorithm.outputs * span.stride)
+        span._replace(kernel=algorithm.side, stride=algorithm.outputs * span.stride)
         for span in (patches.rows, patches.columns)
     )
     batch, height, width, channels = patches.grid
@@ -76,9 +76,11 @@ def copy_windows(patches: Patches, image: int, top: int, left: int, windows: int
     x, rows, columns, _ = patches
     valid = min(block.channels, x.channels - block.channel)
     side_by_side = x.pixel_stride == valid == block.channels and columns.dilation == 1
-    pieces, taps = (1, columns.size) if side_by_side and 0 <= left <= x.width - columns.size else (columns.size, 1)
+    pieces, taps = (
+        (1, columns.kernel) if side_by_side and 0 <= left <= x.width - columns.kernel else (columns.kernel, 1)
+    )
     step, length, target = columns.stride * x.pixel_stride, taps * block.channels, block.data
-    for down in range(rows.size):
+    for down in range(rows.kernel):
         row = top + down * rows.dilation
         for piece in range(pieces):
             column = left + piece * columns.dilation
@@ -99,11 +101,11 @@ def copy_patches(patches: Patches, matrix: None, first: int, count: int, block: 
     """Row n is window `first + n`: each tap's channels in turn. Rows need a vector of room to spare."""
     x, rows, columns, grid = patches
     image, row, column = pixel_at(grid, first)
-    reach = (columns.size - 1) * columns.dilation
-    inside_end = min(parts(x.width - reach + columns.before, columns.stride), grid.width)
+    reach = (columns.kernel - 1) * columns.dilation
+    inside_end = min(parts(x.width - reach + columns.pad_begin, columns.stride), grid.width)
     n = 0
     while n < count:
-        top, left = row * rows.stride - rows.before, column * columns.stride - columns.before
+        top, left = row * rows.stride - rows.pad_begin, column * columns.stride - columns.pad_begin
         windows = max(min(count - n, inside_end - column), 1) if left >= 0 else 1
         part = Block(block.data + n * block.row_stride, block.row_stride, 0, block.channel, block.channels)
         copy_windows(patches, image, top, left, windows, part)
@@ -140,11 +142,11 @@ def transform_window(matrix: Any, window: tuple[Pointer, int, int, int], block: 
 @compiled
 def transform_patches(patches: Patches, matrix: Any, first: int, count: int, block: Block, staging: Pointer) -> None:
     """Row n of each position's matrix comes from window `first + n`. `staging` has room for one window."""
-    x, size, window = patches.x, patches.rows.size, typed_as(staging, patches.x.data)
+    x, size, window = patches.x, patches.rows.kernel, typed_as(staging, patches.x.data)
     image, row, column = pixel_at(patches.grid, first)
     for n in range(count):
-        top = row * patches.rows.stride - patches.rows.before
-        left = column * patches.columns.stride - patches.columns.before
+        top = row * patches.rows.stride - patches.rows.pad_begin
+        left = column * patches.columns.stride - patches.columns.pad_begin
         source, row_stride, column_stride = (
             x.data + index_of(x, image, top, left, block.channel),
             x.row_stride,

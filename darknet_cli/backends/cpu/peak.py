@@ -3,14 +3,14 @@
 import time
 from typing import NamedTuple
 
-from darknet_cli.backends.cpu.machine import Tile
+from darknet_cli.backends.cpu.isa import Tile
 from darknet_cli.backends.cpu.matrices import write_sum
 from darknet_cli.backends.cpu.native import Library, Table
 from darknet_cli.backends.cpu.pool import Pool
 from darknet_cli.backends.cpu.primitives import multiply_whole_tile, plain_rows
 from darknet_cli.backends.cpu.step import Step, allocate
-from darknet_cli.kernels.launch import compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.launch import compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 DEPTH, REPEATS, TRIES = 96, 2000, 20
 

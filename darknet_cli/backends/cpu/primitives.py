@@ -1,14 +1,14 @@
-"""What CPU kernels have beyond kernels/lanes.py. These exist only as the machine code of the `emit_` modules.
+"""What CPU kernels have beyond kernels/lang/lanes.py. These exist only as the machine code of the `emit_` modules.
 
 Compiled CPU code can also add an integer to a `Pointer`.
 """
 
 from typing import Any, NamedTuple
 
-from darknet_cli.backends.cpu.machine import Tile
-from darknet_cli.kernels.lanes import Lanes, lane_count, load, store
-from darknet_cli.kernels.launch import Body, compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.backends.cpu.isa import Tile
+from darknet_cli.kernels.lang.lanes import Lanes, lane_count, load, store
+from darknet_cli.kernels.lang.launch import Body, compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 STACK_VECTORS = 64
 ROW_HEADER = 8  # Words before the steps of an int16 row.

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from darknet_cli.graph.values import Shape
 from darknet_cli.graph.window import Span
-from darknet_cli.kernels.lanes import Lanes, load, store
-from darknet_cli.kernels.launch import Body, compiled
-from darknet_cli.kernels.memory import Pointer, Tensor
+from darknet_cli.kernels.lang.lanes import Lanes, load, store
+from darknet_cli.kernels.lang.launch import Body, compiled
+from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
 
 class Filters(NamedTuple):

@@ -1,7 +1,7 @@
 """The native loop by which threads share a table of steps, with no Python between them.
 
 Each thread owns a stretch of the current step's tasks, so that from layer to layer it works on the part of the
-picture that its cache holds. It takes from the front of its own stretch, and then from the back of the others'.
+image that its cache holds. It takes from the front of its own stretch, and then from the back of the others'.
 Whoever finishes a step's last task opens the next. Nobody waits for a thread that is merely late or asleep.
 """
 
@@ -19,8 +19,8 @@ from darknet_cli.backends.cpu.primitives import (
     swap_shared,
 )
 from darknet_cli.backends.cpu.step import share
-from darknet_cli.kernels.launch import compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.launch import compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 # Byte offsets on the board. What different threads write has a cache line, and its neighbour, to itself.
 FIRST, END, SCRATCH, SCRATCH_BYTES, RUNNING = 0, 8, 16, 24, 32

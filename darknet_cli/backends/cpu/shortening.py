@@ -11,7 +11,7 @@ offsets of a row and of a column.
 
 from typing import NamedTuple
 
-from darknet_cli.backends.cpu.machine import Tile
+from darknet_cli.backends.cpu.isa import Tile
 from darknet_cli.backends.cpu.primitives import (
     ROW_HEADER,
     fold_four,
@@ -24,9 +24,9 @@ from darknet_cli.backends.cpu.primitives import (
     vector_at,
 )
 from darknet_cli.backends.cpu.step import parts
-from darknet_cli.kernels.lanes import Lanes, absolute, floor, lane_count, load, maximum, select, splat, sqrt, store
-from darknet_cli.kernels.launch import compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.lanes import Lanes, absolute, floor, lane_count, load, maximum, select, splat, sqrt, store
+from darknet_cli.kernels.lang.launch import compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 # Rounding adds at most √depth / 2 = 128 to a length, and 32,628 × 65,128 is below 2³¹.
 ROW_LENGTH, COLUMN_LENGTH, DEEPEST = 32_500, 65_000, 65_536

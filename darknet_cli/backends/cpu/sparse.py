@@ -7,9 +7,9 @@ from darknet_cli.backends.cpu.packing import one_panel, packed_layout, packed_we
 from darknet_cli.backends.cpu.primitives import as_integers
 from darknet_cli.backends.cpu.product import Epilogue, Filters, Packed, Product, finish
 from darknet_cli.backends.cpu.step import Step, share
-from darknet_cli.kernels.lanes import lane_count, load, splat, store
-from darknet_cli.kernels.launch import compiled
-from darknet_cli.kernels.memory import Pointer, Tensor
+from darknet_cli.kernels.lang.lanes import lane_count, load, splat, store
+from darknet_cli.kernels.lang.launch import compiled
+from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
 
 class Sparse(NamedTuple):

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_cli.kernels.launch import Body, compiled
-from darknet_cli.kernels.memory import Buffer
+from darknet_cli.kernels.lang.launch import Body, compiled
+from darknet_cli.kernels.lang.memory import Buffer
 
 ALIGNMENT, HUGE_PAGE = 64, 2**21
 

@@ -1,13 +1,13 @@
 """Direct convolution that reads its windows straight from a padded strip of the input.
 
-It suits a picture's few channels, where copying each window would cost as much as multiplying it, and fused pooling.
+It suits an image's few channels, where copying each window would cost as much as multiplying it, and fused pooling.
 """
 
 from typing import Any, NamedTuple
 
 from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.fetching import Pixels, fetch_portion
-from darknet_cli.backends.cpu.machine import Tile
+from darknet_cli.backends.cpu.isa import Tile
 from darknet_cli.backends.cpu.matrices import fitted, tile_cost
 from darknet_cli.backends.cpu.packing import packed_weights
 from darknet_cli.backends.cpu.patches import copy_run
@@ -15,9 +15,9 @@ from darknet_cli.backends.cpu.primitives import Rows, as_shorts, multiply_whole_
 from darknet_cli.backends.cpu.product import Epilogue, Packed, Patches, Product, finish_in_order, pixel_number
 from darknet_cli.backends.cpu.shortening import shorten_strip
 from darknet_cli.backends.cpu.step import Step, parts, share
-from darknet_cli.kernels.lanes import Lanes, index_of, lane_count, splat
-from darknet_cli.kernels.launch import Body, Fixed, compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.lanes import Lanes, index_of, lane_count, splat
+from darknet_cli.kernels.lang.launch import Body, Fixed, compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 FEW_CHANNELS = 4
 
@@ -36,7 +36,7 @@ class Strips(NamedTuple):
 
 @compiled
 def copy_line(patches: Patches, image: int, row: int, target: Pointer, length: int) -> None:
-    x, margin = patches.x, patches.columns.before * patches.x.channels
+    x, margin = patches.x, patches.columns.pad_begin * patches.x.channels
     if not 0 <= row < x.height:
         copy_run(target, 0, target, length)
         return
@@ -67,16 +67,16 @@ def finish_scaled(target: Any, row: int, column: int, total: Lanes) -> None:
 @compiled
 def strips(a: Strips, task: int, scratch: Pointer) -> None:
     x, rows, columns, _ = a.patches
-    tile, output, step, run = a.tile, a.epilogue.output, a.side * a.across, columns.size * x.channels
-    lines, steps = rows.size + (a.side - 1) * rows.stride, parts(run, tile.per_word)
+    tile, output, step, run = a.tile, a.epilogue.output, a.side * a.across, columns.kernel * x.channels
+    lines, steps = rows.kernel + (a.side - 1) * rows.stride, parts(run, tile.per_word)
     portion = tile.rows * rows.stride * columns.stride  # Of the next lines' pixels, for each tile.
     start, end = share(output.batch * output.height, task, a.tasks)
     for number in range(start, end):
         image, row = number // output.height, number % output.height
-        top, pixel = row * a.side * rows.stride - rows.before, pixel_number(a.epilogue, image, row, 0)
+        top, pixel = row * a.side * rows.stride - rows.pad_begin, pixel_number(a.epilogue, image, row, 0)
         for down in range(lines):
             copy_line(a.patches, image, top + down, scratch + down * a.line, a.line)
-        strip, scale = a.operand(scratch, lines * a.line, rows.size * run)
+        strip, scale = a.operand(scratch, lines * a.line, rows.kernel * run)
         ahead = Pixels(x.data + index_of(x, image, top + lines, 0, 0), x.pixel_stride, x.channels, portion)
         for panel in range(a.packed.panels):
             weights = a.packed.data + panel * a.packed.panel_stride
@@ -84,7 +84,14 @@ def strips(a: Strips, task: int, scratch: Pointer) -> None:
                 fetch_portion(ahead, column)
                 first = min(column * tile.results, output.width - tile.results)  # The last steps back, to be whole.
                 windows = Rows(
-                    strip + first * step, step, steps, tile.per_word, rows.size, a.line, rows.stride * a.line, a.across
+                    strip + first * step,
+                    step,
+                    steps,
+                    tile.per_word,
+                    rows.kernel,
+                    a.line,
+                    rows.stride * a.line,
+                    a.across,
                 )
                 target = (a.epilogue, pixel + first, panel * tile.width), scale
                 multiply_whole_tile(tile, windows, weights, (), finish_scaled, target)
@@ -92,9 +99,9 @@ def strips(a: Strips, task: int, scratch: Pointer) -> None:
 
 def needs_strips(product: Product) -> bool:
     (x, rows, columns, grid), epilogue = product.patches, product.epilogue
-    plain = rows.dilation == columns.dilation == epilogue.column_step == 1 and columns.before >= 0
+    plain = rows.dilation == columns.dilation == epilogue.column_step == 1 and columns.pad_begin >= 0
     covered = columns.outputs(x.width) == grid.width  # The phases of a transposed convolution state no `after`.
-    suits = x.channels <= FEW_CHANNELS and rows.size > 0 and columns.size > 1 and grid.width > 1
+    suits = x.channels <= FEW_CHANNELS and rows.kernel > 0 and columns.kernel > 1 and grid.width > 1
     return product.pooled or (plain and covered and suits)
 
 
@@ -102,12 +109,12 @@ def strip_steps(product: Product, tile: Tile, context: Context) -> list[Step]:
     (x, rows, columns, grid), filters, _, epilogue, pooled = product
     output, side = epilogue.output, 1 + pooled
     tile = fitted(tile, output.width)
-    packed, steps = packed_weights(product, tile, None, context, runs=rows.size)
+    packed, steps = packed_weights(product, tile, None, context, runs=rows.kernel)
     cycles = grid.pixels * filters.taps * x.channels * tile_cost(tile, filters.all_filters) / 2
     tasks = context.tasks(output.batch * output.height, cycles)
     # A known step lets one register address all of a tile's rows.
     across = (Fixed if x.channels <= FEW_CHANNELS else int)(columns.stride * x.channels)
-    line = (parts((columns.before + x.width + columns.after) * x.channels, context.lanes) + 1) * context.lanes
+    line = (parts((columns.pad_begin + x.width + columns.pad_end) * x.channels, context.lanes) + 1) * context.lanes
     operand = shortened if tile.half else as_floats
     a = Strips(product.patches, epilogue, packed, tile, operand, Fixed(side), across, line, tasks)
-    return [*steps, Step(strips, a, tasks, (rows.size + (side - 1) * rows.stride) * line * tile.per_word)]
+    return [*steps, Step(strips, a, tasks, (rows.kernel + (side - 1) * rows.stride) * line * tile.per_word)]

@@ -5,16 +5,16 @@ from typing import NamedTuple
 from darknet_cli.backends.cpu.algorithms import Algorithm, Matrix
 from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.fetching import pixels_ahead, portion
-from darknet_cli.backends.cpu.machine import Tile
+from darknet_cli.backends.cpu.isa import Tile
 from darknet_cli.backends.cpu.matrices import add_sum, best_tile, multiply
 from darknet_cli.backends.cpu.packing import packed_layout, unpacking
 from darknet_cli.backends.cpu.patches import Block, as_one_row, copy_patches, row_room, tiles_of, transform_patches
 from darknet_cli.backends.cpu.product import Filters, Packed, Patches
 from darknet_cli.backends.cpu.step import Step, parts, share
 from darknet_cli.graph.window import Span
-from darknet_cli.kernels.lanes import lane_count
-from darknet_cli.kernels.launch import Body, compiled
-from darknet_cli.kernels.memory import Pointer, Tensor
+from darknet_cli.kernels.lang.lanes import lane_count
+from darknet_cli.kernels.lang.launch import Body, compiled
+from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
 BLOCK_FLOATS = 100_000  # Inputs and δ of one block, if they are to stay in L2 beside the sums.
 CACHED_SUMS = 160_000

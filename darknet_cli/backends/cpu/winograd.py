@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from darknet_cli.backends.cpu.algorithms import Algorithm, Matrix
 from darknet_cli.backends.cpu.context import Context
 from darknet_cli.backends.cpu.fetching import pixels_ahead, portion
-from darknet_cli.backends.cpu.machine import Tile
+from darknet_cli.backends.cpu.isa import Tile
 from darknet_cli.backends.cpu.matrices import multiply, write_sum
 from darknet_cli.backends.cpu.packing import packed_weights
 from darknet_cli.backends.cpu.patches import Block, following, load_cell, row_room, tiles_of, transform_patches
@@ -16,9 +16,9 @@ from darknet_cli.backends.cpu.shortening import short_row_room, shorten_rows, wo
 from darknet_cli.backends.cpu.step import Step, parts, share
 from darknet_cli.graph.values import Shape
 from darknet_cli.graph.window import Span
-from darknet_cli.kernels.lanes import Lanes, lane_count, pixel_at
-from darknet_cli.kernels.launch import Fixed, compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.lanes import Lanes, lane_count, pixel_at
+from darknet_cli.kernels.lang.launch import Fixed, compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 CACHED_FLOATS = 160_000  # Transformed weights up to this size stay in L2 beside a small block.
 SMALL_BLOCK, LARGE_BLOCK = 30, 54  # Tiles. Larger weights stream past each block, so it must be large to repay that.

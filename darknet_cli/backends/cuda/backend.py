@@ -6,14 +6,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from darknet_cli.backends.base import Backend, Call, DeviceMemoryError, Purpose
-from darknet_cli.backends.cuda.card import Card
+from darknet_cli.backends.base import Backend, BuildOptions, Call, DeviceMemoryError
 from darknet_cli.backends.cuda.convolution import pixel_stride
+from darknet_cli.backends.cuda.gpu import Gpu
 from darknet_cli.backends.cuda.kernels.threads import LANES
 from darknet_cli.backends.cuda.lowering import HALVES, lower, with_branches
 from darknet_cli.backends.cuda.workspace import Workspace
 from darknet_cli.graph.values import ITEM_BYTES
-from darknet_cli.kernels.memory import Buffer, Pointer, Tensor
+from darknet_cli.kernels.lang.memory import Buffer, Pointer, Tensor
 from darknet_cli.planner.layout import Layout
 from darknet_cli.progress import note
 
@@ -29,7 +29,7 @@ class CudaBackend(Backend):
 
     is_gpu = True
 
-    def __init__(self, card: Card, half: bool) -> None:
+    def __init__(self, card: Gpu, half: bool) -> None:
         self.card, self.half = card, half and card.chip.has_tensor_path
         self.description = f"{card.name}, {'half precision' if self.half else 'float32'}"
         self.unchecked: CudaExecutable | None = None  # It has run in float16, and nobody has looked at the flag.
@@ -52,7 +52,7 @@ class CudaBackend(Backend):
         items = self.card.download(source, count)
         return self.card.download(source, count) if self.settle() else items
 
-    def build(self, setup: Sequence[Call], step: Sequence[Call], purpose: Purpose) -> "CudaExecutable":
+    def build(self, setup: Sequence[Call], step: Sequence[Call], purpose: BuildOptions) -> "CudaExecutable":
         return CudaExecutable(self, setup, step)
 
     def settle(self) -> bool:

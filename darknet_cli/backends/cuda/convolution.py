@@ -1,8 +1,8 @@
-"""Lowering `Convolve`, `Deconvolve` and `WeightGradient` to kernels."""
+"""Lowering `Convolve`, `ConvTranspose` and `WeightGradient` to kernels."""
 
 from darknet_cli.backends.cuda import tiling
-from darknet_cli.backends.cuda.card import Chip
 from darknet_cli.backends.cuda.geometry import Geometry
+from darknet_cli.backends.cuda.gpu import Chip
 from darknet_cli.backends.cuda.kernels import depthwise, tensor_cores
 from darknet_cli.backends.cuda.kernels.epilogue import Epilogue, Joining, join_parts
 from darknet_cli.backends.cuda.kernels.patches import Matrix, Patches, Taps
@@ -12,21 +12,21 @@ from darknet_cli.backends.cuda.kernels.threads import LANES, Divisor, Kernel, ce
 from darknet_cli.backends.cuda.kernels.weights import Collecting, Packing, Parts, collect_gradient, pack_weight
 from darknet_cli.backends.cuda.workspace import Workspace
 from darknet_cli.graph.activation import LINEAR
-from darknet_cli.graph.convolution import Convolution, ConvolutionInputs, Deconvolve, WeightGradient
+from darknet_cli.graph.convolution import Convolution, ConvolutionInputs, ConvTranspose, WeightGradient
 from darknet_cli.graph.values import Shape
-from darknet_cli.kernels.elementwise import copy
-from darknet_cli.kernels.functions import formula
-from darknet_cli.kernels.launch import Each, Fixed, Launch, Map, Sum
-from darknet_cli.kernels.memory import Pointer, Tensor
+from darknet_cli.kernels.lang.launch import Each, Fixed, Launch, Map, Sum
+from darknet_cli.kernels.lang.memory import Pointer, Tensor
+from darknet_cli.kernels.ops.elementwise import copy
+from darknet_cli.kernels.ops.unary import formula
 
-PICTURE_PIECE = 4
+IMAGE_PIECE = 4
 
 Work = list[Launch | Kernel]
 
 
 def pixel_stride(channels: int) -> int:
-    """Room for whole copies of 16 bytes, or for a picture's pixel in one of 8."""
-    return PICTURE_PIECE if channels <= PICTURE_PIECE else round_up(channels, LANES)
+    """Room for whole copies of 16 bytes, or for an image's pixel in one of 8."""
+    return IMAGE_PIECE if channels <= IMAGE_PIECE else round_up(channels, LANES)
 
 
 class Convolutions:
@@ -43,7 +43,7 @@ class Convolutions:
         return packing
 
     def convolve(self, op: Convolution, inputs: ConvolutionInputs[Tensor], y: Tensor) -> Work:
-        geometry = Geometry.of(op.window, op.groups, inputs.x, y, isinstance(op, Deconvolve))
+        geometry = Geometry.of(op.window, op.groups, inputs.x, y, isinstance(op, ConvTranspose))
         bias = inputs.bias.data if inputs.bias else self._zeros(y.channels)
         function = formula(op.activation), float(op.activation.parameter)
         epilogue = Epilogue(y, bias, inputs.before, inputs.after, *function)
@@ -107,7 +107,7 @@ class Convolutions:
         return self._workspace.zeros(round_up(count, 1024))
 
     def _fits_tensor_cores(self, geometry: Geometry) -> bool:
-        return self._dtype != "float32" and (geometry.groups == 1 or geometry.channels % PICTURE_PIECE == 0)
+        return self._dtype != "float32" and (geometry.groups == 1 or geometry.channels % IMAGE_PIECE == 0)
 
     def _tile(self, problem: tiling.Problem, piece: int) -> tiling.Tiling:
         if piece:
@@ -118,8 +118,8 @@ class Convolutions:
         """Also gives the items in one asynchronous copy, or 0 on the float32 path."""
         if not on_tensor_cores:
             return geometry.patches(x, LANES), 0
-        small = geometry.channels <= PICTURE_PIECE or (geometry.groups > 1 and geometry.channels % LANES != 0)
-        piece = PICTURE_PIECE if small else LANES
+        small = geometry.channels <= IMAGE_PIECE or (geometry.groups > 1 and geometry.channels % LANES != 0)
+        piece = IMAGE_PIECE if small else LANES
         return geometry.patches(self._in_pieces(x, piece, work), piece), piece
 
     def _in_pieces(self, x: Tensor, piece: int, work: Work) -> Tensor:

@@ -6,8 +6,8 @@ from darknet_cli.backends.cuda.kernels.patches import Axis, Patches, Phases, Tap
 from darknet_cli.backends.cuda.kernels.threads import LANES, Divisor, Pixels, ceiling, round_up
 from darknet_cli.backends.cuda.kernels.weights import Filters, TapOrder
 from darknet_cli.graph.window import Span, Window
-from darknet_cli.kernels.launch import Fixed
-from darknet_cli.kernels.memory import Tensor
+from darknet_cli.kernels.lang.launch import Fixed
+from darknet_cli.kernels.lang.memory import Tensor
 
 
 class Reading(NamedTuple):
@@ -21,21 +21,21 @@ class Reading(NamedTuple):
 
 
 def _plain(span: Span, outputs: int, stride: int) -> Reading:
-    order = TapOrder(0, 1, Divisor.of(1), span.size, stride)
-    return Reading(Axis(span.stride, span.before, span.dilation), span.size, outputs, 1, order)
+    order = TapOrder(0, 1, Divisor.of(1), span.kernel, stride)
+    return Reading(Axis(span.stride, span.pad_begin, span.dilation), span.kernel, outputs, 1, order)
 
 
 def _transposed(span: Span, inputs: int, outputs: int, stride: int) -> Reading:
     """Output s·j + p gets input j + o times the weight whose distance into the window is p + before − s·o."""
     if inputs == 1:  # As in a connected layer. Any stride then gives the same result, and this one wastes no product.
-        span = span._replace(stride=outputs + span.before)
+        span = span._replace(stride=outputs + span.pad_begin)
     if span.stride == 1:
-        order = TapOrder(span.size - 1, -1, Divisor.of(1), span.size, stride)
-        return Reading(Axis(1, span.reach - 1 - span.before, span.dilation), span.size, outputs, 1, order)
+        order = TapOrder(span.kernel - 1, -1, Divisor.of(1), span.kernel, stride)
+        return Reading(Axis(1, span.reach - 1 - span.pad_begin, span.dilation), span.kernel, outputs, 1, order)
     phases, positions = min(span.stride, outputs), ceiling(outputs, span.stride)
-    first = max(ceiling(span.before - span.reach + 1, span.stride), 1 - positions)
-    last = max(first, min((phases - 1 + span.before) // span.stride, inputs - 1))
-    order = TapOrder(span.before - span.stride * first, -span.stride, Divisor.of(span.dilation), span.size, stride)
+    first = max(ceiling(span.pad_begin - span.reach + 1, span.stride), 1 - positions)
+    last = max(first, min((phases - 1 + span.pad_begin) // span.stride, inputs - 1))
+    order = TapOrder(span.pad_begin - span.stride * first, -span.stride, Divisor.of(span.dilation), span.kernel, stride)
     return Reading(Axis(1, -first, 1), last - first + 1, positions, phases, order)
 
 
@@ -52,9 +52,9 @@ class Geometry(NamedTuple):
     def of(cls, window: Window, groups: int, x: Tensor, y: Tensor, transposed: bool = False) -> "Geometry":
         rows, columns = window
         if transposed:
-            axes = _transposed(rows, x.height, y.height, columns.size), _transposed(columns, x.width, y.width, 1)
+            axes = _transposed(rows, x.height, y.height, columns.kernel), _transposed(columns, x.width, y.width, 1)
         else:
-            axes = _plain(rows, y.height, columns.size), _plain(columns, y.width, 1)
+            axes = _plain(rows, y.height, columns.kernel), _plain(columns, y.width, 1)
         return cls(*axes, groups, x.channels // groups, y.channels // groups, window, transposed)
 
     @property

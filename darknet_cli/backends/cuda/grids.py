@@ -1,19 +1,19 @@
 """Shaping the portable launches into grids of threads."""
 
-from darknet_cli.backends.cuda.card import Chip
+from darknet_cli.backends.cuda.gpu import Chip
 from darknet_cli.backends.cuda.kernels import portable
-from darknet_cli.backends.cuda.kernels.suppression import pack_in_block, suppress_in_block
+from darknet_cli.backends.cuda.kernels.nms import pack_in_block, suppress_in_block
 from darknet_cli.backends.cuda.kernels.threads import LANES, WARP, Divisor, Kernel, Pixels, ceiling, round_up
 from darknet_cli.backends.cuda.workspace import Workspace
-from darknet_cli.kernels.launch import Each, Launch, Map, Sum
-from darknet_cli.kernels.suppression import pack_class, sift_chunk, suppress_class
+from darknet_cli.kernels.detection.nms import filter_chunk, pack_class, suppress_class
+from darknet_cli.kernels.lang.launch import Each, Launch, Map, Sum
 
 SUM_RUNS = 8  # A block of a `Sum` reads this many runs of a pixel: one cache line of 16-bit values.
 SUM_BLOCKS = 2  # For each multiprocessor.
 SUM_LEAST_PIXELS = 4  # For each thread.
 MOST_TURNS = 4  # Of a thread of a `Map`.
 
-IN_BLOCKS = {sift_chunk: None, suppress_class: suppress_in_block, pack_class: pack_in_block}
+IN_BLOCKS = {filter_chunk: None, suppress_class: suppress_in_block, pack_class: pack_in_block}
 """Bodies of `Each` that give one thread too much to do, and what a whole block does in their place."""
 
 

@@ -8,7 +8,7 @@ from darknet_cli.backends.compilation.signature import Signature, split
 from darknet_cli.backends.cuda.kernels.portable import Mapping, Summing
 from darknet_cli.backends.cuda.kernels.products import Product
 from darknet_cli.backends.cuda.kernels.threads import LANES, Kernel
-from darknet_cli.kernels.memory import Pointer, Tensor
+from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
 COMPILER = "darknet_cli.backends.cuda.compiler.entry"
 VECTOR_BYTES = 16

@@ -5,14 +5,14 @@ from itertools import chain
 from typing import Any
 
 from darknet_cli.backends.base import Call
-from darknet_cli.backends.cuda.card import Branch, Chip
 from darknet_cli.backends.cuda.convolution import Convolutions, Work
+from darknet_cli.backends.cuda.gpu import Branch, Chip
 from darknet_cli.backends.cuda.grids import kernels_for
 from darknet_cli.backends.cuda.kernels.threads import Kernel
 from darknet_cli.backends.cuda.workspace import Workspace
 from darknet_cli.graph.convolution import Convolution, ConvolutionInputs, WeightGradient
 from darknet_cli.kernels.catalog import portable_launches
-from darknet_cli.kernels.memory import Pointer, Tensor
+from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
 HALVES = "float16", "bfloat16"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from darknet_cli.backends.compilation.cache import cache_folder
 from darknet_cli.backends.cuda.backend import CudaBackend
 from darknet_cli.backends.cuda.driver.calls import card_count, describe_card, driver_version
-from darknet_cli.backends.cuda.driver.card import RealCard
+from darknet_cli.backends.cuda.driver.gpu import RealCard
 from darknet_cli.errors import DarknetError
 from darknet_cli.progress import note
 
@@ -15,7 +15,7 @@ OLDEST_CARD = 7, 5
 OLDEST_DRIVER = 13, 0
 
 
-def open_card(index: int | None, half: bool) -> CudaBackend:
+def open_gpu(index: int | None, half: bool) -> CudaBackend:
     """That card, or with None the first that is usable."""
     if (version := driver_version()) < OLDEST_DRIVER:
         raise DarknetError(f"the driver supports CUDA {_dotted(version)}, and 13.0 (driver 580) or later is needed")

@@ -8,8 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from darknet_cli.backends.cuda.backend import CudaBackend
+from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.backends.program import Program
-from darknet_cli.backends.store import Store
 from darknet_cli.errors import DarknetError
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.values import Shape
@@ -32,7 +32,7 @@ def check_kernels(backend: CudaBackend, shape: Shape = SHAPE) -> None:
         outputs.append(graph.convolve(x, weights, SAME, groups))
         graph.emit_delta(outputs[-1], graph.input("delta", shape))
     outputs += [graph.sum_to(x, Shape(1, 1, 1, shape.channels)), differentiate(graph, [x])[x]]
-    store = Store(backend, graph.parameters[-1].span.stop)
+    store = ParameterStore(backend, graph.parameters[-1].span.stop)
     flat, inputs, delta = (random.integers(-1, 2, size).astype("f4") for size in (store.parameter_count, shape, shape))
     store.write_weights(flat)
     try:

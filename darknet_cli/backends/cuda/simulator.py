@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_cli.backends.cuda.card import Branch, Chip
+from darknet_cli.backends.cuda.gpu import Branch, Chip
 from darknet_cli.backends.cuda.kernels.threads import WARP, Kernel, current, round_up
-from darknet_cli.kernels.memory import Buffer, Pointer
+from darknet_cli.kernels.lang.memory import Buffer, Pointer
 
 # Small blocks and few of them, since each thread costs a millisecond.
 SIMULATED = Chip((8, 0), multiprocessors=1, shared_bytes=99 * 1024, block_threads=8, resident_threads=8)
 POISON = 0xFF  # NaN in every float type.
 
 
-class SimulatedCard:
+class SimulatedGpu:
     name = "Numba's CUDA simulator"
 
     def __init__(self, chip: Chip = SIMULATED) -> None:

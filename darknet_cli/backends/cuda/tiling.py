@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from darknet_cli.backends.cuda.card import Chip
+from darknet_cli.backends.cuda.gpu import Chip
 from darknet_cli.backends.cuda.kernels import tensor_cores as cores
 from darknet_cli.backends.cuda.kernels import tiled
 from darknet_cli.backends.cuda.kernels.matrix_instructions import Form
 from darknet_cli.backends.cuda.kernels.threads import LANES, WARP, ceiling
-from darknet_cli.kernels.launch import Body, Fixed
+from darknet_cli.kernels.lang.launch import Body, Fixed
 
 
 class Problem(NamedTuple):
@@ -54,7 +54,7 @@ WARP_GROUP_SIZES = (
     Size(128, 256, 8, 4, 1, overlap=1),
 )
 WARP_SIZES = Size(64, 32, 4, 4, 2), Size(64, 64, 4, 4, 2), Size(128, 32, 4, 3, 2), Size(128, 64, 4, 3, 2)
-PICTURE_SIZE = Size(128, 32, 4, 2, 4)  # With a single step, only many blocks at once can hide its wait.
+IMAGE_SIZE = Size(128, 32, 4, 2, 4)  # With a single step, only many blocks at once can hide its wait.
 
 
 def _stage_bytes(size: Size, transposed: bool) -> int:
@@ -106,7 +106,7 @@ def choose_tensor_tiling(problem: Problem, piece: int, chip: Chip) -> Tiling:
 def _candidates(problem: Problem, piece: int, chip: Chip) -> Iterator[tuple[Size, int]]:
     steps = ceiling(problem.depth, cores.STEP)
     sizes = WARP_GROUP_SIZES if chip.has_warp_groups else WARP_SIZES
-    for size in [PICTURE_SIZE] if steps == 1 and piece < LANES and not problem.transposed else sizes:
+    for size in [IMAGE_SIZE] if steps == 1 and piece < LANES and not problem.transposed else sizes:
         # Most cards have far less shared memory than those of data centres. Two blocks matter more than a deep ring.
         room = (chip.shared_bytes - 1024) // min(size.resident, 2) // _stage_bytes(size, problem.transposed)
         size = size._replace(stages=min(size.stages, room))

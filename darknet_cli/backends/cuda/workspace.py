@@ -1,9 +1,9 @@
 """The memory that a program's kernels need beside its values."""
 
-from darknet_cli.backends.cuda.card import Card
+from darknet_cli.backends.cuda.gpu import Gpu
 from darknet_cli.backends.cuda.kernels.threads import round_up
 from darknet_cli.graph.values import ITEM_BYTES
-from darknet_cli.kernels.memory import Buffer, Pointer
+from darknet_cli.kernels.lang.memory import Buffer, Pointer
 
 ALIGNMENT = 256
 
@@ -40,7 +40,7 @@ class Workspace:
         self._sizes[self._lending] = max(self._sizes[self._lending], self._lent)
         return place
 
-    def allocate(self, card: Card) -> None:
+    def allocate(self, card: Gpu) -> None:
         for buffer, size in self._sizes.items():
             memory = card.allocate(size)
             buffer.address, buffer.owner = memory.address, memory.owner

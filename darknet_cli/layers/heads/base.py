@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from darknet_cli.formats.tree import read_map
-from darknet_cli.graph.boxes import Coding, Predictions
+from darknet_cli.graph.boxes import BoxEncoding, Predictions
 from darknet_cli.graph.graph import Graph
-from darknet_cli.graph.losses import TALLY_FIELDS, ActivateRuns
+from darknet_cli.graph.losses import STAT_FIELDS, ActivateRuns
 from darknet_cli.graph.op import Op
 from darknet_cli.graph.values import Shape, Value
 from darknet_cli.layers.arrange import planar_numbers
 from darknet_cli.layers.base import Layer, option
-from darknet_cli.layers.loss import Loss, Reading
+from darknet_cli.layers.loss import Loss, LossStats
 from darknet_cli.layers.scope import Scope
 
 MAX_CLASSES, MAX_ANCHORS, MAX_BOXES = 1_000_000, 10_000, 100_000
@@ -97,16 +97,16 @@ class DetectionHead(Layer):
         """How to read this head's boxes, once the scope's layers are lowered."""
 
     @abstractmethod
-    def read(self, tally: Tally) -> Reading:
+    def read(self, tally: Tally) -> LossStats:
         """The cost and log line of a mini-batch."""
 
-    def report(self, scope: Scope, coding: Coding, delta: Value, tallies: Value) -> None:
+    def report(self, scope: Scope, coding: BoxEncoding, delta: Value, tallies: Value) -> None:
         graph = scope.graph
         totals = graph.concatenate([channel_sums(graph, tallies), channel_sums(graph, graph.multiply(delta, delta))])
 
-        def read(numbers: NDArray[np.float32]) -> Reading:
-            squares = numbers[TALLY_FIELDS:].reshape(-1, coding.fields).sum(axis=0)
-            return self.read(Tally._make([*numbers[:TALLY_FIELDS].tolist(), squares, delta.shape.batch, predictions]))
+        def read(numbers: NDArray[np.float32]) -> LossStats:
+            squares = numbers[STAT_FIELDS:].reshape(-1, coding.fields).sum(axis=0)
+            return self.read(Tally._make([*numbers[:STAT_FIELDS].tolist(), squares, delta.shape.batch, predictions]))
 
         predictions = tallies.shape.pixels
         scope.losses.append(Loss(self.index, totals, read))
@@ -142,7 +142,7 @@ class AnchoredHead(DetectionHead):
         entries = self.label_map()
         return np.pad(entries, (0, self.classes - len(entries)), constant_values=-1)
 
-    def check_channels(self, scope: Scope, x: Value, coding: Coding, anchors: int) -> None:
+    def check_channels(self, scope: Scope, x: Value, coding: BoxEncoding, anchors: int) -> None:
         needed = anchors * coding.fields
         sum_text = f"{anchors} anchors x (classes={self.classes} + {coding.fields - self.classes})"
         check_size(self, scope, x.shape.channels, needed, sum_text)
@@ -165,7 +165,7 @@ def activate_runs(graph: Graph, x: Value, runs: Sequence[Run], temperature: floa
     lengths, kinds = np.array(runs).T
     table = np.stack([np.cumsum(lengths) - lengths, lengths, kinds], axis=-1)
     output = graph.apply(ActivateRuns(temperature), x, graph.constant(table, "int32"))
-    graph.detour_delta(output, x)
+    graph.straight_through(output, x)
     return output
 
 
@@ -182,7 +182,7 @@ def channel_sums(graph: Graph, x: Value) -> Value:
     return graph.sum_to(x, SCALAR._replace(channels=x.shape.channels))
 
 
-def report_sum(scope: Scope, costs: Value, read: Callable[[float], Reading] = Reading) -> None:
+def report_sum(scope: Scope, costs: Value, read: Callable[[float], LossStats] = LossStats) -> None:
     """Report a cost that is a plain sum."""
     scope.losses.append(Loss(scope.index, channel_sums(scope.graph, costs), lambda sums: read(float(sums.sum()))))
 

@@ -6,12 +6,12 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_cli.graph.losses import ContrastiveLoss, ContrastRules, YoloLoss
+from darknet_cli.graph.losses import ContrastiveLoss, ContrastiveOptions, YoloLoss
 from darknet_cli.graph.values import Value
 from darknet_cli.layers.base import Layer, LayerRef, dimensions, layer, option
 from darknet_cli.layers.heads.base import channel_sums, outputs_of, true_boxes
 from darknet_cli.layers.heads.yolo import Yolo
-from darknet_cli.layers.loss import Loss, Reading
+from darknet_cli.layers.loss import Loss, LossStats
 from darknet_cli.layers.scope import Scope
 
 
@@ -40,7 +40,7 @@ class Contrastive(Layer):
             )
         if scope.training:
             graph, streams = scope.graph, x.shape.batch // scope.time_steps
-            rules = ContrastRules(
+            rules = ContrastiveOptions(
                 self.temperature, self.cls_normalizer, self.max_delta, self.contrastive_neg_max, streams
             )
             owners = outputs_of(scope, yolo.index, YoloLoss)[2]
@@ -53,8 +53,8 @@ class Contrastive(Layer):
         return x
 
 
-def _read(totals: NDArray[np.float32]) -> Reading:
+def _read(totals: NDArray[np.float32]) -> LossStats:
     judged, right, cost = int(totals[0]), int(totals[1]), float(totals[2:].sum())
     accuracy = 100 * right // judged if judged else -1
     counts = f"all = {judged}, good = {right}, same = {judged}, diff = {judged}"
-    return Reading(cost, f" Contrast accuracy = {accuracy:f} %, {counts} \n contrastive loss = {cost:f} \n")
+    return LossStats(cost, f" Contrast accuracy = {accuracy:f} %, {counts} \n contrastive loss = {cost:f} \n")

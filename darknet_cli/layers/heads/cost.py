@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from darknet_cli.graph.losses import COPY, LOGISTIC, CellTargets, Compare, Comparison, InstanceLoss
+from darknet_cli.graph.losses import COPY, LOGISTIC, CellTargets, ElementwiseLoss, InstanceLoss, LossKind
 from darknet_cli.graph.values import Shape, Value
 from darknet_cli.layers.base import Layer, layer, option
 from darknet_cli.layers.heads.base import MAX_CLASSES, activate_runs, check_size, flatten_cells, outputs_of, report_sum
@@ -10,7 +10,7 @@ from darknet_cli.layers.scope import Scope
 
 MAX_INSTANCES = 90
 
-_COMPARISONS: dict[str, Comparison] = {"smooth": "smooth", "L1": "absolute", "wgan": "wasserstein"}
+_COMPARISONS: dict[str, LossKind] = {"smooth": "smooth", "L1": "absolute", "wgan": "wasserstein"}
 
 
 def targets_for(scope: Scope, x: Value) -> Value:
@@ -24,7 +24,7 @@ def targets_for(scope: Scope, x: Value) -> Value:
     return scope.graph.input("targets", x.shape)
 
 
-def teach(scope: Scope, x: Value, output: Value, targets: Value, op: Compare, scale: float = 1.0) -> None:
+def teach(scope: Scope, x: Value, output: Value, targets: Value, op: ElementwiseLoss, scale: float = 1.0) -> None:
     """Send x the δ of its activated output."""
     delta, costs = scope.graph.apply_all(op, output, targets)
     scope.graph.emit_delta(x, scope.graph.scale(delta, scale))
@@ -50,7 +50,7 @@ class Cost(Layer):
         if scope.training:
             inputs = x.shape.size // x.shape.batch
             masks = self.type == "masked" or any(getattr(each, "tree", None) for each in scope.layers[: self.index])
-            op = Compare(
+            op = ElementwiseLoss(
                 _COMPARISONS.get(self.type, "squared"),
                 masks,
                 zero_weight=self.noobj if self.type == "seg" else 1.0,
@@ -66,7 +66,7 @@ class Logistic(Layer):
     def lower(self, scope: Scope, x: Value) -> Value:
         output = activate_runs(scope.graph, x, [(x.shape.channels, LOGISTIC)])
         if scope.training:
-            teach(scope, x, output, targets_for(scope, x), Compare("binary_entropy"))
+            teach(scope, x, output, targets_for(scope, x), ElementwiseLoss("binary_entropy"))
         return output
 
 

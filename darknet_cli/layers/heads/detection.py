@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.graph.activation import ACTIVATIONS, Activation
-from darknet_cli.graph.boxes import PLAIN, SQUARE, Coding, Decoding, Predictions
-from darknet_cli.graph.losses import COPY, SOFTMAX, ActivateRuns, CellTargets, GridLoss, GridRules
+from darknet_cli.graph.boxes import PLAIN, SQUARE, BoxEncoding, Decoding, Predictions
+from darknet_cli.graph.losses import COPY, SOFTMAX, ActivateRuns, CellTargets, YoloV1Loss, YoloV1Options
 from darknet_cli.graph.values import CHANNELS, Value
 from darknet_cli.layers.arrange import planar_numbers
 from darknet_cli.layers.base import layer, option
@@ -28,7 +28,7 @@ from darknet_cli.layers.heads.base import (
     outputs_of,
     true_boxes,
 )
-from darknet_cli.layers.loss import Reading
+from darknet_cli.layers.loss import LossStats
 from darknet_cli.layers.scope import Scope
 
 RANDOM_IMAGES = 64000.0
@@ -105,9 +105,9 @@ class Detection(DetectionHead):
         return np.concatenate(parts, axis=-1).reshape(self.side, self.side, -1)
 
     @property
-    def _coding(self) -> Coding:
+    def _coding(self) -> BoxEncoding:
         size = SQUARE if self.sqrt and not self.is_2015 else PLAIN
-        return Coding(self.classes, size, logistic_centre=False, logistic_scores=False)
+        return BoxEncoding(self.classes, size, logistic_centre=False, logistic_scores=False)
 
     def _anchors(self, scope: Scope) -> Value:
         return scope.graph.constant(np.ones((self.num, 2)))
@@ -115,20 +115,20 @@ class Detection(DetectionHead):
     def _teach(self, scope: Scope, grid: Value, activated: Value) -> None:
         graph = scope.graph
         scales = self.object_scale, self.noobject_scale, self.class_scale, self.coord_scale
-        rules = GridRules(*scales, self.rescore, self.forced, RANDOM_IMAGES if self.random else 0.0)
+        rules = YoloV1Options(*scales, self.rescore, self.forced, RANDOM_IMAGES if self.random else 0.0)
         noise = graph.noise(grid.shape._replace(channels=1))
         inputs = activated, true_boxes(scope), self._anchors(scope), noise, images_seen(scope)
-        delta, tallies = graph.apply_all(GridLoss(self._coding, rules), *inputs)
+        delta, tallies = graph.apply_all(YoloV1Loss(self._coding, rules), *inputs)
         graph.emit_delta(grid, delta)
         self.report(scope, self._coding, delta, tallies)
 
-    def read(self, tally: Tally) -> Reading:
+    def read(self, tally: Tally) -> LossStats:
         line = (
             f"Detection Avg IOU: {tally.mean(tally.iou):f}, Pos Cat: {tally.mean(tally.true_class):f}, "
             f"All Cat: {tally.mean(tally.all_classes) / self.classes:f}, Pos Obj: {tally.mean(tally.objectness):f}, "
             f"Any Obj: {tally.any_objectness / tally.predictions:f}, count: {tally.matches:.0f}"
         )
-        return Reading(float(tally.squares.sum()), line)
+        return LossStats(float(tally.squares.sum()), line)
 
     def predictions(self, scope: Scope) -> Predictions:
         values = self._grid_2015(scope) if self.is_2015 else outputs_of(scope, self.index, ActivateRuns)[0]
@@ -158,7 +158,7 @@ class Detection(DetectionHead):
             classes = graph.multiply(classes, graph.slice(cells, CHANNELS, 0, 1))
         else:
             classes = activate_runs(graph, classes, [(listed, SOFTMAX)])
-            graph.detour_delta(classes, lit)  # By way of the product, δ is cleared in the dark zone.
+            graph.straight_through(classes, lit)  # By way of the product, δ is cleared in the dark zone.
         return flatten_cells(graph, graph.concatenate([classes, box]))
 
     def _grid_2015(self, scope: Scope) -> Value:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from darknet_cli.formats.tree import read_tree
-from darknet_cli.graph.boxes import Coding, Decoding, Predictions
-from darknet_cli.graph.losses import COPY, LOGISTIC, SOFTMAX, ActivateRuns, RegionLoss, RegionRules
+from darknet_cli.graph.boxes import BoxEncoding, Decoding, Predictions
+from darknet_cli.graph.losses import COPY, LOGISTIC, SOFTMAX, ActivateRuns, RegionLoss, RegionOptions
 from darknet_cli.graph.values import Value
 from darknet_cli.layers.base import layer, option
 from darknet_cli.layers.heads.base import (
@@ -19,7 +19,7 @@ from darknet_cli.layers.heads.base import (
     true_boxes,
 )
 from darknet_cli.layers.heads.hierarchy import flat_tree, node_table, tree_runs
-from darknet_cli.layers.loss import Reading
+from darknet_cli.layers.loss import LossStats
 from darknet_cli.layers.scope import Scope
 
 
@@ -46,7 +46,7 @@ class Region(AnchoredHead):
 
     def check(self) -> None:
         super().check()
-        self.coding = Coding(self.classes, logistic_scores=False)
+        self.coding = BoxEncoding(self.classes, logistic_scores=False)
         self.tree = read_tree(self.tree_file) if self.tree_file else None
         if self.tree and len(self.tree.parents) != self.classes:
             raise self.error(f"{self.tree_file} has {len(self.tree.parents)} nodes, but classes={self.classes}", "tree")
@@ -77,7 +77,7 @@ class Region(AnchoredHead):
 
     def _teach(self, scope: Scope, x: Value, activated: Value) -> None:
         graph = scope.graph
-        rules = RegionRules._make(getattr(self, name) for name in RegionRules._fields)
+        rules = RegionOptions._make(getattr(self, name) for name in RegionOptions._fields)
         delta, tallies, _ = graph.apply_all(
             RegionLoss(self.coding, rules._replace(focal_loss=self.focal_loss and not self.tree)),
             activated,
@@ -90,6 +90,6 @@ class Region(AnchoredHead):
         graph.emit_delta(x, delta)
         self.report(scope, self.coding, delta, tallies)
 
-    def read(self, tally: Tally) -> Reading:
+    def read(self, tally: Tally) -> LossStats:
         line = f"Region {tally.averages}, Avg Recall: {tally.mean(tally.over_50):f},  count: {tally.matches:.0f}"
-        return Reading(float(tally.squares.sum()), line)
+        return LossStats(float(tally.squares.sum()), line)

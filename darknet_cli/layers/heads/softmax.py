@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from darknet_cli.formats.tree import read_tree
-from darknet_cli.graph.losses import SOFTMAX, Compare
+from darknet_cli.graph.losses import SOFTMAX, ElementwiseLoss
 from darknet_cli.graph.values import Value
 from darknet_cli.layers.arrange import flatten, reshape
 from darknet_cli.layers.base import Layer, layer, option
@@ -36,7 +36,7 @@ class Softmax(Layer):
             )
             output = reshape(graph, flat, channels, height, width)
         if scope.training and not self.noloss:
-            teach(scope, x, output, targets_for(scope, x), Compare("entropy", masks=True))
+            teach(scope, x, output, targets_for(scope, x), ElementwiseLoss("entropy", masks=True))
         return output
 
     def _runs(self, scope: Scope, inputs: int) -> list[Run]:

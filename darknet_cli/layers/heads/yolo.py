@@ -7,12 +7,12 @@ from typing import ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_cli.graph.boxes import EXPONENT, SQUARE, Coding, Decoding, Predictions
-from darknet_cli.graph.losses import CIOU, COPY, DIOU, GIOU, IOU, LOGISTIC, MSE, YoloLoss, YoloRules
+from darknet_cli.graph.boxes import EXPONENT, SQUARE, BoxEncoding, Decoding, Predictions
+from darknet_cli.graph.losses import CIOU, COPY, DIOU, GIOU, IOU, LOGISTIC, MSE, YoloLoss, YoloOptions
 from darknet_cli.graph.values import Value
 from darknet_cli.layers.base import LayerRef, layer, option
 from darknet_cli.layers.heads.base import AnchoredHead, Run, Tally, activate_runs, scale_channels, true_boxes
-from darknet_cli.layers.loss import Reading
+from darknet_cli.layers.loss import LossStats
 from darknet_cli.layers.scope import Scope
 
 MEASURES = {"mse": MSE, "iou": IOU, "giou": GIOU, "diou": DIOU, "ciou": CIOU}
@@ -44,7 +44,7 @@ class MaskedHead(AnchoredHead):
 
     @property
     @abstractmethod
-    def coding(self) -> Coding: ...
+    def coding(self) -> BoxEncoding: ...
 
     @property
     @abstractmethod
@@ -88,7 +88,7 @@ class MaskedHead(AnchoredHead):
             output = scale_channels(
                 graph, output, 1 + is_centre * (self.scale_x_y - 1), is_centre * (1 - self.scale_x_y) / 2
             )
-            graph.detour_delta(output, x)
+            graph.straight_through(output, x)
         return output
 
     def predictions(self, scope: Scope) -> Predictions:
@@ -102,7 +102,7 @@ class MaskedHead(AnchoredHead):
 
     def _teach(self, scope: Scope, x: Value) -> None:
         graph = scope.graph
-        rules = YoloRules._make(getattr(self, name) for name in YoloRules._fields)._replace(
+        rules = YoloOptions._make(getattr(self, name) for name in YoloOptions._fields)._replace(
             iou_loss=MEASURES[self.iou_loss], iou_thresh_kind=MEASURES[self.iou_thresh_kind]
         )
         if self.counters_per_class:
@@ -146,9 +146,9 @@ class Yolo(MaskedHead):
             )
 
     @property
-    def coding(self) -> Coding:
+    def coding(self) -> BoxEncoding:
         logistic = not self.new_coords  # Otherwise the convolution before has applied it, to every channel.
-        return Coding(self.classes, EXPONENT if logistic else SQUARE, logistic, logistic, self.scale_x_y)
+        return BoxEncoding(self.classes, EXPONENT if logistic else SQUARE, logistic, logistic, self.scale_x_y)
 
     @property
     def runs(self) -> list[Run]:
@@ -156,7 +156,7 @@ class Yolo(MaskedHead):
             [(5 + self.classes, COPY)] if self.new_coords else [(2, LOGISTIC), (2, COPY), (1 + self.classes, LOGISTIC)]
         )
 
-    def read(self, tally: Tally) -> Reading:
+    def read(self, tally: Tally) -> LossStats:
         total, classes = float(tally.squares.sum()), self.obj_normalizer * float(tally.squares[4:].sum())
         cost, details = total, ""
         if self.show_details:
@@ -170,7 +170,7 @@ class Yolo(MaskedHead):
             f"Region {self.index} Avg (IOU: {tally.mean(tally.iou):f}), count: {max(tally.matches, 1):.0f}, "
             f"{details}total_loss = {total / tally.images:f} "
         )
-        return Reading(cost, line, to_stderr=True)
+        return LossStats(cost, line, to_stderr=True)
 
 
 @layer("Gaussian_yolo")
@@ -182,15 +182,15 @@ class GaussianYolo(MaskedHead):
     yolo_point: Literal["center", "left_top", "right_bottom"] = option(default="center")
 
     @property
-    def coding(self) -> Coding:
+    def coding(self) -> BoxEncoding:
         corner = {"center": 0.0, "left_top": 0.5, "right_bottom": -0.5}[self.yolo_point]
-        return Coding(self.classes, scale_x_y=self.scale_x_y, step=2, corner=corner)
+        return BoxEncoding(self.classes, scale_x_y=self.scale_x_y, step=2, corner=corner)
 
     @property
     def runs(self) -> list[Run]:
         return [(4, LOGISTIC), (1, COPY), (1, LOGISTIC), (1, COPY), (2 + self.classes, LOGISTIC)]
 
-    def read(self, tally: Tally) -> Reading:
+    def read(self, tally: Tally) -> LossStats:
         squares = tally.squares / tally.images
         line = (
             f"Region {self.index} {tally.averages}, .5R: {tally.mean(tally.over_50):f}, "
@@ -198,4 +198,4 @@ class GaussianYolo(MaskedHead):
             f"iou_loss = {squares[0:8:2].sum():.2f}, uc_loss = {squares[1:8:2].sum():.2f}, "
             f"total_loss = {squares.sum():.2f} "
         )
-        return Reading(float(tally.squares.sum()), line, to_stderr=True)
+        return LossStats(float(tally.squares.sum()), line, to_stderr=True)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from darknet_cli.formats.datafile import DataFile
-from darknet_cli.formats.images import Picture, from_opencv
+from darknet_cli.formats.images import ImageArray, from_opencv
+from darknet_cli.media.text import caption, line_height, stamp
+from darknet_cli.media.video import Frame
 from darknet_cli.network.network import Network
 from darknet_cli.tasks.classifier.scoring import Scorer, Scores, best, class_names
 from darknet_cli.tasks.demo import Playback, Reading, play
 from darknet_cli.tasks.json_array import json_string
-from darknet_cli.tasks.lettering import caption, line_height, stamp
-from darknet_cli.tasks.video import Frame
 
 
 def run_demo(network: Network, data: DataFile, top: int, playback: Playback) -> None:
@@ -31,7 +31,7 @@ def run_demo(network: Network, data: DataFile, top: int, playback: Playback) -> 
             )
             return b'{\n "frame_id":%d, \n "classes": [ \n%s\n ] \n}' % (frame.number, entries)
 
-        def draw(canvas: Picture) -> None:
+        def draw(canvas: ImageArray) -> None:
             height = line_height(canvas)
             for row, (class_id, score) in enumerate(ranked[: len(canvas) // height]):
                 stamp(canvas, caption(names[class_id], class_id, score, height), 0, row * height, (0, 0, 0))

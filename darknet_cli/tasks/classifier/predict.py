@@ -1,19 +1,19 @@
-"""`classifier predict`, `label` and `test`: what the network says of each picture."""
+"""`classifier predict`, `label` and `test`: what the network says of each image."""
 
 import time
 from collections.abc import Sequence
 from functools import partial
 
-from darknet_cli.data.classes import ClassifiedPictures
+from darknet_cli.data.classes import ClassifiedImages
 from darknet_cli.formats.datafile import DataFile
-from darknet_cli.formats.images import Picture, read_image
+from darknet_cli.formats.images import ImageArray, read_image
 from darknet_cli.formats.tree import Tree
+from darknet_cli.inference.batching import Skipped
 from darknet_cli.network.network import Network
 from darknet_cli.progress import progress
 from darknet_cli.tasks.classifier.scoring import Scorer, Scores, answers, best, class_names
 from darknet_cli.tasks.classifier.views import stretched
 from darknet_cli.tasks.requests import Requests
-from darknet_cli.tasks.streaming import Skipped
 
 
 def print_predictions(network: Network, data: DataFile, requests: Requests, top: int) -> None:
@@ -30,7 +30,7 @@ def print_predictions(network: Network, data: DataFile, requests: Requests, top:
                 start = time.perf_counter()
 
 
-def _read(scorer: Scorer, path: str) -> tuple[str, Picture]:
+def _read(scorer: Scorer, path: str) -> tuple[str, ImageArray]:
     return path, read_image(path, scorer.channels)
 
 
@@ -43,16 +43,16 @@ def _line(class_id: int, scores: Scores, names: Sequence[str], tree: Tree | None
 
 def print_labels(network: Network, data: DataFile) -> None:
     """One line for each image of the `test` list. A bad image's is empty, so that the others stay beside theirs."""
-    names, pictures = class_names(network, data, "names"), ClassifiedPictures.read(data, "test", labelled=False)
+    names, images = class_names(network, data, "names"), ClassifiedImages.read(data, "test", labelled=False)
     scorer, printed = Scorer(network), 0
     eligible = answers(scorer.tree, data)
     with Skipped() as skipped:
-        indices = progress(range(len(pictures)))
-        for batch, scores in scorer.stream(lambda i: (i, pictures.picture(i, scorer.channels)), indices, skipped):
+        indices = progress(range(len(images)))
+        for batch, scores in scorer.stream(lambda i: (i, images.image(i, scorer.channels)), indices, skipped):
             for index, class_id in zip(batch, (scores * eligible).argmax(axis=1), strict=True):
                 print("\n" * (index - printed) + names[class_id])
                 printed = index + 1
-        print("\n" * (len(pictures) - printed), end="")
+        print("\n" * (len(images) - printed), end="")
 
 
 def print_outputs(network: Network, data: DataFile, layer: int | None) -> None:

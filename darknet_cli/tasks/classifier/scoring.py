@@ -1,4 +1,4 @@
-"""From pictures to class scores: the one way in for every classifier command."""
+"""From images to class scores: the one way in for every classifier command."""
 
 import math
 from collections import defaultdict
@@ -12,25 +12,25 @@ from numpy.typing import NDArray
 
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.datafile import DataFile
-from darknet_cli.formats.images import Picture
+from darknet_cli.formats.images import ImageArray
 from darknet_cli.formats.names import read_names
 from darknet_cli.formats.tree import Tree
+from darknet_cli.inference.batching import Pace, Skipped, batches, pace_for, paced, readable
+from darknet_cli.inference.forward import Forward
 from darknet_cli.layers.heads.hierarchy import absolute_probabilities
 from darknet_cli.layers.heads.softmax import Softmax
-from darknet_cli.network.forward import Forward
 from darknet_cli.network.network import Network
 from darknet_cli.tasks.classifier.views import Size, View, Views, centre, scales, whole
-from darknet_cli.tasks.streaming import Pace, Skipped, batches, pace_for, paced, readable
 
 Item = TypeVar("Item")
 Tag = TypeVar("Tag")
 Scores = NDArray[np.float32]
 
-_GROUPED_BY_SIZE = 32  # When the network follows each picture's size, so many pictures share the cost of resizing it.
+_GROUPED_BY_SIZE = 32  # When the network follows each image's size, so many images share the cost of resizing it.
 
 
 class Scorer:
-    """A network's outputs, averaged over each picture's views.
+    """A network's outputs, averaged over each image's views.
 
     Under a tree the scores are absolute probabilities, unless they are to be `raw`.
     """
@@ -45,14 +45,14 @@ class Scorer:
 
     def _new_forward(self, size: Size, pace: Pace) -> Forward:
         width, height = size
-        return Forward(self._network, pace.batch, width, height, self._layer, streams=pace.streams).build_for_pictures()
+        return Forward(self._network, pace.batch, width, height, self._layer, streams=pace.streams).build_for_images()
 
-    def score(self, pictures: Sequence[Picture]) -> Scores:
-        """A row for each picture."""
-        return np.concatenate([scores for _, scores in self.score_each(enumerate(pictures), len(pictures))])
+    def score(self, images: Sequence[ImageArray]) -> Scores:
+        """A row for each image."""
+        return np.concatenate([scores for _, scores in self.score_each(enumerate(images), len(images))])
 
-    def score_each(self, tagged: Iterable[tuple[Tag, Picture]], count: int) -> Iterator[tuple[list[Tag], Scores]]:
-        """The tags and the scores of about `count` pictures, some at a time."""
+    def score_each(self, tagged: Iterable[tuple[Tag, ImageArray]], count: int) -> Iterator[tuple[list[Tag], Scores]]:
+        """The tags and the scores of about `count` images, some at a time."""
         pace = self._pace(count)
         if not self._resizes:
             self._forward(self.size, pace)  # Before several threads ask for it.
@@ -61,7 +61,7 @@ class Scorer:
             yield [tag for tag, _ in chunk], scores
 
     def stream(
-        self, read: Callable[[Item], tuple[Tag, Picture]], items: Iterable[Item], skipped: Skipped
+        self, read: Callable[[Item], tuple[Tag, ImageArray]], items: Iterable[Item], skipped: Skipped
     ) -> Iterator[tuple[list[Tag], Scores]]:
         """`score_each` for what `read` gives. It reads ahead while the network runs."""
         count = length_hint(items)
@@ -70,28 +70,28 @@ class Scorer:
     def _pace(self, count: int) -> Pace:
         if self._resizes:
             return Pace()
-        # A picture's views can fill a batch, but they stay in one stream.
+        # An image's views can fill a batch, but they stay in one stream.
         views = count * len(self._views(self.size, self.size))
         return Pace(pace_for(self._network, views).batch, pace_for(self._network, count).streams)
 
-    def _score(self, pictures: Sequence[Picture], pace: Pace) -> Scores:
+    def _score(self, images: Sequence[ImageArray], pace: Pace) -> Scores:
         by_size: defaultdict[Size, list[tuple[int, View]]] = defaultdict(list)
-        for index, picture in enumerate(pictures):
-            for view in self._views((picture.shape[1], picture.shape[0]), self.size):
+        for index, image in enumerate(images):
+            for view in self._views((image.shape[1], image.shape[0]), self.size):
                 by_size[view.size].append((index, view))
         owners, outputs = [], []
         for size, jobs in by_size.items():
             forward = self._forward(size, pace)
             for batch in batches(jobs, forward.shape.batch):
-                shown = [pictures[index] for index, _ in batch]
-                outputs.append(forward.pictures(shown, [view.placement for _, view in batch]).reshape(len(batch), -1))
+                shown = [images[index] for index, _ in batch]
+                outputs.append(forward.images(shown, [view.placement for _, view in batch]).reshape(len(batch), -1))
                 owners += [index for index, _ in batch]
         if len({output.shape[1] for output in outputs}) > 1:
             raise DarknetError("the number of this network's outputs changes with its size; end it with [avgpool]")
         rows = np.concatenate(outputs)[np.argsort(owners, kind="stable")]
         if self.tree:
             rows = absolute_probabilities(self.tree, rows)
-        mean: Scores = rows.reshape(len(pictures), -1, rows.shape[1]).mean(axis=1)
+        mean: Scores = rows.reshape(len(images), -1, rows.shape[1]).mean(axis=1)
         return mean
 
 

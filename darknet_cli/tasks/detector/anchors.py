@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import write_atomically
 from darknet_cli.formats.datafile import DataFile
+from darknet_cli.inference.batching import Skipped, readable
 from darknet_cli.progress import progress
 from darknet_cli.tasks.detector.labelled import labelled_images, true_boxes
-from darknet_cli.tasks.streaming import Skipped, readable
 
 Sizes = NDArray[np.float32]  # Widths in the first row and heights in the second.
 

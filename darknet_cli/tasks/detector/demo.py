@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from darknet_cli.formats.images import from_opencv
-from darknet_cli.network.detections import Detections
+from darknet_cli.inference.detections import Detections
+from darknet_cli.inference.predictor import Predictor
+from darknet_cli.media.drawing import draw
+from darknet_cli.media.video import Frame
 from darknet_cli.tasks.demo import Playback, Reading, play
-from darknet_cli.tasks.detector.drawing import draw
 from darknet_cli.tasks.detector.records import JsonRecords, frame_lines
-from darknet_cli.tasks.detector.search import Seeker
-from darknet_cli.tasks.video import Frame
 
 
-def run_demo(seeker: Seeker, names: Sequence[str], playback: Playback, ext_output: bool) -> None:
+def run_demo(seeker: Predictor, names: Sequence[str], playback: Playback, ext_output: bool) -> None:
     records = JsonRecords(names)
 
     def read(frames: Iterator[Frame], count: int) -> Iterator[tuple[Frame, Reading]]:

@@ -1,9 +1,9 @@
-"""What `detector map` saw in each picture, kept for the figures and the report that follow."""
+"""What `detector map` saw in each image, kept for the figures and the report that follow."""
 
 from typing import NamedTuple
 
-from darknet_cli.network.detections import Detections
-from darknet_cli.tasks.detector.boxes import Boxes
+from darknet_cli.inference.boxes import Boxes
+from darknet_cli.inference.detections import Detections
 
 
 class Example(NamedTuple):

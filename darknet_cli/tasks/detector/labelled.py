@@ -6,9 +6,9 @@ from os.path import exists
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.formats.labels import boxes_of, label_path
-from darknet_cli.tasks.detector.boxes import Boxes
-from darknet_cli.tasks.detector.search import Found, Seeker
-from darknet_cli.tasks.streaming import Skipped
+from darknet_cli.inference.batching import Skipped
+from darknet_cli.inference.boxes import Boxes
+from darknet_cli.inference.predictor import ImageResult, Predictor
 
 
 def labelled_images(data: DataFile, key: str) -> list[str]:
@@ -27,8 +27,8 @@ def true_boxes(image: str, classes: int | None) -> Boxes:
 
 
 def find_with_truth(
-    seeker: Seeker, paths: Sequence[str], skipped: Skipped, classes: int | None
-) -> Iterator[tuple[Found, Boxes]]:
+    seeker: Predictor, paths: Sequence[str], skipped: Skipped, classes: int | None
+) -> Iterator[tuple[ImageResult, Boxes]]:
     for found in seeker.find_in_files(paths, skipped):
         try:
             truth = true_boxes(found.path, classes)

@@ -1,20 +1,20 @@
 """`detector recall`: how many objects lie under any box at all, whatever its class."""
 
 from darknet_cli.formats.datafile import DataFile
+from darknet_cli.inference.batching import Skipped
+from darknet_cli.inference.boxes import iou
+from darknet_cli.inference.predictor import DetectOptions, Predictor
 from darknet_cli.network.network import Network
 from darknet_cli.progress import note
-from darknet_cli.tasks.detector.boxes import iou
 from darknet_cli.tasks.detector.labelled import find_with_truth, labelled_images
-from darknet_cli.tasks.detector.search import Search, Seeker
-from darknet_cli.tasks.streaming import Skipped
 
-PROPOSALS = Search(thresh=0.001, nms=0.4)
+PROPOSALS = DetectOptions(thresh=0.001, nms=0.4)
 
 
 def report_recall(network: Network, data: DataFile) -> None:
     """Print running totals on stderr after each image."""
     paths = labelled_images(data, "valid")
-    seeker = Seeker(network, PROPOSALS, len(paths), letter_box=False, by_objectness=True)
+    seeker = Predictor(network, PROPOSALS, len(paths), letter_box=False, by_objectness=True)
     proposals, objects, recalled, summed_iou = 0, 0, 0, 0.0
     with Skipped() as skipped:
         for index, (found, truth) in enumerate(find_with_truth(seeker, paths, skipped, None)):

@@ -1,13 +1,13 @@
-"""One picture's detections as Darknet prints them and as it writes them to JSON."""
+"""One image's detections as Darknet prints them and as it writes them to JSON."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from darknet_cli.network.detections import Detections
+from darknet_cli.inference.boxes import classes_by_box, corners, rows
+from darknet_cli.inference.detections import Detections
 from darknet_cli.network.network import Network
 from darknet_cli.tasks.columns import tabulate, to_text
-from darknet_cli.tasks.detector.boxes import classes_by_box, corners, rows
 from darknet_cli.tasks.json_array import json_string
 
 _EXTENT = "\t(left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f})"
@@ -19,7 +19,7 @@ def head_lines(network: Network) -> str:
     return "".join(f" Detection layer: {head.index} - type = {head.type_number} \n" for head in heads)
 
 
-def picture_lines(found: Detections, names: Sequence[str], size: tuple[int, int], extents: bool) -> str:
+def image_lines(found: Detections, names: Sequence[str], size: tuple[int, int], extents: bool) -> str:
     """As `test` prints them: a line for each class of each box."""
     order = np.concatenate([np.zeros(0, np.intp), *classes_by_box(found)])
     found = rows(found, order)

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from darknet_cli.inference.boxes import Boxes, corners
+from darknet_cli.inference.predictor import ImageResult
 from darknet_cli.tasks.columns import joined, tabulate, to_text
-from darknet_cli.tasks.detector.boxes import Boxes, corners
-from darknet_cli.tasks.detector.search import Found
 from darknet_cli.tasks.file_names import FileNames
 from darknet_cli.tasks.json_array import json_string, open_json_array
 
@@ -38,7 +38,7 @@ class Writer(ABC):
     def __init__(self, job: Job) -> None: ...
 
     @abstractmethod
-    def write(self, found: Found) -> None: ...
+    def write(self, found: ImageResult) -> None: ...
 
 
 class Voc(Writer):
@@ -53,7 +53,7 @@ class Voc(Writer):
         self._held = 0
         job.files.callback(self._flush)
 
-    def write(self, found: Found) -> None:
+    def write(self, found: ImageResult) -> None:
         detections = found.detections
         numbers = joined(b" ", np.column_stack([detections.scores, _clipped(found, self.ORIGIN)]))
         table = tabulate(len(detections), fsencode(Path(found.path).stem) + b" ", *numbers, b"\n")
@@ -87,7 +87,7 @@ class Coco(Writer):
         categories = COCO_CATEGORIES if job.are_coco_classes else range(1, len(job.classes) + 1)
         self._categories = np.array([b"%d" % number for number in categories])
 
-    def write(self, found: Found) -> None:
+    def write(self, found: ImageResult) -> None:
         detections, box = found.detections, _clipped(found)
         box[:, 2:] -= box[:, :2]
         start = b'{"image_id":%d, "category_id":' % self._image_ids[found.path]
@@ -100,7 +100,7 @@ class ImageNet(Writer):
         self._file = job.files.enter_context((job.folder / f"{job.name or 'imagenet-detection'}.txt").open("wb"))
         self._classes = np.array([b"%d " % (number + 1) for number in range(len(job.classes))])
 
-    def write(self, found: Found) -> None:
+    def write(self, found: ImageResult) -> None:
         detections = found.detections
         numbers = joined(b" ", np.column_stack([detections.scores, _clipped(found)]))
         image = b"%d " % (found.position + 1)
@@ -114,7 +114,7 @@ class Kitti(Writer):
         self._stems = FileNames()
         self._classes = np.array(["_".join(name.split()).encode() for name in job.classes])  # Blanks part the fields.
 
-    def write(self, found: Found) -> None:
+    def write(self, found: ImageResult) -> None:
         detections = found.detections
         # Truncation, occlusion, angles and the 3D box take KITTI's values for "unknown".
         box = b" -1 -1 -10 ", *joined(b" ", _clipped(found)), b" -1 -1 -1 -1000 -1000 -1000 -10 "
@@ -128,7 +128,7 @@ class Bdd(Writer):
         self._append = job.files.enter_context(open_json_array(path, b",\n", b"\n]\n"))
         self._classes = np.array([json_string(name) for name in job.classes])
 
-    def write(self, found: Found) -> None:
+    def write(self, found: ImageResult) -> None:
         detections = found.detections
         start = b'\t{\n\t\t"name":%s,\n\t\t"category":' % json_string(Path(found.path).stem)
         columns = self._classes[detections.classes], b',\n\t\t"bbox":[', *joined(b", ", _clipped(found))
@@ -139,8 +139,8 @@ class Bdd(Writer):
 WRITERS: dict[str, type[Writer]] = {"voc": Voc, "coco": Coco, "imagenet": ImageNet, "kitti": Kitti, "bdd": Bdd}
 
 
-def _clipped(found: Found, origin: int = 0) -> Boxes:
-    height, width = found.picture.shape[:2]
+def _clipped(found: ImageResult, origin: int = 0) -> Boxes:
+    height, width = found.image.shape[:2]
     edges = corners(found.detections.boxes, width, height) + np.float32(origin)
     return edges.clip(
         np.array([origin, origin, -np.inf, -np.inf], np.float32), np.array([np.inf, np.inf, width, height], np.float32)

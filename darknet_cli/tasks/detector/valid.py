@@ -12,14 +12,14 @@ from darknet_cli.formats.bundled import bundled_file
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.formats.names import read_names
 from darknet_cli.formats.tree import read_map
+from darknet_cli.inference.batching import Skipped
+from darknet_cli.inference.predictor import DetectOptions, Predictor
 from darknet_cli.network.network import Network
 from darknet_cli.progress import note
 from darknet_cli.ranks import ranks
 from darknet_cli.tasks.detector.result_files import COCO_CATEGORIES, WRITERS, Job, Writer
-from darknet_cli.tasks.detector.search import Search, Seeker
-from darknet_cli.tasks.streaming import Skipped
 
-VALID = Search(thresh=0.001, nms=0.6, in_pixels=True)
+VALID = DetectOptions(thresh=0.001, nms=0.6, in_pixels=True)
 
 
 def write_results(
@@ -27,15 +27,15 @@ def write_results(
     data: DataFile,
     name: str | None = None,
     mirror: bool = False,
-    search: Search = VALID,
+    search: DetectOptions = VALID,
     writer: type[Writer] | None = None,
 ) -> None:
-    """Write into the data file's `results` folder. With `mirror`, each picture is averaged with its mirror image."""
+    """Write into the data file's `results` folder. With `mirror`, each image is averaged with its mirror image."""
     if name is not None and (Path(name).name != name or name == ".."):
         raise DarknetError(f"-out takes a name, not the path {name!r}. The data file's `results` sets the folder")
     start, results, paths = time.perf_counter(), data.output_folder("results"), data.images("valid")
     class_map = read_map(data.file("map")).tolist() if "map" in data.values else None
-    seeker = Seeker(network, search, len(paths), mirror=mirror, class_map=class_map)
+    seeker = Predictor(network, search, len(paths), mirror=mirror, class_map=class_map)
     names = data.names()
     if class_map and len(names) == network.architecture.heads[-1].classes != seeker.classes:
         # The names are the tree's, and the map picks a data set's classes out of it.
@@ -45,7 +45,7 @@ def write_results(
         is_coco = _are_coco_classes(names)
 
     with Skipped() as skipped:
-        if not ranks().is_first:
+        if not ranks().is_root:
             for _ in seeker.find_in_files(paths, skipped):
                 pass
             return

@@ -1,1 +1,1 @@
-"""`detector new`: from a folder of labelled pictures to a project that trains."""
+"""`detector new`: from a folder of labelled images to a project that trains."""

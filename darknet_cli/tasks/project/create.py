@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_cli.data.findings import Findings
-from darknet_cli.data.survey import Survey, box_reader, survey
+from darknet_cli.data.validate import Survey, box_reader, survey
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.annotations import Annotation
 from darknet_cli.formats.atomic import prepare_folder, write_atomically
@@ -81,12 +81,12 @@ def _write(source: Source, model: Architecture, wishes: Wishes, out: Path) -> Pr
     train = survey([lists["train"]], read_labels, findings)
     valid = survey([lists["valid"]], read_labels, findings, train)
     if not train.usable:
-        raise DarknetError("\n".join(["no training picture can be used:", *findings.lines()]), source.folder)
+        raise DarknetError("\n".join(["no training image can be used:", *findings.lines()]), source.folder)
     cfg, data, names_file = (out / f"project.{suffix}" for suffix in ("cfg", "data", "names"))
     names = source.names or _numbered_names(train, valid, names_file)
     write_names(names_file, names)
 
-    # The usual rule: 2,000 iterations for each class, but at least 6,000, and no fewer than there are pictures.
+    # The usual rule: 2,000 iterations for each class, but at least 6,000, and no fewer than there are images.
     max_batches = wishes.max_batches or max(6000, 2000 * len(names), train.images)
     chosen = wishes.width, wishes.height, wishes.batch
     needs = Needs(len(names), max_batches, train.most_labels, _typical_size(train.usable), *chosen)
@@ -97,7 +97,7 @@ def _write(source: Source, model: Architecture, wishes: Wishes, out: Path) -> Pr
 
 
 def _listed(image: Path, folder: Path, out: Path) -> str:
-    """Relative where the project would be moved with the picture, as it lies in or next to the pictures' folder."""
+    """Relative where the project would be moved with the image, as it lies in or next to the images' folder."""
     real = folder.resolve()  # As `out` is, since `..` does not lead back through a link.
     if image.is_relative_to(folder):
         image = real / image.relative_to(folder)
@@ -119,7 +119,7 @@ def _split(source: Source, seed: int) -> dict[str, list[Path]]:
     if not parts["valid"]:
         pool = parts["train"]
         if len(pool) < 2:
-            raise DarknetError("one labelled picture cannot be split for training and validation", source.folder)
+            raise DarknetError("one labelled image cannot be split for training and validation", source.folder)
         chosen = set(Random(seed).sample(pool, max(1, round(len(pool) * _VALID_SHARE))))
         parts["train"], parts["valid"] = (
             [image for image in pool if (image in chosen) == side] for side in (False, True)
@@ -128,7 +128,7 @@ def _split(source: Source, seed: int) -> dict[str, list[Path]]:
 
 
 def _convert(source: Source, folder: Path) -> dict[Path, Path]:
-    """Write Darknet labels. A label must lie by its picture, so each gets a link to the picture beside it."""
+    """Write Darknet labels. A label must lie by its image, so each gets a link to the image beside it."""
     ids = {name: index for index, name in enumerate(source.names)}
     prepare_folder(folder)
     links: dict[Path, Path] = {}

@@ -20,8 +20,8 @@ class Needs(NamedTuple):
     classes: int
     max_batches: int
     most_boxes: int
-    # Of the typical picture.
-    picture_size: tuple[int, int]
+    # Of the typical image.
+    image_size: tuple[int, int]
     # Of the network, where the user chose it.
     width: int | None = None
     height: int | None = None
@@ -53,8 +53,8 @@ def adapted_cfg(model: Architecture, needs: Needs) -> str:
 
 
 def _sizes(model: Architecture, needs: Needs) -> list[tuple[int, int]]:
-    """The pictures' shape with the model's number of pixels, or the pictures' own if that is less."""
-    net, (width, height) = model.net, needs.picture_size
+    """The images' shape with the model's number of pixels, or the images' own if that is less."""
+    net, (width, height) = model.net, needs.image_size
     if needs.width or needs.height:
         scale = needs.width / width if needs.width else (needs.height or 0) / height
     elif any(layer.kind in ("connected", "local") for layer in model.layers):

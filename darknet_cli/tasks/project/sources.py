@@ -1,4 +1,4 @@
-"""Finding a folder's pictures, their labels in whatever format, and any split that it already has."""
+"""Finding a folder's images, their labels in whatever format, and any split that it already has."""
 
 import os
 import re
@@ -10,13 +10,13 @@ from pathlib import Path
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.annotations import Annotation, read_coco, read_voc
 from darknet_cli.formats.datafile import DataFile
-from darknet_cli.formats.exports import SPLITS
+from darknet_cli.formats.dataset_layouts import SPLITS
 from darknet_cli.formats.labels import label_path
 from darknet_cli.formats.lists import images_under
 from darknet_cli.formats.text import read_lines
 from darknet_cli.progress import note
 
-# Where a project keeps the pictures whose labels it converted.
+# Where a project keeps the images whose labels it converted.
 CONVERTED = "converted-labels"
 
 
@@ -26,7 +26,7 @@ class Source:
     images: list[Path]
     # Empty if only class ids are known.
     names: list[str] = field(default_factory=list)
-    # "train", "valid" or "test", for the pictures that already belong to one.
+    # "train", "valid" or "test", for the images that already belong to one.
     split: dict[Path, str] = field(default_factory=dict)
     # Empty if the labels are Darknet's.
     annotations: dict[Path, Annotation] = field(default_factory=dict)
@@ -39,7 +39,7 @@ def read_source(path: Path) -> Source:
     split = _listed_split(data)
     images = list(split) or [image for image in map(Path, images_under(folder)) if CONVERTED not in image.parts]
     if not images:
-        raise DarknetError("there are no pictures in this folder or below it", path)
+        raise DarknetError("there are no images in this folder or below it", path)
     # Subfolders name a classifier's classes, not a detector's.
     named = data.has_names() and not (data.path.is_dir() and data.own_names)
     source = Source(folder, images, data.names() if named else [], split)
@@ -50,10 +50,10 @@ def read_source(path: Path) -> Source:
             _read_coco(source)
         labelled = [image for image in images if image in source.annotations]
     if not labelled:
-        raise DarknetError("found no labels for its pictures: no Darknet .txt files, VOC XML or COCO JSON", path)
-    # In a list or a data.yaml, a picture without labels is meant as background. Elsewhere it is not labelled yet.
+        raise DarknetError("found no labels for its images: no Darknet .txt files, VOC XML or COCO JSON", path)
+    # In a list or a data.yaml, an image without labels is meant as background. Elsewhere it is not labelled yet.
     if len(labelled) < len(images) and (source.annotations or data.path.is_dir()):
-        note(f"warning: {len(images) - len(labelled):,} pictures have no labels, and are left out")
+        note(f"warning: {len(images) - len(labelled):,} images have no labels, and are left out")
         source.images = labelled
     for image in source.images:
         if (
@@ -66,7 +66,7 @@ def read_source(path: Path) -> Source:
 
 
 def _listed_split(data: DataFile) -> dict[Path, str]:
-    """The lists that a description or the folder's layout gives. A picture in both is kept for validation."""
+    """The lists that a description or the folder's layout gives. An image in both is kept for validation."""
     if data.path.is_dir() and not ("valid" in data.values or "test" in data.values):
         return {}
     keys = [key for key in ("test", "train", "valid") if key in data.values and _readable(data, key)]
@@ -97,7 +97,7 @@ def _files(folder: Path, suffix: str) -> list[Path]:
 
 
 def _nearest(candidates: list[Path], file: Path) -> Path | None:
-    """Of several pictures of one name, the one whose path has most in common with the annotation file's."""
+    """Of several images of one name, the one whose path has most in common with the annotation file's."""
 
     def likeness(image: Path) -> tuple[int, bool]:
         return len(set(image.parent.parts) & set(file.parent.parts)), image.parent.name in file.stem
@@ -116,8 +116,8 @@ def _read_voc(source: Source) -> None:
         # VOC's own sets hold a mask of the same name for some photographs; <filename> tells them apart.
         if file.stem in by_stem and (annotation := read_voc(file)):
             candidates = [image for image in by_stem[file.stem] if image.name == annotation.file_name]
-            if picture := _nearest(candidates or by_stem[file.stem], file):
-                source.annotations[picture] = annotation
+            if decoded := _nearest(candidates or by_stem[file.stem], file):
+                source.annotations[decoded] = annotation
     found = {box.name for annotation in source.annotations.values() for box in annotation.boxes}
     source.names += sorted(found - set(source.names))
     for file in _files(source.folder, ".txt"):
@@ -131,14 +131,14 @@ def _read_coco(source: Source) -> None:
     for image in source.images:
         by_name[image.name].append(image)
     files = _files(source.folder, ".json")
-    # COCO's own download also has key points and captions for the same pictures.
+    # COCO's own download also has key points and captions for the same images.
     for file in [file for file in files if file.name.startswith("instances")] or files:
         names, annotations = read_coco(file) or ([], [])
         source.names += [name for name in dict.fromkeys(names) if name not in source.names]
         for annotation in annotations:
             parts = tuple(annotation.file_name.replace("\\", "/").split("/"))
             named = by_name.get(parts[-1], [])
-            if picture := _nearest([image for image in named if image.parts[-len(parts) :] == parts] or named, file):
-                source.annotations[picture] = annotation
+            if decoded := _nearest([image for image in named if image.parts[-len(parts) :] == parts] or named, file):
+                source.annotations[decoded] = annotation
                 if part := _part_named([file.stem]):
-                    source.split[picture] = part
+                    source.split[decoded] = part

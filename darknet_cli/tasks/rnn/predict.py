@@ -8,8 +8,8 @@ import numpy as np
 
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.weights import Floats
+from darknet_cli.inference.forward import Forward
 from darknet_cli.layers.heads.softmax import Softmax
-from darknet_cli.network.forward import Forward
 from darknet_cli.network.network import Network
 from darknet_cli.tasks.rnn.symbols import Symbols, byte_symbols, one_hot, token_symbols, vocabulary_size
 

@@ -15,7 +15,7 @@ Symbols = NDArray[np.integer]
 
 def vocabulary_size(architecture: Architecture) -> int:
     inputs, outputs = architecture.net.inputs, architecture.shapes[-1].size
-    if architecture.net.takes_pictures or inputs != outputs:
+    if architecture.net.takes_images or inputs != outputs:
         message = "a text model needs inputs= in [net] (256 for plain text) and as many outputs"
         raise DarknetError(f"{message}; this network has {inputs} inputs and {outputs} outputs", architecture.path)
     return inputs

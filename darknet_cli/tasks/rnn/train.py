@@ -7,27 +7,27 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_cli.data.loader import Batch, Request
+from darknet_cli.data.loader import Batch, BatchRequest
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import prepare_folder
 from darknet_cli.formats.text import read_text
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.net import NetOptions
 from darknet_cli.ranks import ranks
-from darknet_cli.tasks.reports import report_rnn
 from darknet_cli.tasks.rnn.symbols import Symbols, byte_symbols, one_hot, token_symbols, vocabulary_size
-from darknet_cli.training.checkpoints import Checkpoints, base_name
-from darknet_cli.training.course import Course, Options
-from darknet_cli.training.passes import CONTINUES
-from darknet_cli.training.sharing import own_mini_batches
-from darknet_cli.training.trainer import open_trainer
+from darknet_cli.training.checkpoint.files import Checkpoints, base_name
+from darknet_cli.training.console import report_rnn
+from darknet_cli.training.distributed.data_parallel import own_mini_batches
+from darknet_cli.training.forward_backward import CONTINUES
+from darknet_cli.training.loop import open_trainer
+from darknet_cli.training.task import TrainOptions, TrainTask
 
 JUMP_CHANCE = 0.1
 # All streams also jump after this many mini-batches, so that a position follows from a bounded number of draws.
 _PERIOD = 1000
 
 
-def train_rnn(cfg: Path, text_file: Path, tokenized: bool, options: Options) -> None:
+def train_rnn(cfg: Path, text_file: Path, tokenized: bool, options: TrainOptions) -> None:
     architecture = Architecture.read(cfg)
     vocabulary, text = vocabulary_size(architecture), read_text(text_file)
     if tokenized:
@@ -39,7 +39,7 @@ def train_rnn(cfg: Path, text_file: Path, tokenized: bool, options: Options) -> 
     checkpoints = Checkpoints(prepare_folder("backup"), base_name(cfg), writes_backup=True)
     with open_trainer(architecture, options, checkpoints) as trainer:
         streams = TextStreams(symbols, architecture.net, trainer.seed)
-        trainer.run(Course(streams.load, partial(report_rnn, len(symbols))))
+        trainer.run(TrainTask(streams.load, partial(report_rnn, len(symbols))))
 
 
 class TextStreams:
@@ -52,7 +52,7 @@ class TextStreams:
         self._symbols, self._net, self._seed = symbols, net, seed
         self._period = lru_cache(maxsize=1)(self._plan_period)
 
-    def load(self, requests: Iterable[Request]) -> Generator[Batch, None, None]:
+    def load(self, requests: Iterable[BatchRequest]) -> Generator[Batch, None, None]:
         own = own_mini_batches(self._net)
         for request in requests:
             iteration, part = divmod(request.first // request.count, self._net.subdivisions)
@@ -68,7 +68,7 @@ class TextStreams:
 
     def _plan_period(self, period: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         """For each mini-batch and stream, where it starts to read, and whether it has just jumped there."""
-        random = np.random.default_rng([self._seed, period, ranks().number])
+        random = np.random.default_rng([self._seed, period, ranks().rank])
         shape = _PERIOD + 1, self._net.mini_batch // self._net.time_steps
         jumps, landings = random.random(shape) < JUMP_CHANCE, random.integers(len(self._symbols), size=shape)
         jumps[[0, -1]] = True

@@ -16,8 +16,8 @@ from darknet_cli.backends.compilation.vectors import Vectors, like, pick
 from darknet_cli.backends.cuda.compiler.ptx import I16, ptx
 from darknet_cli.backends.cuda.jobs import VECTOR_BYTES
 from darknet_cli.backends.cuda.kernels.threads import LANES
-from darknet_cli.kernels import lanes
-from darknet_cli.kernels.launch import COMPILED
+from darknet_cli.kernels.lang import lanes
+from darknet_cli.kernels.lang.launch import COMPILED
 
 LARGEST_FLOAT16 = 65504.0
 WORDS = ir.VectorType(I32, 4)
@@ -227,7 +227,7 @@ class ThreadLanes(Vectors):
         COMPILED.remove(lanes.index_of)
         primitive(lanes.index_of, types.int64)(_index_of)
         primitive(operator.add, moved, (types.CPointer, types.Integer))(Site.address)
-        primitive(lanes.expect, types.void)(lambda site: None)
+        primitive(lanes.prefetch_hint, types.void)(lambda site: None)
         primitive(lanes.load, self.floats)(lambda site: _Access(site).load())
         primitive(lanes.store, types.void)(lambda site: _Access(site).store(self.operand(site, 3)))
         primitive(lanes.get, types.float32)(lambda site: _widen(site, site.builder.load(site.address())))

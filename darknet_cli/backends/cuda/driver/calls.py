@@ -8,7 +8,7 @@ import numpy as np
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
-from darknet_cli.backends.cuda.card import Chip
+from darknet_cli.backends.cuda.gpu import Chip
 from darknet_cli.errors import DarknetError
 
 

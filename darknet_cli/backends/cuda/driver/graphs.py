@@ -10,11 +10,11 @@ from cuda.bindings import driver
 
 from darknet_cli.backends.compilation.cache import Job, machine_code
 from darknet_cli.backends.compilation.signature import addresses
-from darknet_cli.backends.cuda.card import Branch, Chip
 from darknet_cli.backends.cuda.driver.calls import Owned, call, new_event, new_stream, order
+from darknet_cli.backends.cuda.gpu import Branch, Chip
 from darknet_cli.backends.cuda.jobs import job_for
 from darknet_cli.backends.cuda.kernels.threads import Kernel
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.memory import Pointer
 
 
 class Recorder:

@@ -6,9 +6,9 @@ import numpy as np
 from nccl.bindings import nccl
 
 from darknet_cli.backends.cuda.driver.calls import new_event, new_stream, order
-from darknet_cli.backends.cuda.driver.card import RealCard
+from darknet_cli.backends.cuda.driver.gpu import RealCard
 from darknet_cli.errors import DarknetError
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.memory import Pointer
 from darknet_cli.ranks import ranks
 
 
@@ -16,8 +16,8 @@ class Communicator:
     def __init__(self, card: RealCard) -> None:
         self._card = card
         card.release_uploads()  # This also makes the card's context current, which is how NCCL finds it.
-        name = bytearray(ranks().from_first(lambda: bytes(nccl.get_unique_id())))
-        self._handle = nccl.comm_init_rank_scalable(ranks().count, ranks().number, 1, name, 0)
+        name = bytearray(ranks().run_on_root(lambda: bytes(nccl.get_unique_id())))
+        self._handle = nccl.comm_init_rank_scalable(ranks().world_size, ranks().rank, 1, name, 0)
         self._stream, self._event = new_stream(), new_event()
 
     def start(self, values: Pointer, count: int) -> None:
@@ -33,11 +33,11 @@ class Communicator:
 @cache
 def open_communicator(card: RealCard) -> Communicator:
     """One whose trial sum has come out right."""
-    trial, count = np.arange(4096, dtype=np.float32), ranks().count
+    trial, count = np.arange(4096, dtype=np.float32), ranks().world_size
     values = Pointer(card.allocate(trial.nbytes))
     try:
         communicator = Communicator(card)
-        card.upload(values, trial * (ranks().number + 1))
+        card.upload(values, trial * (ranks().rank + 1))
         communicator.start(values, trial.size)
         communicator.finish()
     except nccl.NCCLError as error:

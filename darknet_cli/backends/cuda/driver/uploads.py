@@ -9,7 +9,7 @@ from cuda.bindings import driver
 from numpy.typing import NDArray
 
 from darknet_cli.backends.cuda.driver.calls import call, new_event, new_stream, order, pinned
-from darknet_cli.kernels.memory import Buffer, Pointer
+from darknet_cli.kernels.lang.memory import Buffer, Pointer
 
 # One piece is on the bus while the next is copied into pinned memory. An idle card is waiting, so it gets small ones.
 SLOT_BYTES = 4 << 20

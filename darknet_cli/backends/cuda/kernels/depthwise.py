@@ -5,9 +5,9 @@ from typing import NamedTuple
 from darknet_cli.backends.cuda.kernels.epilogue import Epilogue, emit
 from darknet_cli.backends.cuda.kernels.patches import Axis, Phases
 from darknet_cli.backends.cuda.kernels.threads import LANES, Divisor, divide, narrow, within
-from darknet_cli.kernels.lanes import At, Lanes, index_of, load, splat, store
-from darknet_cli.kernels.launch import compiled
-from darknet_cli.kernels.memory import Pointer, Tensor
+from darknet_cli.kernels.lang.lanes import At, Lanes, index_of, load, splat, store
+from darknet_cli.kernels.lang.launch import compiled
+from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
 
 class Source(NamedTuple):
@@ -19,8 +19,8 @@ class Source(NamedTuple):
 @compiled
 def _read_tap(source: Source, at: At, tap_row: int, tap_column: int) -> Lanes:
     x, down, across = source
-    row = narrow(at.row * down.stride - down.before + tap_row * down.dilation)
-    column = narrow(at.column * across.stride - across.before + tap_column * across.dilation)
+    row = narrow(at.row * down.stride - down.pad_begin + tap_row * down.dilation)
+    column = narrow(at.column * across.stride - across.pad_begin + tap_column * across.dilation)
     inside = within(row, x.height) & within(column, x.width)
     return load(x.data, narrow(index_of(x, at.image, row, column, at.channel)), at.lanes if inside else 0)
 

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from darknet_cli.backends.cuda.kernels.threads import narrow
-from darknet_cli.kernels.lanes import At, Lanes, index_of, load, plus, write
-from darknet_cli.kernels.launch import Body, compiled
-from darknet_cli.kernels.memory import Pointer, Tensor
+from darknet_cli.kernels.lang.lanes import At, Lanes, add_optional, index_of, load, write
+from darknet_cli.kernels.lang.launch import Body, compiled
+from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
 
 class Epilogue(NamedTuple):
@@ -24,8 +24,8 @@ def emit(a: Epilogue, at: At, sums: Lanes, wanted: bool) -> None:
     """An unwanted run gets no lanes. With no branch around it, one run's loads can start before the last is written."""
     sums = sums + load(a.bias, at.channel, at.lanes)
     at = At(at.image, at.row, at.column, at.channel, at.lanes if wanted else narrow(0))
-    activated = a.function(plus(sums, a.before, at), a.parameter)
-    write(a.output, at, plus(activated, a.after, at))
+    activated = a.function(add_optional(sums, a.before, at), a.parameter)
+    write(a.output, at, add_optional(activated, a.after, at))
 
 
 class Joining(NamedTuple):

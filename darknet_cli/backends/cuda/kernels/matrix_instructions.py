@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.backends.cuda.kernels.threads import WARP, current
-from darknet_cli.kernels.memory import Pointer, widen
+from darknet_cli.kernels.lang.memory import Pointer, upcast
 
 
 def copy_async(address: int, source: Pointer, index: int, count: int, room: int) -> None:
@@ -92,7 +92,7 @@ def _shared_items() -> NDArray[np.uint16]:
 
 
 def _values(bits: NDArray[np.uint16], like: Pointer) -> NDArray[np.float32]:
-    return widen(bits, like.dtype)
+    return upcast(bits, like.dtype)
 
 
 def _operand(descriptor: int, outer: NDArray[Any], transposed: int) -> NDArray[np.uint16]:

@@ -6,8 +6,8 @@ It has a row for each output pixel. Along a row (the depth) lie the window's tap
 from typing import NamedTuple
 
 from darknet_cli.backends.cuda.kernels.threads import Divisor, Pixels, divide, locate, narrow, within
-from darknet_cli.kernels.launch import Fixed, compiled
-from darknet_cli.kernels.memory import Pointer, Tensor
+from darknet_cli.kernels.lang.launch import Fixed, compiled
+from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
 FAR_OUTSIDE = -(2**30)
 
@@ -28,7 +28,7 @@ class Taps(NamedTuple):
 
 class Axis(NamedTuple):
     stride: int
-    before: int
+    pad_begin: int
     dilation: int
 
 
@@ -91,8 +91,8 @@ def find_piece(patches: Patches, group: int, pixel: int, depth: int, room: int) 
     """
     x, taps = patches.x, patches.taps
     image, row, column = locate(patches.pixels, pixel)
-    top = narrow(row * patches.down.stride - patches.down.before)
-    left = narrow(column * patches.across.stride - patches.across.before)
+    top = narrow(row * patches.down.stride - patches.down.pad_begin)
+    left = narrow(column * patches.across.stride - patches.across.pad_begin)
     corner = narrow(image * x.image_stride + top * x.row_stride + left * x.pixel_stride + group * taps.channels)
     top = top if pixel < patches.pixels.total else narrow(FAR_OUTSIDE)
 

@@ -19,9 +19,9 @@ from darknet_cli.backends.cuda.kernels.threads import (
     take_ticket,
     thread_index,
 )
-from darknet_cli.kernels.lanes import At, Lanes, load, splat, store
-from darknet_cli.kernels.launch import Body, Fixed, compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.lanes import At, Lanes, load, splat, store
+from darknet_cli.kernels.lang.launch import Body, Fixed, compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 COLOURS = 3
 STRIDE = 32  # Between the pixels of one thread of a `Map`.

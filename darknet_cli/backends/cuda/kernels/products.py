@@ -7,8 +7,8 @@ from darknet_cli.backends.cuda.kernels.patches import Matrix, Patches, Phases, s
 from darknet_cli.backends.cuda.kernels.portable import Channels, lanes_from
 from darknet_cli.backends.cuda.kernels.threads import LANES, Divisor, block_index, divide, locate, narrow
 from darknet_cli.backends.cuda.kernels.weights import Parts
-from darknet_cli.kernels.lanes import At, Lanes
-from darknet_cli.kernels.launch import compiled
+from darknet_cli.kernels.lang.lanes import At, Lanes
+from darknet_cli.kernels.lang.launch import compiled
 
 
 class Product(NamedTuple):

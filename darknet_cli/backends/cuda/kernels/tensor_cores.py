@@ -33,9 +33,9 @@ from darknet_cli.backends.cuda.kernels.threads import (
     synchronize,
     thread_index,
 )
-from darknet_cli.kernels.lanes import Lanes, load, store
-from darknet_cli.kernels.launch import Body, Fixed, compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.lanes import Lanes, load, store
+from darknet_cli.kernels.lang.launch import Body, Fixed, compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 STEP = 64
 ROW_BYTES = 2 * STEP
@@ -57,7 +57,7 @@ class Tile(NamedTuple):
     stage_bytes: Fixed
     pending_copies: Fixed  # The steps whose copies may still be under way when a multiplication starts.
     pending_products: Fixed  # The steps whose products may still be under way when the next one starts.
-    piece: Fixed  # The items of x in one copy: 8, or 4 for pictures.
+    piece: Fixed  # The items of x in one copy: 8, or 4 for images.
     transposed: Fixed
     warp_groups: Fixed
     form: Form

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_cli.kernels.launch import Body, compiled
-from darknet_cli.kernels.memory import Buffer, Pointer
+from darknet_cli.kernels.lang.launch import Body, compiled
+from darknet_cli.kernels.lang.memory import Buffer, Pointer
 
 WARP = 32
 MOST_REGISTERS = 128

@@ -14,8 +14,8 @@ from darknet_cli.backends.cuda.kernels.threads import (
     synchronize,
     thread_index,
 )
-from darknet_cli.kernels.lanes import Lanes, load, splat, store
-from darknet_cli.kernels.launch import Fixed, compiled
+from darknet_cli.kernels.lang.lanes import Lanes, load, splat, store
+from darknet_cli.kernels.lang.launch import Fixed, compiled
 
 STEP = 32
 THREAD_ROWS = 4

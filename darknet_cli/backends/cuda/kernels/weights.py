@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from darknet_cli.backends.cuda.kernels.patches import Phases, Taps, split_column, split_depth
 from darknet_cli.backends.cuda.kernels.threads import Divisor, divide, narrow
-from darknet_cli.kernels.lanes import Scalar, f32, get, put
-from darknet_cli.kernels.launch import compiled
-from darknet_cli.kernels.memory import Pointer
+from darknet_cli.kernels.lang.lanes import Scalar, f32, get, put
+from darknet_cli.kernels.lang.launch import compiled
+from darknet_cli.kernels.lang.memory import Pointer
 
 
 class TapOrder(NamedTuple):

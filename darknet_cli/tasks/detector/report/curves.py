@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_cli.tasks.detector.precision import ClassScore, precision_at
+from darknet_cli.metrics.map import ClassScore, precision_at
 
 Floats = NDArray[np.float64]
 

@@ -1,4 +1,4 @@
-"""The report's plots and pictures, as data addresses. No name is drawn into them: a browser has the better fonts."""
+"""The report's plots and images, as data addresses. No name is drawn into them: a browser has the better fonts."""
 
 import base64
 import io
@@ -11,14 +11,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from darknet_cli.formats.images import encode_image, read_image
-from darknet_cli.tasks.detector.boxes import corners
+from darknet_cli.inference.boxes import corners
 from darknet_cli.tasks.detector.report.curves import RECALLS, THRESHOLDS, Counts, Floats
 from darknet_cli.tasks.detector.report.mistakes import Case
 
 INK, FAINT = "#1c2430", "#c3cbd6"
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7b5ea7", "#8c8c00")
 LABELLED, DETECTED = "#19d3ff", "#ff7a1a"  # Told apart with any colour vision.
-SIDE = 320  # Of a picture, in pixels.
+SIDE = 320  # Of an image, in pixels.
 
 
 def precision_plot(curves: Sequence[Floats], colours: Sequence[str], mean: Floats) -> str:
@@ -56,9 +56,9 @@ def _svg(figure: Figure) -> str:
 
 
 def close_up(case: Case) -> str:
-    """The boxes with some of their surroundings, drawn after scaling so that the lines are alike in all pictures."""
-    picture = read_image(case.path)
-    size = np.array(picture.shape[1::-1])
+    """The boxes with some of their surroundings, drawn after scaling so that the lines are alike in all images."""
+    image = read_image(case.path)
+    size = np.array(image.shape[1::-1])
     boxes = [(box, ink) for box, ink in ((case.label, LABELLED), (case.detection, DETECTED)) if box is not None]
     edges = corners(np.array([box for box, _ in boxes]), *size).reshape(-1, 2, 2).clip(0, size)
     low, high = edges[:, 0].min(axis=0), edges[:, 1].max(axis=0)
@@ -67,7 +67,7 @@ def close_up(case: Case) -> str:
     scaled = np.maximum(extent * SIDE // extent.max(), 1)
     (left, top), (right, bottom) = start, start + extent
     method = cv2.INTER_AREA if extent.max() > SIDE else cv2.INTER_CUBIC
-    canvas = np.asarray(cv2.resize(picture[top:bottom, left:right], scaled.tolist(), interpolation=method), np.uint8)
+    canvas = np.asarray(cv2.resize(image[top:bottom, left:right], scaled.tolist(), interpolation=method), np.uint8)
     for (_, ink), box in zip(boxes, ((edges - start) * scaled / extent).clip(1, scaled - 2), strict=True):
         first, last = box.round().astype(int).tolist()
         for colour, thickness in ((0, 0, 0), 4), (tuple(bytes.fromhex(ink[1:])), 2):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_cli.tasks.detector.boxes import Boxes, iou, rows
+from darknet_cli.inference.boxes import Boxes, iou, rows
+from darknet_cli.metrics.map import match
 from darknet_cli.tasks.detector.examples import Example
-from darknet_cli.tasks.detector.precision import match
 
 NOTHING = -1
 """The class of the object behind a false alarm, and of the detection of a missed object."""
@@ -20,7 +20,7 @@ NEAR = 0.1  # A box that overlaps an object less than this has nothing to do wit
 
 
 class Mistake(NamedTuple):
-    badness: float  # A false alarm's score, or a missed object's share of its picture.
+    badness: float  # A false alarm's score, or a missed object's share of its image.
     example: Example
     row: int  # Of the example's detections, or of its truth.
 
@@ -42,7 +42,7 @@ class Case(NamedTuple):
 
 
 def find_mistakes(examples: Sequence[Example], thresh: float, iou_thresh: float) -> Mistakes:
-    """Each picture offers only its worst of either kind, so that one bad picture does not fill the page."""
+    """Each image offers only its worst of either kind, so that one bad image does not fill the page."""
     confusion: Counter[tuple[int, int]] = Counter()
     misses, alarms = [], []
     for example in examples:

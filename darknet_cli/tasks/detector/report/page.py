@@ -8,9 +8,9 @@ import numpy as np
 
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import write_atomically
-from darknet_cli.tasks.detector.coco_scores import CocoScores
+from darknet_cli.metrics.coco import CocoScores
+from darknet_cli.metrics.map import Precision
 from darknet_cli.tasks.detector.examples import Example
-from darknet_cli.tasks.detector.precision import Precision
 from darknet_cli.tasks.detector.report import figures
 from darknet_cli.tasks.detector.report.curves import THRESHOLDS, ClassCurves, Counts
 from darknet_cli.tasks.detector.report.figures import FAINT, INK, PALETTE
@@ -38,7 +38,7 @@ def write_report(
     total = Counts.total([each.counts for each in classes])
     mistakes = find_mistakes(examples, thresh, iou_thresh)
     extent = (
-        f"Pictures: {len(examples):,}{f', and {skipped:,} that could not be used' if skipped else ''}. "
+        f"Images: {len(examples):,}{f', and {skipped:,} that could not be used' if skipped else ''}. "
         f"Objects: {total.objects:,}. Classes: {len(names):,}. A box must overlap its label by more than "
         f"{iou_thresh:g} (IoU). Counts and mistakes are for scores above {thresh:g}."
     )
@@ -50,12 +50,12 @@ def write_report(
         _confusion_section(mistakes, names),
         _gallery(
             "Worst misses",
-            "The largest objects that were not found, one to a picture.",
+            "The largest objects that were not found, one to an image.",
             [explain_miss(miss, names, thresh, iou_thresh) for miss in mistakes.misses],
         ),
         _gallery(
             "Worst false alarms",
-            "The surest wrong boxes, one to a picture. Where the box looks right, mend the label.",
+            "The surest wrong boxes, one to an image. Where the box looks right, mend the label.",
             [explain_false_alarm(alarm, names, iou_thresh) for alarm in mistakes.false_alarms],
         ),
     )
@@ -135,7 +135,7 @@ def _gallery(title: str, about: str, cases: Sequence[Case]) -> Element:
 
 def _card(case: Case) -> Element:
     try:
-        picture = tag("img", src=figures.close_up(case), alt=case.title)
+        image = tag("img", src=figures.close_up(case), alt=case.title)
     except DarknetError as error:  # The file has gone since it was scored.
-        picture = tag("p", error.message)
-    return tag("figure", picture, tag("figcaption", tag("b", case.title), f": {case.reason}", tag("small", case.path)))
+        image = tag("p", error.message)
+    return tag("figure", image, tag("figcaption", tag("b", case.title), f": {case.reason}", tag("small", case.path)))

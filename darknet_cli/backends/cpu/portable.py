@@ -1,0 +1,122 @@
+"""Running portable kernel bodies on the CPU."""
+
+from typing import Any, NamedTuple
+
+from darknet_cli.backends.cpu.context import Context
+from darknet_cli.backends.cpu.step import Step, parts, share
+from darknet_cli.graph.values import Shape
+from darknet_cli.kernels.lang.lanes import At, lane_count, load, pixel_at, splat, store
+from darknet_cli.kernels.lang.launch import Body, Each, Launch, Map, Sum, compiled
+from darknet_cli.kernels.lang.memory import Pointer
+
+CYCLES_PER_VECTOR = 4
+PIXELS_PER_SUM = 4096  # Longer runs of float32 additions would lose digits.
+
+
+class Mapping(NamedTuple):
+    body: Body
+    arguments: Any
+    shape: Shape
+    pixels: int
+    tasks: int
+
+
+@compiled
+def walk(shape: Shape, pixel: int, end: int, body: Body, arguments: Any) -> None:
+    """Visit a stretch of pixels in the order of memory."""
+    image, row, first = pixel_at(shape, pixel)
+    lanes = lane_count()
+    while pixel < end:
+        stop = min(shape.width, first + end - pixel)
+        for column in range(first, stop):
+            for channel in range(0, shape.channels, lanes):
+                body(arguments, At(image, row, column, channel, shape.channels - channel))
+        pixel, row, first = pixel + stop - first, row + 1, 0
+        if row == shape.height:
+            image, row = image + 1, 0
+
+
+@compiled
+def run_map(a: Mapping, task: int, scratch: Pointer) -> None:
+    start, end = share(a.pixels, task, a.tasks)
+    walk(a.shape, start, end, a.body, a.arguments)
+
+
+class Counting(NamedTuple):
+    body: Body
+    arguments: Any
+    items: int
+    tasks: int
+
+
+@compiled
+def run_each(a: Counting, task: int, scratch: Pointer) -> None:
+    start, end = share(a.items, task, a.tasks)
+    for index in range(start, end):
+        a.body(a.arguments, index)
+
+
+class Summing(NamedTuple):
+    body: Body
+    arguments: Any
+    shape: Shape
+    partials: Pointer  # For each group and each of its shares, two rows of `width` sums.
+    width: int
+    pixels: int  # Of one group: an image, or the whole batch.
+    shares: int
+
+
+@compiled
+def add_terms(state: Any, at: At) -> None:
+    a, sums = state
+    first, second = a.body(a.arguments, at)
+    lanes = lane_count()
+    store(sums, at.channel, lanes, load(sums, at.channel, lanes) + first)
+    store(sums, a.width + at.channel, lanes, load(sums, a.width + at.channel, lanes) + second)
+
+
+@compiled
+def run_partial_sums(a: Summing, task: int, scratch: Pointer) -> None:
+    lanes = lane_count()
+    group = task // a.shares
+    start, end = share(a.pixels, task - group * a.shares, a.shares)
+    for index in range(0, 2 * a.width, lanes):
+        store(scratch, index, lanes, splat(0))
+    walk(a.shape, group * a.pixels + start, group * a.pixels + end, add_terms, (a, scratch))
+    for index in range(0, 2 * a.width, lanes):
+        store(a.partials, task * 2 * a.width + index, lanes, load(scratch, index, lanes))
+
+
+@compiled
+def run_totals(a: Summing, group: int, scratch: Pointer) -> None:
+    lanes = lane_count()
+    for channel in range(0, a.shape.channels, lanes):
+        first, second = splat(0), splat(0)
+        for task in range(group * a.shares, (group + 1) * a.shares):
+            first += load(a.partials, task * 2 * a.width + channel, lanes)
+            second += load(a.partials, (task * 2 + 1) * a.width + channel, lanes)
+        a.body(a.arguments, At(group, 0, 0, channel, a.shape.channels - channel), first, second)
+
+
+def steps_of(launch: Launch, context: Context) -> list[Step]:
+    if isinstance(launch, Each):
+        tasks = context.tasks(launch.count, launch.count * launch.cost * CYCLES_PER_VECTOR)
+        return [Step(run_each, Counting(launch.body, launch.arguments, launch.count, tasks), tasks)]
+    shape = launch.shape
+    vectors = parts(shape.channels, context.lanes)
+    tasks = context.tasks(shape.pixels, shape.pixels * vectors * CYCLES_PER_VECTOR)
+    if isinstance(launch, Map):
+        return [Step(run_map, Mapping(launch.body, launch.arguments, shape, shape.pixels, tasks), tasks)]
+    return _sum_steps(launch, context, vectors * context.lanes, tasks)
+
+
+def _sum_steps(launch: Sum, context: Context, width: int, tasks: int) -> list[Step]:
+    groups = launch.shape.batch if launch.per_image else 1
+    pixels = launch.shape.pixels // groups
+    shares = max(parts(tasks, groups), parts(pixels, PIXELS_PER_SUM))
+    partials = context.workspace(groups * shares * 2 * width)
+    a = Summing(launch.body, launch.arguments, launch.shape, partials, width, pixels, shares)
+    return [
+        Step(run_partial_sums, a, groups * shares, 2 * width),
+        Step(run_totals, a._replace(body=launch.finish), groups),
+    ]

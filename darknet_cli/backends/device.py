@@ -1,0 +1,91 @@
+"""Choosing and opening the device."""
+
+import ctypes
+import os
+import sys
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from typing import Literal
+
+from darknet_cli.backends.base import Backend
+from darknet_cli.errors import DarknetError
+
+DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+INSTALL_HINT = 'the CUDA packages are not installed (pip install "darknet-cli[cuda]")'
+NO_DRIVER = "no NVIDIA driver is installed"
+
+
+@dataclass(frozen=True)
+class Device:
+    """What the user asked for. None leaves a choice to us."""
+
+    gpu: int | Literal[False] | None = None  # `-i N` demands a card, and `-nogpu` (False) declines all.
+    threads: int | None = None
+    precision: Literal["fp32", "half"] | None = None
+
+
+def open_backend(device: Device) -> Backend:
+    """The first usable card, or else the CPU, whose description then says why a card that is present went unused."""
+    return _open(device, device.gpu is False)  # To a cache, card 0 equals False.
+
+
+@cache
+def _open(device: Device, declined: bool) -> Backend:
+    reason = ""
+    # The simulator is far too slow to be anyone's default.
+    if not declined and (device.gpu is not None or (_has_driver() and not _simulating())):
+        try:
+            return _open_gpu(device)
+        except DarknetError as error:
+            if device.gpu is not None:
+                raise DarknetError(f"GPU {device.gpu} cannot be used: {error}. Leave out -i to use the CPU") from None
+            reason = f" (no GPU is used: {error})"
+    from darknet_cli.backends.cpu.backend import CpuBackend
+
+    backend = CpuBackend(device.threads, half=device.precision == "half")
+    backend.description += reason
+    return backend
+
+
+def gpu_report() -> list[str]:
+    """Lines on the driver, the cards and the toolkit."""
+    try:
+        _require_cuda()
+        from darknet_cli.backends.cuda.opening import report
+
+        return report()
+    except DarknetError as error:
+        return [f"GPU: none, as {error}"]
+
+
+def _open_gpu(device: Device) -> Backend:
+    half = device.precision != "fp32"
+    if _simulating() and find_spec("numba_cuda"):
+        from darknet_cli.backends.cuda.backend import CudaBackend
+        from darknet_cli.backends.cuda.simulator import SimulatedGpu
+
+        return CudaBackend(SimulatedGpu(), half)
+    _require_cuda()
+    from darknet_cli.backends.cuda.opening import open_gpu
+
+    return open_gpu(device.gpu, half)
+
+
+def _require_cuda() -> None:
+    if not _has_driver() and not _simulating():
+        raise DarknetError(NO_DRIVER)
+    if not find_spec("numba_cuda"):
+        raise DarknetError(INSTALL_HINT)
+
+
+def _simulating() -> bool:
+    return os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
+
+
+def _has_driver() -> bool:
+    try:
+        ctypes.CDLL(DRIVER_LIBRARY)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,55 @@
+"""The optimiser's step, over all weights at once."""
+
+from dataclasses import dataclass
+
+from darknet_cli.graph.op import Op
+from darknet_cli.graph.values import Shape, Value
+
+CHUNK = 256
+"""The most weights that one row of a chunk table covers. A chunk never spans two arrays."""
+
+START, LENGTH, FIRST_ITERATION = range(3)
+"""The columns of `chunks`, an int32 table (1, 1, count, 3). A chunk stays as it is before its first iteration."""
+
+RATE_FACTOR, DECAY, CLIP = range(3)
+"""The columns of `rules`, a float32 table with a row for each chunk."""
+
+RATE, ROOT_CORRECTION, AVERAGE_KEPT = range(3)
+"""The entries of `settings`, which change from step to step."""
+
+
+@dataclass(frozen=True)
+class GradientNorm(Op):
+    """(gradients, chunks) → Σδ² over the chunks, and the partial sums that it is made from."""
+
+    precise_outputs = (0, 1)
+
+    def shapes(self, gradients: Value, chunks: Value) -> list[Shape]:
+        return [Shape(1, 1, 1, 1), Shape(1, 1, 1, CHUNK)]
+
+
+@dataclass(frozen=True)
+class OptimizerStep(Op):
+    """(weights, gradients, chunks, rules, settings, iteration, norm, velocity, optional squares, optional average).
+
+    Moves the weights by SGD or, given `squares`, by Adam, and zeroes the gradients. If `norm` is not finite, it only
+    zeroes the gradients.
+    """
+
+    momentum: float  # For Adam, B1.
+    square_momentum: float = 0.0
+    epsilon: float = 0.0
+    has_effects = True
+
+    def shapes(self, *inputs: Value | None) -> list[Shape]:
+        return []
+
+
+@dataclass(frozen=True)
+class CopyChunks(Op):
+    """(target, source, chunks, factors): sets each chunk of one flat buffer to that of another, times its factor."""
+
+    has_effects = True
+
+    def shapes(self, *inputs: Value) -> list[Shape]:
+        return []

@@ -1,0 +1,1 @@
+"""The inference pipeline: shard, decode, batch, run."""

@@ -1,0 +1,43 @@
+"""Geometry on arrays of boxes, which are centre x, centre y, width and height unless they are called corners."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_cli.inference.detections import Detections
+
+Boxes = NDArray[np.float32]
+
+
+def rows(found: Detections, which: NDArray[Any]) -> Detections:
+    return Detections(found.boxes[which], found.classes[which], found.scores[which], found.predictions[which])
+
+
+def corners(boxes: Boxes, width: int = 1, height: int = 1) -> Boxes:
+    """Left, top, right and bottom, in pixels of an image of that size."""
+    scaled = boxes * np.array([width, height, width, height], np.float32)
+    centre, half = scaled[:, :2], scaled[:, 2:] / np.float32(2)
+    return np.concatenate([centre - half, centre + half], axis=1)
+
+
+def iou(first: Boxes, second: Boxes) -> NDArray[np.float32]:
+    """The overlap of each of `first`, down the rows, with each of `second`."""
+    a, b = corners(first).T[:, :, None], corners(second).T[:, None]
+    width, height = (np.maximum(np.minimum(a[i + 2], b[i + 2]) - np.maximum(a[i], b[i]), 0) for i in (0, 1))
+    shared = width * height
+    union = (first[:, 2] * first[:, 3])[:, None] + second[:, 2] * second[:, 3] - shared
+    overlap: NDArray[np.float32] = np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
+    return overlap
+
+
+def classes_by_box(found: Detections) -> list[NDArray[np.intp]]:
+    """The rows of each box, best class first, with the boxes from left to right."""
+    order = np.lexsort((-found.scores, found.predictions, corners(found.boxes)[:, 0]))
+    return np.split(order, np.flatnonzero(np.diff(found.predictions[order])) + 1) if len(found) else []
+
+
+def best_classes(found: Detections) -> Detections:
+    """One row for each box."""
+    order = np.argsort(-found.scores, kind="stable")
+    return rows(found, order[np.sort(np.unique(found.predictions[order], return_index=True)[1])])

@@ -1,0 +1,93 @@
+"""Decoding and NMS as the end of a program, and reading back only the boxes that are kept."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from darknet_cli.backends.base import Backend
+from darknet_cli.backends.parameter_store import ParameterStore
+from darknet_cli.backends.program import Program
+from darknet_cli.graph.boxes import PLAIN, ROW_FIELDS, SETTING_FIELDS, BoxEncoding, DecodeNms, Decoding, Predictions
+from darknet_cli.graph.graph import Graph
+from darknet_cli.graph.values import Shape
+from darknet_cli.inference.detections import Detections
+
+SETTINGS = "box settings"
+USUAL_ROWS = 256
+
+Settings = tuple[float, float, float, float]
+"""For one image: the score threshold, the NMS threshold, the tree threshold and the aspect."""
+
+_NOTHING: Settings = (np.inf, 0.0, 0.0, 1.0)
+
+
+class Postprocessor:
+    def __init__(
+        self,
+        graph: Graph,
+        heads: Sequence[Predictions],
+        classes: int,
+        distance_exponent: float = 0.0,
+        by_objectness: bool = False,
+        class_map: ArrayLike | None = None,
+    ) -> None:
+        self._batch = heads[0].values.shape.batch
+        self.output = graph.apply(
+            DecodeNms(tuple(head.decoding for head in heads), classes, distance_exponent, by_objectness),
+            graph.input(SETTINGS, Shape(self._batch, 1, 1, SETTING_FIELDS)),
+            None if class_map is None else graph.constant(class_map, "int32"),
+            *(value for head in heads for value in (head.values, head.anchors, head.tree)),
+        )
+        self._expected_rows = USUAL_ROWS
+
+    def run(self, program: Program, settings: list[Settings]) -> list[Detections]:
+        """Run the program for as many images as there are settings. Boxes are fractions of the network's input."""
+        if program.is_new(SETTINGS, settings):
+            program.write(SETTINGS, settings + [_NOTHING] * (self._batch - len(settings)))
+        program.run()
+        data = self._read(program, self._expected_rows)
+        ends = data[: len(settings)].view(np.int32).tolist()
+        if self._batch + ends[-1] * ROW_FIELDS > len(data):
+            data = self._read(program, ends[-1])
+        self._expected_rows = USUAL_ROWS + ends[-1] * 3 // 2  # So that one download nearly always brings them all.
+        rows = data[self._batch :].reshape(-1, ROW_FIELDS)
+        return [_detections(rows[start:end]) for start, end in pairwise([0, *ends])]
+
+    def _read(self, program: Program, rows: int) -> NDArray[np.float32]:
+        return program.read_leading(self.output, min(self._batch + rows * ROW_FIELDS, self.output.shape.size))
+
+
+def _detections(rows: NDArray[np.float32]) -> Detections:
+    return Detections(rows[:, 3:].copy(), rows[:, 0].astype(np.int32), rows[:, 2].copy(), rows[:, 1].astype(np.int32))
+
+
+def suppress(found: Detections, nms: float, backend: Backend) -> Detections:
+    """NMS by plain IoU, for boxes from anywhere. Their scores must be positive."""
+    if not len(found):
+        return found
+    labels, columns = np.unique(found.classes, return_inverse=True)
+    values = np.zeros((_room_for(len(found)), 5 + _room_for(len(labels))), np.float32)
+    values[: len(found), :4], values[: len(found), 4] = found.boxes, found.scores
+    values[np.arange(len(found)), 5 + columns] = 1
+    sifter, program = _suppressor(*values.shape, backend)
+    program.write("boxes", values)
+    (kept,) = sifter.run(program, [(0.0, nms, 0.0, 1.0)])
+    return Detections(kept.boxes, labels[kept.classes], kept.scores, found.predictions[kept.predictions])
+
+
+def _room_for(count: int) -> int:
+    return 1 << (count - 1).bit_length()  # Few sizes, so that programs are used again.
+
+
+@lru_cache(8)
+def _suppressor(count: int, fields: int, backend: Backend) -> tuple[Postprocessor, Program]:
+    """The boxes pose as the predictions of a head with one cell."""
+    graph, coding = Graph(), BoxEncoding(fields - 5, PLAIN, logistic_centre=False, logistic_scores=False)
+    values = graph.input("boxes", Shape(1, 1, 1, count * fields))
+    sifter = Postprocessor(
+        graph, [Predictions(values, graph.constant(np.ones((count, 2))), None, Decoding(coding))], fields - 5
+    )
+    return sifter, Program(graph, [sifter.output], ParameterStore(backend, 1))

@@ -1,0 +1,1 @@
+"""Portable kernels for boxes: decoding, IoU and NMS."""

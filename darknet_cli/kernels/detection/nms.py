@@ -1,0 +1,272 @@
+"""Greedy non-maximum suppression: each class of each image is one task.
+
+Candidates leave a heap in descending score, and each is held against the boxes kept before it. Those are filed by
+centre, in a grid for each octave of width and of height. Kept boxes of like shape lie apart, so a candidate meets
+only a few, and the work grows as n·log n.
+"""
+
+from typing import NamedTuple
+
+from darknet_cli.graph.boxes import (
+    ASPECT,
+    NMS,
+    ROW_FIELDS,
+    SETTING_FIELDS,
+    THRESH,
+    DecodeNms,
+    chunk_size,
+    queue_size,
+)
+from darknet_cli.kernels.detection import decode as decoding
+from darknet_cli.kernels.detection.decode import Decoder, Records
+from darknet_cli.kernels.detection.iou import HALF, ONE, ZERO, Box, distance_penalty, iou
+from darknet_cli.kernels.detection.predictions import Head, integers, prediction_count
+from darknet_cli.kernels.lang.lanes import Scalar, f32, minimum
+from darknet_cli.kernels.lang.launch import Each, Launch, compiled, launches
+from darknet_cli.kernels.lang.memory import Pointer, Tensor
+
+FEW = 32  # For so many candidates, one cell serves best.
+MARGIN = f32(1.001)  # Widens the search beyond any rounding error.
+
+
+class Candidates(NamedTuple):
+    """Within each chunk of `records.live`, the flags are replaced by a list of the live predictions."""
+
+    records: Records
+    chunk: int
+    chunks: int  # Of one image.
+    counts: Pointer
+
+
+class Queues(NamedTuple):
+    """Each task's `size` items: scores, prediction numbers and links, then the first box of each cell."""
+
+    floats: Pointer
+    integers: Pointer
+    size: int
+    kept: Pointer  # How many boxes each task kept.
+
+
+class NmsArgs(NamedTuple):
+    sieve: Candidates
+    queues: Queues
+    settings: Pointer
+    distance_exponent: float
+    ends: Pointer
+    rows: Pointer
+
+
+class _Queue(NamedTuple):
+    scores: Pointer
+    numbers: Pointer
+    links: Pointer  # For each kept prediction, the next in its cell or −1.
+    cells: Pointer
+
+
+@compiled
+def filter_chunk(a: Candidates, index: int) -> None:
+    image = index // a.chunks
+    first, live = (index - image * a.chunks) * a.chunk, a.records.live + image * a.records.per_image
+    count = 0
+    for number in range(first, min(first + a.chunk, a.records.per_image)):
+        if live[number]:
+            live[first + count] = number
+            count += 1
+    a.counts[index] = count
+
+
+@compiled
+def queue_of(a: NmsArgs, task: int) -> _Queue:
+    start, room = task * a.queues.size, a.sieve.records.per_image
+    numbers = a.queues.integers + (start + room)
+    return _Queue(a.queues.floats + start, numbers, numbers + room, numbers + 2 * room)
+
+
+@compiled
+def record_of(records: Records, image: int, number: int) -> Pointer:
+    return records.data + (image * records.per_image + number) * (4 + records.classes)
+
+
+@compiled
+def box_of(records: Records, image: int, number: int) -> Box:
+    record = record_of(records, image, number)
+    return Box(record[0], record[1], record[2], record[3])
+
+
+@compiled
+def _gather(a: Candidates, queue: _Queue, image: int, k: int, thresh: Scalar) -> int:
+    count = 0
+    for chunk in range(a.chunks):
+        first = image * a.records.per_image + chunk * a.chunk
+        for slot in range(first, first + a.counts[image * a.chunks + chunk]):
+            score = record_of(a.records, image, a.records.live[slot])[4 + k]
+            if score > thresh:
+                queue.scores[count], queue.numbers[count] = score, a.records.live[slot]
+                count += 1
+    return count
+
+
+@compiled
+def precedes(score: Scalar, number: int, other_score: Scalar, other_number: int) -> Scalar:
+    return (score > other_score) | ((score == other_score) & (number < other_number))
+
+
+@compiled
+def _sink(queue: _Queue, hole: int, source: int, size: int) -> None:
+    """Fill a hole in the heap with the entry at `source`, letting it sink to its place."""
+    scores, numbers = queue.scores, queue.numbers
+    score, number = scores[source], numbers[source]
+    while 2 * hole + 1 < size:
+        child = 2 * hole + 1
+        other = min(child + 1, size - 1)
+        child += 1 if precedes(scores[other], numbers[other], scores[child], numbers[child]) else 0
+        if precedes(score, number, scores[child], numbers[child]):
+            break
+        scores[hole], numbers[hole] = scores[child], numbers[child]
+        hole = child
+    scores[hole], numbers[hole] = score, number
+
+
+@compiled
+def _side_for(size: Scalar, finest: int) -> int:
+    """The side of the finest grid whose cells are at least as large as this."""
+    side = 1
+    while side < finest and size * f32(2 * side) <= ONE:
+        side *= 2
+    return side
+
+
+@compiled
+def _line_of(position: Scalar, side: int) -> int:
+    return int(minimum(position * f32(side), f32(side - 1))) if position > ZERO else 0
+
+
+@compiled
+def _slot(centre: Scalar, size: Scalar, finest: int) -> int:
+    """Along one axis: after the 1 + 2 + 4 + … lines of the coarser grids."""
+    side = _side_for(size, finest)
+    return side - 1 + _line_of(centre, side)
+
+
+@compiled
+def covers(a: NmsArgs, image: int, kept: Box, box: Box) -> bool:
+    limit, aspect = a.settings[image * SETTING_FIELDS + NMS], a.settings[image * SETTING_FIELDS + ASPECT]
+    overlap = iou(box, kept)
+    if overlap > limit and a.distance_exponent != ZERO:
+        overlap -= distance_penalty(box, kept, aspect, a.distance_exponent)
+    return overlap > limit  # type: ignore[no-any-return]
+
+
+@compiled
+def _near(centre: Scalar, size: Scalar, factor: Scalar, side: int) -> tuple[int, int]:
+    """An IoU above t needs sides within a factor of 1/t, and centres within (1/t − 1)/2 of this box's sides."""
+    reach = HALF * (factor - ONE) * size
+    return side - 1 + _line_of(centre - reach, side), side + _line_of(centre + reach, side)
+
+
+@compiled
+def _is_covered_in_row(a: NmsArgs, queue: _Queue, image: int, box: Box, factor: Scalar, row: int, finest: int) -> bool:
+    side, coarsest = _side_for(box.width / factor, finest), _side_for(box.width * factor, finest)
+    while side >= coarsest:
+        first, end = _near(box.x, box.width, factor, side)
+        for column in range(first, end):
+            number = queue.cells[row * (2 * finest - 1) + column]
+            while number >= 0:
+                if covers(a, image, box_of(a.sieve.records, image, number), box):
+                    return True
+                number = queue.links[number]
+        side //= 2
+    return False
+
+
+@compiled
+def _is_covered(a: NmsArgs, queue: _Queue, image: int, box: Box, finest: int) -> bool:
+    factor = MARGIN / a.settings[image * SETTING_FIELDS + NMS]
+    side, coarsest = _side_for(box.height / factor, finest), _side_for(box.height * factor, finest)
+    while side >= coarsest:
+        first, end = _near(box.y, box.height, factor, side)
+        for row in range(first, end):
+            if _is_covered_in_row(a, queue, image, box, factor, row, finest):
+                return True
+        side //= 2
+    return False
+
+
+@compiled
+def suppress_class(a: NmsArgs, task: int) -> None:
+    """The kept boxes grow down from the queue's end, into the room that the shrinking heap leaves."""
+    records, queue = a.sieve.records, queue_of(a, task)
+    image = task // records.classes
+    count = _gather(a.sieve, queue, image, task - image * records.classes, a.settings[image * SETTING_FIELDS + THRESH])
+    finest, slot = 1, records.per_image
+    while count > FEW and (4 * finest - 1) ** 2 <= count:
+        finest *= 2
+    for cell in range(min(count, (2 * finest - 1) ** 2)):
+        queue.cells[cell] = -1
+    for hole in range(count // 2 - 1, -1, -1):
+        _sink(queue, hole, hole, count)
+    for size in range(count - 1, -1, -1):
+        number = queue.numbers[0]
+        _sink(queue, 0, size, size)
+        box = box_of(records, image, number)
+        if a.settings[image * SETTING_FIELDS + NMS] <= ZERO or not _is_covered(a, queue, image, box, finest):
+            slot -= 1
+            cell = _slot(box.y, box.height, finest) * (2 * finest - 1) + _slot(box.x, box.width, finest)
+            queue.numbers[slot] = number
+            queue.links[number], queue.cells[cell] = queue.cells[cell], number
+    a.queues.kept[task] = records.per_image - slot
+
+
+@compiled
+def write_row(a: NmsArgs, place: int, image: int, k: int, number: int) -> None:
+    row, records = a.rows + place * ROW_FIELDS, a.sieve.records
+    box, score = box_of(records, image, number), record_of(records, image, number)[4 + k]
+    row[0], row[1], row[2] = f32(k), f32(number), score
+    row[3], row[4], row[5], row[6] = box
+
+
+@compiled
+def pack_class(a: NmsArgs, task: int) -> None:
+    records, queue, kept = a.sieve.records, queue_of(a, task), a.queues.kept[task]
+    image = task // records.classes
+    k = task - image * records.classes
+    if kept == 0 and k < records.classes - 1:
+        return
+    first = 0
+    for earlier in range(task):
+        first += a.queues.kept[earlier]
+    if k == records.classes - 1:
+        a.ends[image] = first + kept
+    for rank in range(kept):
+        write_row(a, first + rank, image, k, queue.numbers[records.per_image - 1 - rank])
+
+
+@launches.register
+def _find_boxes(op: DecodeNms, settings: Tensor, class_map: Tensor | None, *tensors: Tensor) -> list[Launch]:
+    *inputs, found, record_space, sieve_space, queue_space = tensors
+    heads = [
+        Head.of(x, anchors, head.coding) for x, anchors, head in zip(inputs[::3], inputs[1::3], op.heads, strict=True)
+    ]
+    batch, tasks = settings.batch, settings.batch * op.classes
+    count = sum(map(prediction_count, heads)) // batch
+    records = Records(record_space.data, integers(sieve_space), count, op.classes)
+
+    steps: list[Launch] = []
+    first = 0
+    for head, (_, bounded, least), tree in zip(heads, op.heads, inputs[2::3], strict=True):
+        score = decoding.score_objectness if op.by_objectness else decoding.scorer(tree, class_map)
+        tables = (table and table.data for table in (tree, class_map))
+        decoder = Decoder(head, score, bounded, least, first, settings.data, records, *tables)
+        steps.append(Each(decoding.decode_prediction, decoder, prediction_count(head), 16))
+        first += prediction_count(head) // batch
+
+    chunk = chunk_size(count)
+    sieve = Candidates(records, chunk, -(-count // chunk), records.live + batch * count)
+    queues = Queues(queue_space.data + tasks, integers(queue_space) + tasks, queue_size(count), integers(queue_space))
+    a = NmsArgs(sieve, queues, settings.data, op.distance_exponent, integers(found), found.data + batch)
+    return [
+        *steps,
+        Each(filter_chunk, sieve, batch * sieve.chunks, chunk),
+        Each(suppress_class, a, tasks, count),
+        Each(pack_class, a, tasks, 16),
+    ]

@@ -1,0 +1,89 @@
+"""Reading one prediction of a detection head."""
+
+from typing import NamedTuple
+
+from darknet_cli.graph.boxes import EXPONENT, SQUARE, BoxEncoding
+from darknet_cli.kernels.detection.iou import HALF, ONE, Box
+from darknet_cli.kernels.lang.lanes import Scalar, exp, f32, get, index_of, pixel_at
+from darknet_cli.kernels.lang.launch import compiled
+from darknet_cli.kernels.lang.memory import Pointer, Tensor
+
+
+class Head(NamedTuple):
+    values: Tensor
+    anchors: Pointer  # A width and a height for each prediction of a pixel.
+    per_pixel: int
+    coding: BoxEncoding
+
+    @classmethod
+    def of(cls, values: Tensor, anchors: Tensor, coding: BoxEncoding) -> "Head":
+        return cls(values, anchors.data, values.channels // coding.fields, coding)
+
+
+class Place(NamedTuple):
+    image: int
+    row: int
+    column: int
+    anchor: int
+
+
+def prediction_count(head: Head) -> int:
+    return head.values.shape.pixels * head.per_pixel
+
+
+def integers(tensor: Tensor) -> Pointer:
+    """The memory of a precise value, for use as int32."""
+    assert tensor.data.dtype == "float32"
+    return Pointer(tensor.data.buffer, tensor.data.offset, "int32")
+
+
+@compiled
+def place_of(head: Head, number: int) -> Place:
+    pixel = number // head.per_pixel
+    image, row, column = pixel_at(head.values, pixel)
+    return Place(image, row, column, number - pixel * head.per_pixel)
+
+
+@compiled
+def start_in(tensor: Tensor, coding: BoxEncoding, place: Place) -> int:
+    """Where a prediction starts in the head's values, or in their δ."""
+    return index_of(tensor, place.image, place.row, place.column, place.anchor * (4 * coding.step + 1 + coding.classes))
+
+
+@compiled
+def sigmoid(x: Scalar) -> Scalar:
+    return ONE / (ONE + exp(-x))
+
+
+@compiled
+def score_at(head: Head, index: int) -> Scalar:
+    """An objectness, a class probability or an uncertainty."""
+    value = get(head.values.data, index)
+    return sigmoid(value) if head.coding.logistic_scores else value
+
+
+@compiled
+def _offset(coding: BoxEncoding, value: Scalar) -> Scalar:
+    return coding.scale_x_y * (sigmoid(value) if coding.logistic_centre else value) - HALF * (coding.scale_x_y - ONE)
+
+
+@compiled
+def _growth(coding: BoxEncoding, value: Scalar) -> Scalar:
+    return exp(value) if coding.size == EXPONENT else value * value if coding.size == SQUARE else value
+
+
+@compiled
+def code_at(head: Head, start: int) -> Box:
+    """A prediction's offsets within its cell, and its sizes still encoded."""
+    data, step = head.values.data, head.coding.step
+    x, y = _offset(head.coding, get(data, start)), _offset(head.coding, get(data, start + step))
+    return Box(x, y, get(data, start + 2 * step), get(data, start + 3 * step))
+
+
+@compiled
+def decode(head: Head, place: Place, code: Box) -> Box:
+    width = head.anchors[2 * place.anchor] * _growth(head.coding, code.width)
+    height = head.anchors[2 * place.anchor + 1] * _growth(head.coding, code.height)
+    x = (f32(place.column) + code.x) / f32(head.values.width) + head.coding.corner * width
+    y = (f32(place.row) + code.y) / f32(head.values.height) + head.coding.corner * height
+    return Box(x, y, width, height)

@@ -1,0 +1,1 @@
+"""Portable kernels of the losses. Each gives δ, the negative gradient, directly."""

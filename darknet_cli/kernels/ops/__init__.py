@@ -1,0 +1,1 @@
+"""Portable kernels of the general ops."""

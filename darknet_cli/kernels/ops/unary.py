@@ -1,0 +1,87 @@
+"""The functions of one value that an `Activation` can name: the activations, and plain maths for layers to build on."""
+
+from darknet_cli.graph.activation import Activation
+from darknet_cli.kernels.lang.lanes import Lanes, Scalar, absolute, exp, log, select, splat, sqrt
+from darknet_cli.kernels.lang.launch import Body, compiled
+from darknet_cli.kernels.ops import activations
+
+
+@compiled
+def exponential(x: Lanes, p: Scalar) -> Lanes:
+    return exp(x)
+
+
+@compiled
+def logarithm(x: Lanes, p: Scalar) -> Lanes:
+    return log(x)
+
+
+@compiled
+def root(x: Lanes, p: Scalar) -> Lanes:
+    return sqrt(x)
+
+
+@compiled
+def root_slope(x: Lanes, p: Scalar) -> Lanes:
+    return 0.5 / sqrt(x)
+
+
+@compiled
+def reciprocal(x: Lanes, p: Scalar) -> Lanes:
+    return 1 / x
+
+
+@compiled
+def reciprocal_slope(x: Lanes, p: Scalar) -> Lanes:
+    return -1 / (x * x)
+
+
+@compiled
+def power(x: Lanes, p: Scalar) -> Lanes:
+    return exp(p * log(x))
+
+
+@compiled
+def power_slope(x: Lanes, p: Scalar) -> Lanes:
+    return p * power(x, p) / x
+
+
+@compiled
+def magnitude(x: Lanes, p: Scalar) -> Lanes:
+    return absolute(x)
+
+
+@compiled
+def sign(x: Lanes, p: Scalar) -> Lanes:
+    return select(x > 0, 1, -1)
+
+
+@compiled
+def above(x: Lanes, p: Scalar) -> Lanes:
+    return select(x > p, 1, 0)
+
+
+@compiled
+def flat(x: Lanes, p: Scalar) -> Lanes:
+    return splat(0)
+
+
+FORMULAS: dict[str, tuple[Body, Body]] = {
+    **activations.FORMULAS,
+    "exp": (exponential, exponential),
+    "log": (logarithm, reciprocal),
+    "sqrt": (root, root_slope),
+    "reciprocal": (reciprocal, reciprocal_slope),
+    "power": (power, power_slope),
+    "absolute": (magnitude, sign),
+    "sign": (sign, flat),
+    "above": (above, flat),
+}
+
+
+def formula(activation: Activation) -> Body:
+    return FORMULAS[activation.function][0]
+
+
+def derivative(activation: Activation) -> Body:
+    return FORMULAS[activation.function][1]

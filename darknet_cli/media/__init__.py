@@ -1,0 +1,1 @@
+"""Video, MJPEG streams, and drawing boxes and text."""

@@ -1,0 +1,1 @@
+"""Scores: mAP, COCO's AP and top-k accuracy."""

@@ -1,0 +1,1 @@
+"""The commands that inspect or edit weights files."""

@@ -1,0 +1,1 @@
+"""Checkpoints: their files, writing them, and resuming from them."""

@@ -1,0 +1,123 @@
+"""A run's files in the backup folder."""
+
+import filecmp
+import itertools
+import os
+import re
+import shutil
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.datafile import DataFile
+from darknet_cli.formats.weights import Floats, open_weights
+from darknet_cli.network.network import Network
+from darknet_cli.progress import note
+from darknet_cli.training.checkpoint.side_file import SUFFIX, RunState, checksum, write_side_file
+
+_WEIGHTS = r"(_(\d+|best|ema|final|last)\.weights|\.backup)"
+_SIDE_FILE = rf"_last\.[0-9a-f]{{8}}{re.escape(SUFFIX)}"
+_LOG = r"_log\.csv"
+
+
+def base_name(path: Path) -> str:
+    """What Darknet names its output after: the file's name up to its first dot."""
+    return path.name.lstrip(".").partition(".")[0]
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    folder: Path
+    base: str
+    every: int = 1000  # Iterations between numbered files.
+    last_every: int = 100
+    numbers_early: bool = False  # Until the first numbered file, `_last` is kept under its number too.
+    writes_backup: bool = False  # `_last` is also saved as `<base>.backup`.
+
+    @classmethod
+    def named_in(cls, data: DataFile, cfg: Path, every: int = 1000, numbers_early: bool = False) -> Self:
+        """In the data file's `backup` folder, which is created and tried."""
+        every, last_every = data.integer("saveweights", every), data.integer("savelast", 100)
+        if not (every and last_every):
+            key = "savelast" if every else "saveweights"
+            raise data.error(key, f"`{key}` counts the iterations between checkpoints, so it must be at least 1")
+        return cls(data.output_folder("backup"), base_name(cfg), every, last_every, numbers_early)
+
+    def path(self, tag: str | int) -> Path:
+        return self.folder / f"{self.base}_{tag}.weights"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / f"{self.base}_log.csv"
+
+    def is_numbered(self, iteration: int) -> bool:
+        early = self.numbers_early and iteration < self.every
+        return iteration % (self.last_every if early else self.every) == 0
+
+    def is_named_as_one(self, weights: Path) -> bool:
+        return self._matches(weights, _WEIGHTS)
+
+    def is_last(self, weights: Path) -> bool:
+        """Whether this file is the folder's latest checkpoint, under any name."""
+        return self.path("last").is_file() and filecmp.cmp(weights, self.path("last"), shallow=False)
+
+    def save_last(self, network: Network, weights: Floats, state: RunState) -> None:
+        side_file = self.folder / f"{self.base}_last.{checksum(weights, network.seen)}{SUFFIX}"
+        write_side_file(side_file, state)
+        network.save(self.path("last"), weights)
+        for path in self._files(_SIDE_FILE):
+            if path != side_file:
+                path.unlink()
+        if self.writes_backup:
+            network.save(self.folder / f"{self.base}.backup", weights)
+
+    def keep_earlier_final(self, network: Network) -> None:
+        """If `max_batches` was raised after a finish, the earlier result stays, under its iteration's number."""
+        final = self.path("final")
+        if final.is_file() and (seen := open_weights(final).header.seen) < network.seen:
+            numbered = self.path(seen // network.architecture.net.samples_per_iteration)
+            if not numbered.exists():
+                final.rename(numbered)
+
+    def set_earlier_run_aside(self, still_needed: Collection[Path]) -> None:
+        """Move an earlier run's files to a folder of their own. Those that this run builds on are copied there."""
+        if not self._files(_WEIGHTS):
+            return
+        folders = (self.folder / f"{self.base}_run{number}" for number in itertools.count(1))
+        aside = next(folder for folder in folders if not os.path.lexists(folder))
+        aside.mkdir()
+        needed = {path.resolve() for path in still_needed}
+        for path in itertools.chain(*map(self._files, (_WEIGHTS, _SIDE_FILE, _LOG))):
+            if path.resolve() in needed:
+                shutil.copyfile(path, aside / path.name)
+            else:
+                path.rename(aside / path.name)
+        note(f"This is a new run, so the earlier run's files are now in {aside}")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep a second run from writing the same files, and clear away what a killed one left half written."""
+        with (self.folder / f".{self.base}.lock").open("a") as lock:
+            if sys.platform != "win32":
+                import fcntl
+
+                with suppress(OSError):  # Some network file systems have no locks.
+                    try:
+                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    except BlockingIOError:
+                        message = f"another run is training {self.base} in this folder; give each its own `backup`"
+                        raise DarknetError(message, self.folder) from None
+            for path in self.folder.glob(".*.part"):
+                if self._matches(Path(path.name[1:].rsplit(".", 2)[0]), f"{_WEIGHTS}|{_SIDE_FILE}|{_LOG}"):
+                    path.unlink()
+            yield
+
+    def _files(self, ending: str) -> list[Path]:
+        return sorted(path for path in self.folder.iterdir() if self._matches(path, ending))
+
+    def _matches(self, path: Path, ending: str) -> bool:
+        return re.fullmatch(f"{re.escape(self.base)}({ending})", path.name) is not None

@@ -1,0 +1,91 @@
+"""Where a run starts from: nothing, other weights, or a checkpoint."""
+
+import secrets
+from pathlib import Path
+from typing import NamedTuple
+
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.weights import Floats
+from darknet_cli.layers.architecture import Architecture
+from darknet_cli.network.network import Network
+from darknet_cli.progress import note
+from darknet_cli.ranks import ranks
+from darknet_cli.training.checkpoint.files import Checkpoints
+from darknet_cli.training.checkpoint.side_file import RunState, checksum, find_side_file, read_side_file, states_of_rank
+from darknet_cli.training.distributed.data_parallel import own_mini_batches
+from darknet_cli.training.history import History
+from darknet_cli.training.task import TrainOptions
+
+
+class ResumePoint(NamedTuple):
+    done: int  # Iterations so far.
+    state: RunState
+    continues: bool  # It carries on the run whose files are in the backup folder.
+    builds_on: list[Path]  # If not, the files there that must stay where they are.
+
+
+def open_start(
+    architecture: Architecture, options: TrainOptions, checkpoints: Checkpoints, may_be_endless: bool
+) -> tuple[Network, ResumePoint]:
+    """The network has the side file's states in its store. The first rank reads the files for all."""
+    architecture.check_trainable()
+    _check_cfg(architecture, may_be_endless)
+    weights, start = ranks().run_on_root(lambda: _read(architecture, options, checkpoints))
+    network = Network(architecture, weights, options.device, start.done * architecture.net.samples_per_iteration)
+    for name, values in states_of_rank(start.state.states, ranks().rank):
+        network.store.write_state(name, values)
+    return network, start._replace(state=start.state._replace(states=[]))
+
+
+def _read(architecture: Architecture, options: TrainOptions, checkpoints: Checkpoints) -> tuple[Floats, ResumePoint]:
+    path = options.weights
+    seed = secrets.randbelow(2**31) if options.seed is None else options.seed
+    resuming = path is not None and not options.clear and checkpoints.is_named_as_one(path)
+    loaded = Network.load(architecture, path, options.device, for_training=True, seed=seed, resuming=resuming)
+    weights, done = (
+        loaded.store.read_weights(),
+        iterations_done(architecture, 0 if options.clear else loaded.seen, path),
+    )
+    if not path or not done:
+        return weights, ResumePoint(0, RunState(seed, 0, History(), []), False, [path] if path else [])
+
+    is_ours = resuming and path.resolve().parent == checkpoints.folder.resolve()
+    continues = checkpoints.is_last(path)
+    if side_file := find_side_file(path.parent, checksum(weights, loaded.seen)):
+        state = read_side_file(side_file)
+        note(f"Resuming after iteration {done:,}, with the state in {side_file}")
+    else:
+        state = RunState(seed, done, History.from_log(checkpoints.log) if is_ours or continues else History(), [])
+        note(f"Resuming after iteration {done:,}. These weights have no side file, so momentum starts from zero")
+    seed = state.seed if options.seed is None else options.seed
+    # A changed batch size moves the iteration.
+    state = RunState(seed, min(state.began, done), state.history.up_to(done), state.states)
+    return weights, ResumePoint(done, state, continues, [path, checkpoints.path("best")] if is_ours else [path])
+
+
+def iterations_done(architecture: Architecture, seen: int, weights: Path | None) -> int:
+    """How far weights that have seen so many images are into the schedule. There must be some of it left."""
+    net = architecture.net
+    done = seen // net.samples_per_iteration
+    if done >= net.max_batches > 0:
+        raise DarknetError(
+            f"these weights are already at iteration {done:,}, and max_batches is {net.max_batches:,}. "
+            "Add -clear to train them again from iteration 0, or raise max_batches to carry on",
+            weights,
+        )
+    return done
+
+
+def _check_cfg(architecture: Architecture, may_be_endless: bool) -> None:
+    net = architecture.net
+    if not any(parameter.trainable for parameter in architecture.parameters):
+        raise DarknetError("this network has no weights that may learn", architecture.path)
+    own_mini_batches(net)
+    needs_an_end = net.policy == "poly" or (net.policy == "sgdr" and not net.sgdr_cycle) or net.ema_alpha
+    if not net.max_batches and (needs_an_end or not may_be_endless):
+        raise net.error("[net] needs max_batches=, the number of iterations to train for", "max_batches")
+    if net.adam and (max(net.b1, net.b2) == 1 or not net.eps):
+        raise net.error("Adam needs B1 and B2 below 1, and eps above 0", "adam")
+    if net.batch % net.subdivisions and net.batch > net.subdivisions:
+        used = net.batch // net.subdivisions * net.subdivisions
+        note(f"warning: subdivisions={net.subdivisions} does not divide batch={net.batch}, so the batch is {used}")

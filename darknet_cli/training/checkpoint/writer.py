@@ -1,0 +1,114 @@
+"""Everything that a run writes: checkpoints, the log and the chart."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.atomic import write_atomically
+from darknet_cli.formats.weights import Floats
+from darknet_cli.network.network import Network
+from darknet_cli.progress import note
+from darknet_cli.training.chart import draw_chart
+from darknet_cli.training.checkpoint.files import Checkpoints
+from darknet_cli.training.checkpoint.resume import ResumePoint
+from darknet_cli.training.checkpoint.side_file import States
+from darknet_cli.training.history import Record, extend_log, write_log
+from darknet_cli.training.optimizer import Optimizer
+
+LONGEST_UNSAVED = 600  # Seconds. On a slow machine, 100 iterations can take hours.
+CHART_INTERVAL = 30  # Seconds. Drawing then costs about a hundredth of the time.
+
+
+class CheckpointWriter:
+    """It goes by `network.seen`, and by the history in `start`, both of which the loop moves on."""
+
+    def __init__(self, network: Network, optimizer: Optimizer, start: ResumePoint, files: Checkpoints) -> None:
+        self._network, self._optimizer, self._start, self._files = network, optimizer, start, files
+        self._net, self._history = network.architecture.net, start.state.history
+        self._saved = start.done
+        self._saved_at = self._charted_at = time.monotonic()
+        self.score_name = "score"
+        self.others_states: States = []  # What the other ranks' recurrent layers remember.
+
+    @property
+    def _iteration(self) -> int:
+        return self._network.seen // self._net.samples_per_iteration
+
+    def begin(self) -> None:
+        if not self._start.continues:
+            self._files.set_earlier_run_aside(self._start.builds_on)
+        write_log(self._files.log, self._history)
+
+    def add(self, record: Record, in_doubt: bool) -> None:
+        """Note an iteration, and write whatever it is due. Weights that are in doubt are not saved."""
+        files, iteration = self._files, record.iteration
+        passed_a_mark = iteration // files.last_every > self._saved // files.last_every
+        due = files.is_numbered(iteration) or passed_a_mark or time.monotonic() - self._saved_at > LONGEST_UNSAVED
+        if due and not in_doubt:
+            self.save()
+        extend_log(self._files.log, record)
+        if time.monotonic() - self._charted_at > CHART_INTERVAL:
+            self.chart()
+
+    def add_score(self, is_best: bool) -> None:
+        if is_best:
+            self._network.save(self._files.path("best"))
+        self._save_last(self._network.store.view_weights())
+        write_log(self._files.log, self._history)
+
+    def save(self) -> None:
+        """`_last` comes last, so that a run resumed from it has missed nothing."""
+        network, files, iteration = self._network, self._files, self._iteration
+        if self._saved == iteration:
+            return
+        weights = network.store.view_weights()
+        if not np.isfinite(weights).all():
+            raise self.diverged(f"some weights are not finite after iteration {iteration:,}")
+        if files.is_numbered(iteration):
+            network.save(files.path(iteration), weights)
+        if self._optimizer.is_averaging(iteration):
+            network.save(files.path("ema"), self._optimizer.averaged_weights())
+        if finished := iteration == self._net.max_batches:
+            if self._start.continues:
+                files.keep_earlier_final(network)
+            network.save(files.path("final"), weights)
+        self._save_last(weights)
+        self._saved, self._saved_at = iteration, time.monotonic()
+        with suppress(OSError):
+            note(f"Saving weights to {files.path('final' if finished else 'last')}")
+
+    def _save_last(self, weights: Floats) -> None:
+        store = self._network.store
+        states = [(name, store.view_state(name, shape)) for name, shape in store.states] + self.others_states
+        self._files.save_last(self._network, weights, self._start.state._replace(states=states))
+
+    def end(self) -> None:
+        self.save()
+        if self._iteration != self._net.max_batches:
+            with suppress(OSError):  # Ctrl-C has also ended whatever reads our output.
+                note(f"Stopped after iteration {self._iteration:,}. To resume, {self._how_to_resume()}")
+        self.chart()
+
+    def diverged(self, symptom: str) -> DarknetError:
+        advice = "Lower learning_rate, or raise burn_in or batch; for [yolo] with an IoU loss, set max_delta=5"
+        has_last = self._start.continues or self._saved > self._start.done
+        kept = f"To go back to iteration {self._saved:,}, {self._how_to_resume()}" if has_last else "Nothing was saved"
+        return DarknetError(f"training has diverged: {symptom}. {advice}. {kept}")
+
+    def _how_to_resume(self) -> str:
+        return f"give {self._files.path('last')} as the weights, without -clear"
+
+    def chart(self) -> None:
+        if not self._history:
+            return
+        net, base = self._net, self._files.base
+        image = draw_chart(self._history, base, self.score_name, net.max_batches, net.max_chart_loss)
+        try:
+            for name in ("chart.png", f"chart_{base}.png"):
+                write_atomically(Path(name), image, durable=False)
+        except DarknetError as error:
+            note(f"warning: {error}")
+        self._charted_at = time.monotonic()

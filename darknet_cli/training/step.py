@@ -1,0 +1,122 @@
+"""Running iterations: the mini-batches, the update, and the order of work that keeps a device busy."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from darknet_cli.data.loader import Batch, BatchRequest
+from darknet_cli.graph.graph import SEED
+from darknet_cli.layers.base import SizeError
+from darknet_cli.layers.loss import LossStats
+from darknet_cli.network.network import Network
+from darknet_cli.progress import note
+from darknet_cli.ranks import ranks
+from darknet_cli.training.distributed.data_parallel import own_mini_batches
+from darknet_cli.training.forward_backward import CONTINUES, ForwardBackward, Stage, lower_for_training
+from darknet_cli.training.optimizer import Optimizer
+from darknet_cli.training.schedule import frames_at, generator, rate_at, size_at
+from darknet_cli.training.task import TrainTask
+
+
+class Outcome(NamedTuple):
+    loss: float
+    rate: float
+    waited: float
+    skipped: bool
+    readings: list[LossStats]
+
+
+class _MiniBatch(NamedTuple):
+    iteration: int
+    stage: Stage
+    request: BatchRequest
+    is_first: bool  # Of those that this rank runs in the iteration.
+    is_last: bool
+
+
+class TrainStep:
+    """Trains from the iteration after `done`. Between two calls of `step`, the store is as a checkpoint needs it."""
+
+    def __init__(self, network: Network, optimizer: Optimizer, course: TrainTask, seed: int, done: int) -> None:
+        self._network, self._optimizer, self._course, self._seed = network, optimizer, course, seed
+        self._net = network.architecture.net
+        self._check_sizes()
+        self._waited = 0.0
+        self._coming = self._mini_batches(done)
+        self._next: _MiniBatch | None = next(self._coming)
+        self._pass: ForwardBackward | None = ForwardBackward(network, self._next.stage, self._next.iteration)
+        self._next_is_written = False
+        self._batches = course.load(each.request for each in self._mini_batches(done))
+
+    def close(self) -> None:
+        self._batches.close()
+
+    def step(self) -> Outcome:
+        self._waited, readings = 0.0, []
+        while True:
+            assert self._next
+            current, running = self._next, self._ready(self._next)
+            running.run(current.is_first, current.is_last)
+            if current.is_last:
+                rate = rate_at(self._net, current.iteration, self._seed)
+                self._optimizer.step(current.iteration, rate)
+            # LossStats waits for the device, so the next inputs are sent first.
+            self._next = next(self._coming, None)
+            self._next_is_written = False
+            if self._next and self._next.stage == current.stage:
+                self._ready(self._next)
+            readings += running.read()
+            if current.is_last:
+                readings = [reading for theirs in ranks().all_gather(readings) for reading in theirs]
+                loss = sum(reading.cost for reading in readings) / len(readings) / self._net.mini_batch
+                return Outcome(loss, rate, self._waited, self._optimizer.was_skipped(), readings)
+
+    def _ready(self, mini_batch: _MiniBatch) -> ForwardBackward:
+        """The pass for this mini-batch, with its inputs written."""
+        if not self._pass or self._pass.stage != mini_batch.stage:
+            self._pass = None  # Its memory is freed before more is asked for.
+            if self._course.size_range:
+                note(f"Resizing to {mini_batch.stage.width} x {mini_batch.stage.height}")
+            self._pass = ForwardBackward(self._network, mini_batch.stage, mini_batch.iteration)
+        if not self._next_is_written:
+            start = time.perf_counter()
+            batch = next(self._batches)
+            self._waited += time.perf_counter() - start
+            self._pass.write(self._common_inputs(mini_batch.request) | batch)
+            self._next_is_written = True
+        return self._pass
+
+    def _common_inputs(self, request: BatchRequest) -> Batch:
+        seen, streams = request.first + request.count, request.count // self._net.time_steps
+        sequence_ends = self._net.track and seen // streams % request.frames == 0
+        return {
+            "seen": np.array(seen, np.float32),
+            SEED: np.array(generator(self._seed, "noise", seen).getrandbits(31), np.int32),
+            CONTINUES: np.full(streams, not sequence_ends, np.float32),
+        }
+
+    def _mini_batches(self, done: int) -> Iterator[_MiniBatch]:
+        net, own = self._net, own_mini_batches(self._net)
+        for iteration in range(done + 1, net.max_batches + 1) if net.max_batches else itertools.count(done + 1):
+            width, height = size_at(net, self._course.size_range, iteration, self._seed)
+            stage = Stage(width, height, self._network.architecture.backward_stop(iteration))
+            frames = frames_at(net, iteration)
+            for part in own:
+                first = ((iteration - 1) * net.subdivisions + part) * net.mini_batch
+                request = BatchRequest(first, net.mini_batch, width, height, frames)
+                yield _MiniBatch(iteration, stage, request, part == own[0], part == own[-1])
+
+    def _check_sizes(self) -> None:
+        """Find now, not hours later, if only some multiples of `resize_step` fit. Of two in a row, one would not."""
+        if self._course.size_range:
+            width, height = size_at(self._net, self._course.size_range, 1, self._seed)
+            step = self._net.resize_step
+            try:
+                for more in (0, step):
+                    lower_for_training(self._network.architecture, width + more, height + more)
+            except SizeError as error:
+                message = f"random= resizes the network in steps of {step}, and not all those sizes fit it"
+                raise self._net.error(f"{message}; set resize_step= to the network's stride ({error})") from None
