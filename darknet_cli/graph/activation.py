@@ -1,4 +1,4 @@
-"""Names for functions of one value. kernels/ops/activations.py has their formulas."""
+"""Activation functions, by name. kernels/ops/activations.py has their formulas."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Batch normalisation."""
+"""Batch normalisation (Ioffe and Szegedy, 2015)."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _two_per_channel(x: Value) -> Shape:
 
 @dataclass(frozen=True)
 class BatchNormStats(Op):
-    """(x, rolling mean, rolling variance) → the batch's mean and 1 / deviation. Moves the rolling values."""
+    """(x, rolling mean, rolling variance) → the batch's mean and 1 / std. Updates the rolling statistics."""
 
     has_effects = True
     precise_outputs = (0,)
@@ -61,7 +61,7 @@ class BatchNormSums(Op):
 
 @dataclass(frozen=True)
 class BatchNormGradient(Op):
-    """(δ, the inputs of `BatchNorm`, its `BatchNormSums`) → δ of x, the part through the moments included."""
+    """(δ, the inputs of `BatchNorm`, its `BatchNormSums`) → δ of x, including the part through the statistics."""
 
     activation: Activation
     overwrites = (0, 1)
@@ -72,10 +72,10 @@ class BatchNormGradient(Op):
 
 @dataclass(frozen=True)
 class FoldBatchNorm(Op):
-    """(scale, bias, rolling mean, rolling variance) → the gain and shift that normalise by the rolling values."""
+    """(scale, bias, rolling mean, rolling variance) → the gain and shift that normalise by the rolling statistics."""
 
     def shapes(self, scale: Value, *rest: Value) -> list[Shape]:
         return [scale.shape, scale.shape]
 
     def gradient(self, graph: Graph, node: Node, delta: Value) -> Deltas:
-        return []  # Rolling values stand in only where a layer is frozen.
+        return []  # In training, rolling statistics are used only where a layer is frozen.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from darknet_cli.graph.op import Op
 from darknet_cli.graph.values import Shape, Value
+from darknet_cli.integers import ceil_div
 
 EXPONENT, SQUARE, PLAIN = range(3)
 """How a size is encoded: it is the anchor's times eᵗ, t² or t."""
@@ -73,7 +74,7 @@ class DecodeNms(Op):
         sizes = (
             batch + batch * self.classes * count * ROW_FIELDS,
             batch * count * (4 + self.classes),
-            batch * (count + -(-count // chunk_size(count))),
+            batch * (count + ceil_div(count, chunk_size(count))),
             batch * self.classes * (1 + queue_size(count)),
         )
         return [Shape(1, 1, 1, size) for size in sizes]

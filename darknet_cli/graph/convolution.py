@@ -17,10 +17,10 @@ T = TypeVar("T")
 
 
 class ConvolutionInputs(NamedTuple, Generic[T]):
-    """The result is activation(gain·(x ⋆ weights) + bias + before) + after.
+    """A convolution's operands and fused epilogue: activation(gain·(x ⋆ weights) + bias + before) + after.
 
     Layers give only x and the weights; the planner fuses the rest in. `weights`, `gain` and `bias` depend on
-    parameters alone, so a back end may repack them whenever those change. `before` and `after` are whole maps.
+    parameters alone, so a back end may repack them whenever those change. The residuals are whole maps.
     """
 
     x: T
@@ -44,7 +44,7 @@ class Convolution(Op):
 class Conv(Convolution):
     """Cross-correlation with zero padding."""
 
-    pooled: bool = False  # Only the largest of each 2×2 block is kept. Fused in for back ends that ask for it.
+    pooled: bool = False  # A fused 2×2 max-pool with stride 2, for back ends that ask for it.
     sparse: bool = False  # A hint for a connected layer, that nearly all of x is zero.
 
     def shapes(self, x: Value, weights: Value, *epilogue: Value | None) -> list[Shape]:
@@ -64,7 +64,7 @@ class Conv(Convolution):
 
 @dataclass(frozen=True)
 class ConvTranspose(Convolution):
-    """The transpose of the `Conv` with these settings and weights whose input is `height` × `width`."""
+    """Transposed convolution: the input gradient of the like `Conv` whose input is `height` × `width`."""
 
     height: int = 0
     width: int = 0

@@ -1,4 +1,4 @@
-"""Ops that treat each element by itself, and the sum that undoes broadcasting."""
+"""Element-wise ops, broadcasting, and the reduction that is its gradient."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Elementwise(Op):
-    """Axes of length 1 are repeated to fit the other input."""
+    """The inputs broadcast: axes of length 1 are repeated to fit the other input."""
 
     overwrites = (0, 1)
 
@@ -71,7 +71,7 @@ class ActivateGradient(Elementwise):
 
 @dataclass(frozen=True)
 class Gate(Op):
-    """(gate, x, optional addend) → logistic(gate)·activation(x) + addend, in one pass where four would do."""
+    """(gate, x, optional addend) → logistic(gate)·activation(x) + addend, the fused gate of an LSTM or GRU."""
 
     activation: Activation
 
@@ -122,7 +122,7 @@ class Broadcast(Op):
 
 @dataclass(frozen=True)
 class Noise(Op):
-    """(seed) → uniform values in [0, 1), a function of the seed, `stream` and position alone."""
+    """(seed) → uniform values in [0, 1), from a counter-based generator keyed by the seed and `stream`."""
 
     shape: Shape
     stream: int

@@ -28,9 +28,9 @@ class Graph:
         self.inputs: dict[str, Value] = {}
         self.parameters: list[Parameter] = []
         self.deltas: list[tuple[Value, Value]] = []
-        self.detours: dict[Value, Value | None] = {}
+        self.delta_redirects: dict[Value, Value | None] = {}
         self.sparse: set[Value] = set()  # Known to be nearly all zero.
-        self.carried: list[tuple[Value, Value]] = []
+        self.state_updates: list[tuple[Value, Value]] = []
         self.weight_gradients: dict[tuple[WeightGradient, Parameter], list[Node]] = {}
 
     def apply_all(self, op: Op, *inputs: Value | None) -> tuple[Value, ...]:
@@ -66,7 +66,7 @@ class Graph:
 
     def carry(self, state: Value, value: Value) -> None:
         """Have the state hold this value once the run, backward pass included, is over."""
-        self.carried.append((state, value))
+        self.state_updates.append((state, value))
 
     def noise(self, shape: Shape) -> Value:
         return self.apply(Noise(shape, len(self.nodes)), self.input(SEED, Shape(1, 1, 1, 1), "int32"))
@@ -74,23 +74,23 @@ class Graph:
     # Gradients. δ is Darknet's: the negative gradient, which updates add to the weights.
 
     def emit_delta(self, value: Value, delta: Value) -> None:
-        """Start back-propagation at a value. Heads give their δ outright, as it is not always a true gradient."""
+        """Seed back-propagation at a value. Heads give δ directly, as it is not always the gradient of a loss."""
         assert value.shape == delta.shape
         self.deltas.append((value, delta))
 
     def straight_through(self, value: Value, to: Value | None) -> None:
-        """Hand a computed value's δ unchanged to an earlier value, or drop it, in place of its op's own rule."""
-        self.detours[value] = to
+        """Straight-through estimator: pass a value's δ unchanged to an earlier value, or with None stop it (detach)."""
+        self.delta_redirects[value] = to
 
     def gradient_of(self, value: Value) -> Value | None:
         """Where δ of a parameter is summed; None if it is frozen or the value is no parameter."""
-        source = self.detours.get(value, value)
+        source = self.delta_redirects.get(value, value)
         if source is None or source.parameter is None or not source.parameter.trainable:
             return None
         return Value(source.shape, Storage.GRADIENT, parameter=source.parameter)
 
     def add_weight_gradient(self, op: WeightGradient, x: Value, delta: Value, weights: Value) -> None:
-        """Note one use of the weights. The planner joins the uses, so that a recurrent layer makes one product."""
+        """Note one use of the weights. The planner joins the uses, so that a recurrent layer makes one GEMM."""
         if (target := self.gradient_of(weights)) and target.parameter:
             self.weight_gradients.setdefault((op, target.parameter), []).append(
                 Node(op, (x, delta, target), (), self.layer)
@@ -140,9 +140,9 @@ class Graph:
 
     def pool(self, x: Value, window: Window, kind: PoolKind) -> Value:
         if min(window.rows.kernel, window.columns.kernel) > 3:
-            # Across and then down costs 2k reads in place of k², and finds the same first maximum.
+            # Separable pooling: 2k reads in place of k². Rows go first, which finds the same first maximum.
             return self.pool(self.pool(x, Window(columns=window.columns), kind), Window(rows=window.rows), kind)
-        return self.apply(Pool(window, kind, records_choice=self.training and kind == "max"), x)
+        return self.apply(Pool(window, kind, return_indices=self.training and kind == "max"), x)
 
     # Movement
 
@@ -161,5 +161,5 @@ class Graph:
 
 
 def element_numbers(x: Value) -> NDArray[np.int32]:
-    """The numbers by which a `gather` table names x's elements, as (height, width, channels)."""
+    """The flat indices by which a `gather` table names x's elements, as (height, width, channels)."""
     return np.arange(x.shape.size // x.shape.batch, dtype=np.int32).reshape(x.shape[1:])

@@ -13,6 +13,9 @@ COPY, LOGISTIC, SOFTMAX = range(3)
 MASKED = -1234.0
 """The target that asks for no δ."""
 
+NO_BOX = 999999
+"""Darknet's coordinate for a label that has a class but no box. Any x from this one up means the same."""
+
 MSE, IOU, GIOU, DIOU, CIOU = range(5)
 """The measures of how well two boxes agree."""
 

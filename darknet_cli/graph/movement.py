@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Slice(Op):
-    """(x) → a stretch of its batch or channels. The planner makes it a view, so it costs nothing."""
+    """(x) → a slice of its batch or channels. The planner makes it a view, so it costs nothing."""
 
     axis: int
     start: int
@@ -67,7 +67,7 @@ class Gather(Op):
 
 
 def _inverse(table: NDArray[np.int32], source: Shape) -> NDArray[np.int32]:
-    """The table that sums, for each input element, the outputs that read it."""
+    """The scatter-add of the backward pass as a gather: for each input element, the outputs that read it."""
     used = np.flatnonzero(table >= 0)
     used = used[np.argsort(table.ravel()[used], kind="stable")]
     elements = table.ravel()[used]
@@ -83,7 +83,7 @@ class ResizeBilinear(Op):
 
     `images` is (batch, 1, 1, capacity): each image's bytes, channels last, whatever its size. `rows` is
     (batch, 1, height, 3) and `columns` (batch, 1, width, 3), both int32: the byte offsets of the two neighbours, and
-    the second one's share in units of 2⁻²⁴. A negative first offset marks the grey border of a letterbox.
+    the second one's weight in units of 2⁻²⁴. A negative first offset marks the grey border of a letterbox.
     """
 
     channels: int

@@ -1,4 +1,4 @@
-"""What every op has in common."""
+"""The base class of ops, and the graph's nodes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Part(NamedTuple):
-    """A δ for only a stretch of a value, from `start` along `axis`."""
+    """A δ for only a slice of a value, from `start` along `axis`."""
 
     delta: Value
     axis: int
@@ -30,17 +30,17 @@ class Op:
     """Takes the input values and gives the shape of each output."""
 
     has_effects: ClassVar[bool] = False
-    """It changes one of its inputs, so it runs even if nothing reads its outputs."""
+    """It mutates one of its inputs, so dead-code elimination keeps it."""
 
     overwrites: ClassVar[tuple[int, ...]] = ()
-    """The inputs whose memory the first output may take over."""
+    """The inputs that the first output may overwrite in place."""
 
     precise_inputs: ClassVar[tuple[int, ...]] = ()
     precise_outputs: ClassVar[tuple[int, ...]] = ()
     """The values that stay float32 where a back end stores the rest in 16 bits."""
 
     def gradient(self, graph: Graph, node: Node, delta: Value) -> Deltas:
-        """Given δ of the first output, build δ of each leading input. Whatever goes unused is pruned."""
+        """The backward rule (VJP): from δ of the first output, build δ of each leading input. Unused δ is pruned."""
         raise NotImplementedError(f"{type(self).__name__} has no gradient")
 
 

@@ -17,42 +17,42 @@ PoolKind = Literal["max", "mean", "sum"]
 
 @dataclass(frozen=True)
 class Pool(Op):
-    """(x) → each window's cells inside the image, combined.
+    """Max, average or sum pooling. (x) → each window reduced over its cells that lie inside the image.
 
-    With `records_choice` a second output tells the tap of the first maximum in row order, for the gradient.
+    With `return_indices` a second output is the argmax (the tap of the first maximum in row order), for the gradient.
     """
 
     window: Window
     kind: PoolKind
-    records_choice: bool = False
+    return_indices: bool = False
 
     @property
     def precise_outputs(self) -> tuple[int, ...]:  # type: ignore[override]
         return (1,) if self.window.taps > 256 else ()  # Up to there, bfloat16 holds every tap's number.
 
     def shapes(self, x: Value) -> list[Shape]:
-        return [self.window.slide(x.shape, x.shape.channels)] * (1 + self.records_choice)
+        return [self.window.slide(x.shape, x.shape.channels)] * (1 + self.return_indices)
 
     def gradient(self, graph: Graph, node: Node, delta: Value) -> Deltas:
-        choice = node.outputs[1] if self.kind == "max" else None
-        return [graph.apply(PoolGradient(self.window, self.kind, node.operands[0].shape), delta, choice)]
+        indices = node.outputs[1] if self.kind == "max" else None
+        return [graph.apply(PoolGradient(self.window, self.kind, node.operands[0].shape), delta, indices)]
 
 
 @dataclass(frozen=True)
 class PoolGradient(Op):
-    """(δ, the choice of a max pool) → δ of the pool's input."""
+    """(δ, the indices of a max pool) → δ of the pool's input."""
 
     window: Window
     kind: PoolKind
     shape: Shape
 
-    def shapes(self, delta: Value, choice: Value | None) -> list[Shape]:
+    def shapes(self, delta: Value, indices: Value | None) -> list[Shape]:
         return [self.shape]
 
 
 @dataclass(frozen=True)
 class Upsample(Op):
-    """(x) → each pixel repeated `stride` times down and across."""
+    """Nearest-neighbour upsampling. (x) → each pixel repeated `stride` times down and across."""
 
     stride: int
 

@@ -39,8 +39,8 @@ class Storage(Enum):
     TEMPORARY = auto()  # The result of an op; the planner places it.
     INPUT = auto()  # Written by the caller before a run.
     CONSTANT = auto()
-    PARAMETER = auto()  # A stretch of the flat weights buffer.
-    GRADIENT = auto()  # The same stretch of the flat buffer that sums δ.
+    PARAMETER = auto()  # A slice of the flat weights buffer.
+    GRADIENT = auto()  # The same slice of the flat buffer that accumulates δ.
     STATE = auto()  # Starts at zero and outlives runs and plans.
 
 
@@ -52,7 +52,7 @@ class Parameter:
     role: Role
     shape: Shape  # Plain row-major axes; convolution weights are (filters, channels per group, rows, columns).
     offset: int
-    initial: float = 0.0  # Fresh values are drawn from initial ± spread.
+    initial: float = 0.0  # Initialisation is uniform in initial ± spread.
     spread: float = 0.0
     trainable: bool = True
 

@@ -6,7 +6,10 @@ from darknet_cli.graph.values import Shape
 
 
 class Span(NamedTuple):
-    """One axis. Output i reads the inputs at i·stride − pad_begin + tap·dilation."""
+    """A window's kernel size, stride, padding and dilation on one axis.
+
+    Output i reads the inputs at i·stride − pad_begin + tap·dilation.
+    """
 
     kernel: int = 1
     stride: int = 1

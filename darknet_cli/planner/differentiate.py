@@ -37,7 +37,7 @@ class _Backward:
                     self.varying.add(value)
                     self.first_use.setdefault(target.parameter, node)
             for output in node.outputs:
-                sources = [graph.detours[output]] if output in graph.detours else node.operands
+                sources = [graph.delta_redirects[output]] if output in graph.delta_redirects else node.operands
                 if not self.varying.isdisjoint(sources):
                     self.varying.add(output)
 
@@ -56,8 +56,8 @@ class _Backward:
         graph = self.graph
         graph.layer = node.layer
         for position, output in enumerate(node.outputs):
-            if output in graph.detours:
-                self.send(graph.detours[output], self.total(output))
+            if output in graph.delta_redirects:
+                self.send(graph.delta_redirects[output], self.total(output))
             elif position == 0 and (delta := self.total(output)):
                 for value, part in zip(node.inputs, node.op.gradient(graph, node, delta), strict=False):
                     self.send(value, part)

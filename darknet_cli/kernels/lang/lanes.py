@@ -1,8 +1,8 @@
-"""The primitives that kernel bodies are made of.
+"""Portable SIMD intrinsics: the primitives that kernel bodies are made of.
 
-Each back end replaces these functions with machine code; what stands here is their meaning, which the CUDA simulator
-runs. `Lanes` is a short vector of float32 for adjacent channels, as wide as suits the device. It has + − * /,
-comparisons, and & | on their results, and a number of any type beside it counts as float32.
+Each back end replaces these functions with machine code; here is their reference implementation, which the CUDA
+simulator runs. `Lanes` is a SIMD vector of float32 for adjacent channels, as wide as suits the device. It has
++ − * /, comparisons, and & | on their results, and a number of any type beside it counts as float32.
 
 The maths also takes a single float32. There Numba's own rules hold, by which `0.5 * x` and `1 + x` are float64,
 so scalar code wraps its constants in `f32`.
@@ -32,7 +32,7 @@ def splat(value: Scalar) -> Lanes:
 
 
 def load(data: Pointer, index: int, count: int) -> Lanes:
-    """Up to `count` items from data[index] on, of any stored type. Further lanes are zero and touch no memory."""
+    """Masked load of up to `count` items from data[index] on, as float32. Other lanes are zero and touch no memory."""
     lanes, used = splat(0), min(max(count, 0), PLAIN_LANES)
     if used:
         lanes[:used] = upcast((data + index).view(used), data.dtype)
@@ -45,7 +45,7 @@ def store(data: Pointer, index: int, count: int, lanes: Lanes) -> None:
 
 
 def prefetch_hint(data: Pointer, index: int) -> None:
-    """A hint that work goes on past this item, in the order of memory."""
+    """Software prefetch: a hint that the items after this one will be accessed next."""
 
 
 def get(data: Pointer, index: int) -> Scalar:
@@ -62,7 +62,7 @@ def select(condition: Lanes, chosen: Lanes, other: Lanes) -> Lanes:
 
 
 def maximum(a: Lanes, b: Lanes) -> Lanes:
-    """The larger; b if either is NaN. With the data as b, a diverged network does not look healthy."""
+    """The larger; b if either is NaN. Pass the data as b, so that NaN propagates and divergence shows."""
     return select(a > b, a, b)
 
 
@@ -71,7 +71,7 @@ def minimum(a: Lanes, b: Lanes) -> Lanes:
 
 
 def exp(x: Lanes) -> Lanes:
-    """eˣ, with x held within ±87 so that the result is finite and normal."""
+    """eˣ, with x clamped to ±87 so that the result is finite and normal."""
     return np.exp(np.clip(x, -EXP_LIMIT, EXP_LIMIT), dtype=f32)
 
 
@@ -94,13 +94,13 @@ def absolute(x: Lanes) -> Lanes:
 
 
 class At(NamedTuple):
-    """Where a `Map` or `Sum` body is at work."""
+    """The NHWC coordinates of one call of a `Map` or `Sum` body."""
 
     image: int
     row: int
     column: int
     channel: int
-    lanes: int  # Channels left from here on; it may be more than fit.
+    lanes: int  # Channels left from here on, for masked loads and stores. It may exceed the vector width.
 
 
 @compiled
@@ -131,7 +131,7 @@ def write(tensor: Tensor, at: At, lanes: Lanes) -> None:
 
 @compiled
 def pixel_at(extent: Any, pixel: int) -> tuple[int, int, int]:
-    """The image, row and column of a pixel's number in a `Tensor` or `Shape`."""
+    """Unravel a flat pixel index of a `Tensor` or `Shape` into image, row and column."""
     line = pixel // extent.width
     image = line // extent.height
     return image, line - image * extent.height, pixel - line * extent.width

@@ -1,4 +1,4 @@
-"""How an op asks any back end to run a kernel body.
+"""Kernel launches (map, reduction, parallel for): how an op asks any back end to run a kernel body.
 
 A body takes one NamedTuple of arguments, and is compiled once for each combination of their types:
 
@@ -31,11 +31,11 @@ def compiled(function: Function) -> Function:
 
 
 class Fixed(int):
-    """An integer argument that the compiler may rely on."""
+    """A compile-time constant integer: the kernel is specialised for its value."""
 
 
 class Map(NamedTuple):
-    """`body(arguments, at)` for every pixel of the shape and every run of channels that fills the lanes."""
+    """Vectorised map: `body(arguments, at)` for every pixel of the shape and every vector of its channels."""
 
     body: Body
     arguments: Any
@@ -43,7 +43,7 @@ class Map(NamedTuple):
 
 
 class Sum(NamedTuple):
-    """Two sums for each channel, in a fixed order of addition.
+    """Deterministic reduction: two sums for each channel, in a fixed order of addition.
 
     `body(arguments, at)` returns two `Lanes`, which are added up over all pixels, or each image's with `per_image`.
     Then `finish(arguments, at, first, second)` gets the totals, with `at` on the image's (or batch's) first pixel.
@@ -57,12 +57,12 @@ class Sum(NamedTuple):
 
 
 class Each(NamedTuple):
-    """`body(arguments, index)` for every index below `count`, in any order. For scalar work."""
+    """Parallel for: `body(arguments, index)` for every index below `count`, in any order. For scalar work."""
 
     body: Body
     arguments: Any
     count: int  # type: ignore[assignment]  # It hides a tuple's method, which nothing needs.
-    cost: int = 1  # Roughly the elements that one call touches; it decides how finely the work is shared out.
+    cost: int = 1  # Roughly the elements that one call touches; it sets the grain size of the parallel loop.
 
 
 Launch = Map | Sum | Each
@@ -70,5 +70,5 @@ Launch = Map | Sum | Each
 
 @singledispatch
 def launches(op: Op, *tensors: Any) -> Sequence[Launch]:
-    """The portable way to run an op, given a `Tensor` (or None) for each input and then each output."""
+    """An op's portable kernel launches, given a `Tensor` (or None) for each input and then each output."""
     raise NotImplementedError(f"{type(op).__name__} has no portable kernel")

@@ -1,4 +1,4 @@
-"""How kernels see device memory."""
+"""Device memory as kernels see it: buffers, pointers, strided tensors, and casts to and from bfloat16."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ class Pointer:
         return Pointer(self.buffer, self.offset + items * ITEM_BYTES[self.dtype], self.dtype)
 
     def moved(self, buffers: Mapping[Buffer, Buffer]) -> "Pointer":
-        """The same place in the buffer that stands in for this one's, if any does."""
+        """Relocate: the same offset in the buffer that `buffers` maps this one's to, if it does."""
         return Pointer(buffers.get(self.buffer, self.buffer), self.offset, self.dtype)
 
     def view(self, count: int) -> NDArray[Any]:
@@ -64,7 +64,7 @@ class Pointer:
 
 
 class Tensor(NamedTuple):
-    """A value in memory. Channels are adjacent; the strides, in items, may skip those of a wider buffer.
+    """A strided NHWC view. Channels are adjacent; the strides, in items, may skip those of a wider buffer.
 
     Kernels may read the fields. The methods are for launchers.
     """
@@ -96,8 +96,8 @@ class Tensor(NamedTuple):
             return self._replace(data=self.data + start * self.image_stride, batch=length)
         return self._replace(data=self.data + start, channels=length)
 
-    def repeating(self) -> "Tensor":
-        """The view in which any index along an outer axis of length 1 finds its only entry."""
+    def broadcasting(self) -> "Tensor":
+        """A broadcasting view: stride 0 along each outer axis of length 1."""
         return self._replace(
             image_stride=self.image_stride * (self.batch > 1),
             row_stride=self.row_stride * (self.height > 1),

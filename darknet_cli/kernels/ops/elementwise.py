@@ -57,7 +57,7 @@ def _over(body: Body, output: Tensor, first: Tensor, second: Tensor, *settings: 
         # Three channels would leave most lanes empty, so run along the rows.
         shape = Shape(1, 1, output.batch * output.height, output.width * output.channels)
         tensors = [Tensor.at(tensor.data, shape) for tensor in tensors]
-    output, first, second = (tensor.repeating() for tensor in tensors)
+    output, first, second = (tensor.broadcasting() for tensor in tensors)
     return [Map(body, Operands(output, first, second, *settings), output.shape)]
 
 
