@@ -24,6 +24,7 @@ register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind
 
 
 def spread(builder: Any, value: Any, count: int) -> Any:
+    """Broadcast a scalar to every lane."""
     first = builder.insert_element(ir.Constant(ir.VectorType(value.type, count), None), value, I32(0))
     return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(I32, count), None))
 

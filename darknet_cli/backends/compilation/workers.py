@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
-from darknet_cli.backends.compilation.cache import Job, key_of
+from darknet_cli.backends.compilation.jobs import Job, key_of
 from darknet_cli.cores import usable_cores
 from darknet_cli.errors import DarknetError
 from darknet_cli.progress import note, progress

@@ -32,6 +32,11 @@ def open_gpu(index: int | None, half: bool) -> CudaBackend:
     raise DarknetError("; ".join(problems))
 
 
+def gpu_count() -> int:
+    """How many GPUs the driver finds, usable or not. It opens none of them."""
+    return card_count()
+
+
 def _open(index: int, half: bool) -> CudaBackend:
     name, chip, _ = describe_card(index)
     if chip.capability < OLDEST_CARD:
