@@ -30,7 +30,7 @@ class Graph:
         self.deltas: list[tuple[Value, Value]] = []
         self.delta_redirects: dict[Value, Value | None] = {}
         self.sparse: set[Value] = set()  # Known to be nearly all zero.
-        self.state_updates: list[tuple[Value, Value]] = []
+        self.carried: list[tuple[Value, Value]] = []
         self.weight_gradients: dict[tuple[WeightGradient, Parameter], list[Node]] = {}
 
     def apply_all(self, op: Op, *inputs: Value | None) -> tuple[Value, ...]:
@@ -66,7 +66,7 @@ class Graph:
 
     def carry(self, state: Value, value: Value) -> None:
         """Have the state hold this value once the run, backward pass included, is over."""
-        self.state_updates.append((state, value))
+        self.carried.append((state, value))
 
     def noise(self, shape: Shape) -> Value:
         return self.apply(Noise(shape, len(self.nodes)), self.input(SEED, Shape(1, 1, 1, 1), "int32"))

@@ -59,7 +59,7 @@ def _absorb(convolution: Node, follower: Node, static: set[Value]) -> Node | Non
 def _absorb_pool(convolution: Node, follower: Node) -> Node | None:
     """A 2×2 maximum may come before a rising activation, and spares writing the largest maps of the older networks."""
     op, pool, (_, height, width, _) = convolution.op, follower.op, convolution.outputs[0].shape
-    if not (isinstance(op, Conv) and isinstance(pool, Pool) and pool.kind == "max" and not pool.records_choice):
+    if not (isinstance(op, Conv) and isinstance(pool, Pool) and pool.kind == "max" and not pool.return_indices):
         return None
     halves = all(span[:3] == (2, 2, 0) and span.pad_end < 2 for span in pool.window) and height % 2 == width % 2 == 0
     # A 1×1 filter reads its input in place, which gains more.

@@ -24,7 +24,7 @@ class Plan(NamedTuple):
 
 
 def make_plan(graph: Graph, outputs: Sequence[Value], layout: Layout) -> Plan:
-    carrying = [Node(Assign(), (state, value), (), graph.layer) for state, value in graph.state_updates]
+    carrying = [Node(Assign(), (state, value), (), graph.layer) for state, value in graph.carried]
     nodes = prune(graph.nodes + carrying, outputs)
     if layout.recomputed_size is not None:
         nodes = recompute(nodes, layout.recomputed_size)
