@@ -1,4 +1,4 @@
-"""How detection heads encode boxes, and the op that decodes and suppresses them."""
+"""The box encodings of detection heads, and the op for decoding and non-maximum suppression (NMS)."""
 
 from dataclasses import dataclass
 from math import isqrt
@@ -15,10 +15,10 @@ PARENT, GROUP_START, GROUP_SIZE, CHILD, NODE_FIELDS = range(5)
 """The columns of a class tree's int32 table. −1 stands for no parent or no child."""
 
 THRESH, NMS, HIER, ASPECT, SETTING_FIELDS = range(5)
-"""What `DecodeNms` is told of each image. NMS measures distance with x multiplied by the aspect."""
+"""The columns of `DecodeNms`'s per-image settings. DIoU-NMS measures distance with x multiplied by the aspect."""
 
 ROW_FIELDS = 7
-"""A kept box: class, prediction number, score, centre x, centre y, width and height."""
+"""A kept box: class, prediction index, score, centre x, centre y, width and height."""
 
 
 class BoxEncoding(NamedTuple):
@@ -29,8 +29,8 @@ class BoxEncoding(NamedTuple):
     logistic_centre: bool = True
     logistic_scores: bool = True
     scale_x_y: float = 1.0
-    step: int = 1  # 2 where each of the four box values is followed by its uncertainty.
-    corner: float = 0.0  # The centre lies this share of the size beyond the predicted point.
+    step: int = 1  # 2 in Gaussian YOLO, where each of the four box values is followed by its uncertainty.
+    corner: float = 0.0  # The centre lies this fraction of the size beyond the predicted point.
 
     @property
     def fields(self) -> int:
@@ -44,7 +44,7 @@ class Decoding(NamedTuple):
 
 
 class Predictions(NamedTuple):
-    """All that is needed to read one head's boxes."""
+    """One head's raw output, and what is needed to decode it."""
 
     values: Value
     anchors: Value  # (1, 1, anchors, 2): widths and heights as fractions of the network's input.
@@ -54,15 +54,15 @@ class Predictions(NamedTuple):
 
 @dataclass(frozen=True)
 class DecodeNms(Op):
-    """(settings, class map or None, then each head's values, anchors and tree or None) → kept boxes, work space.
+    """(settings, class map or None, then each head's values, anchors and tree or None) → kept boxes, workspace.
 
     The first output starts with an int32 for each image, the number of rows up to its last. The rows follow.
-    There is room for every class of every prediction; what is not used is never touched.
+    There is capacity for every class of every prediction; what is not used is never touched.
     """
 
     heads: tuple[Decoding, ...]
     classes: int
-    distance_exponent: float = 0.0  # Overlap is IoU − (Q/D) to this power, or plain IoU for 0.
+    distance_exponent: float = 0.0  # DIoU-NMS: overlap is IoU − (Q/D) to this power, or plain IoU for 0.
     by_objectness: bool = False
 
     precise_inputs = (0, *range(2, 96, 3))
@@ -81,10 +81,10 @@ class DecodeNms(Op):
 
 
 def chunk_size(predictions: int) -> int:
-    """Predictions are sifted in chunks. The root keeps both a chunk and the walk over all chunks short."""
+    """Predictions per chunk of the stream compaction. √n keeps both a chunk and the scan over chunks short."""
     return isqrt(predictions)
 
 
 def queue_size(predictions: int) -> int:
-    """The room for one class of one image: for each box a score, a number, a link and a cell of their index."""
+    """NMS workspace for one class of one image: per box a score, an index, a list link and a grid cell."""
     return 4 * predictions

@@ -1,4 +1,4 @@
-"""The ops of heads and losses. They give δ outright, and have no gradient rules."""
+"""The ops of heads and losses. They output δ directly, and have no backward rules."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -8,32 +8,35 @@ from darknet_cli.graph.op import Op
 from darknet_cli.graph.values import Shape, Value
 
 COPY, LOGISTIC, SOFTMAX = range(3)
-"""What `ActivateRuns` can do to a run of channels."""
+"""The activations that `SegmentActivation` can apply to a segment of channels."""
 
 MASKED = -1234.0
-"""The target that asks for no δ."""
+"""Darknet's ignore value: an element with this target gets no δ."""
 
 NO_BOX = 999999
 """Darknet's coordinate for a label that has a class but no box. Any x from this one up means the same."""
 
 MSE, IOU, GIOU, DIOU, CIOU = range(5)
-"""The measures of how well two boxes agree."""
+"""The box regression losses: squared error, IoU, generalised IoU, distance IoU and complete IoU."""
 
 COUNT, SUM_IOU, SUM_GIOU, OVER_50, OVER_75, OBJECT, ANY_OBJECT, CLASS_COUNT, CLASS, ALL_CLASSES, STAT_FIELDS = range(11)
-"""What a detection loss notes of each prediction, for the log."""
+"""The columns of a detection loss's per-prediction statistics, for the log."""
 
-LossKind = Literal["squared", "smooth", "absolute", "wasserstein", "entropy", "binary_entropy"]
+LossKind = Literal["squared", "smooth", "absolute", "wasserstein", "cross_entropy", "binary_cross_entropy"]
 
 
 @dataclass(frozen=True)
-class ActivateRuns(Op):
-    """(x, runs) → x activated. `runs` is int32 (1, 1, n, 3): start, length and kind, covering all channels."""
+class SegmentActivation(Op):
+    """Softmax, logistic or identity on each segment of a pixel's channels. (x, segments) → x activated.
+
+    `segments` is int32 (1, 1, n, 3): start, length and kind, covering all channels.
+    """
 
     temperature: float = 1.0
     precise_inputs = (0,)
     precise_outputs = (0,)
 
-    def shapes(self, x: Value, runs: Value) -> list[Shape]:
+    def shapes(self, x: Value, segments: Value) -> list[Shape]:
         return [x.shape]
 
 
@@ -41,11 +44,11 @@ class ActivateRuns(Op):
 class ElementwiseLoss(Op):
     """(output, targets) → δ and the cost of each element."""
 
-    comparison: LossKind
-    masks: bool = False  # Whether to pass over targets that are MASKED.
+    kind: LossKind
+    masks: bool = False  # Whether to ignore targets that are MASKED.
     zero_weight: float = 1.0  # For both results, where the target is 0.
-    least_delta: float = 0.0  # A smaller δ becomes 0.
-    smoothing: tuple[float, float] = (1.0, 0.0)  # A gain and a shift for the targets.
+    min_delta: float = 0.0  # A smaller δ becomes 0.
+    smoothing: tuple[float, float] = (1.0, 0.0)  # Label smoothing: a gain and a shift for the targets.
     precise_inputs = (0, 1)
     precise_outputs = (1,)
 
@@ -96,7 +99,7 @@ class YoloV1Options(NamedTuple):
 
 @dataclass(frozen=True)
 class BoxLoss(Op):
-    """(predictions, boxes, anchors, …) → δ, a tally of each prediction, and what the subclass adds."""
+    """(predictions, boxes, anchors, …) → δ, statistics for each prediction, and what the subclass adds."""
 
     coding: BoxEncoding
     precise_inputs = (0, 3)  # The fourth is noise, or else a constant.
@@ -109,12 +112,13 @@ class BoxLoss(Op):
 
 @dataclass(frozen=True)
 class YoloLoss(BoxLoss):
-    """(x, boxes, anchors, all anchors, mask, class of each label, weight of each class) → δ, tallies, owners.
+    """The loss of YOLOv3 and later.
 
-    The owner of a prediction is the row of the last truth that was assigned to it, or −1.
+    (x, boxes, anchors, all anchors, mask, class of each label, weight of each class) → δ, stats, assignments.
+    A prediction's assignment is the row of the last ground-truth box that was matched to it, or −1.
     """
 
-    rules: YoloOptions
+    options: YoloOptions
 
     def shapes(self, x: Value, *others: Value) -> list[Shape]:
         return [*super().shapes(x), x.shape._replace(channels=x.shape.channels // self.coding.fields)]
@@ -122,9 +126,9 @@ class YoloLoss(BoxLoss):
 
 @dataclass(frozen=True)
 class RegionLoss(BoxLoss):
-    """(activated, boxes, anchors, class of each label, tree, seen) → δ, tallies, work space."""
+    """YOLOv2's loss. (activated, boxes, anchors, class of each label, tree, seen) → δ, stats, workspace."""
 
-    rules: RegionOptions
+    options: RegionOptions
 
     def shapes(self, x: Value, *others: Value) -> list[Shape]:
         return [*super().shapes(x), Shape(1, 1, 1, 2 * x.shape.batch)]
@@ -132,14 +136,17 @@ class RegionLoss(BoxLoss):
 
 @dataclass(frozen=True)
 class YoloV1Loss(BoxLoss):
-    """YOLOv1's loss. (activated, boxes, anchors, noise for each cell, seen) → δ, tallies."""
+    """YOLOv1's loss. (activated, boxes, anchors, noise for each cell, seen) → δ, stats."""
 
-    rules: YoloV1Options
+    options: YoloV1Options
 
 
 @dataclass(frozen=True)
 class CellTargets(Op):
-    """The truth of March 2015. (boxes) → each cell's classes and y, x, h, w; 0 for a class in its dark zone, or 1."""
+    """The target encoding of early YOLO (March 2015). (boxes) → each cell's classes and y, x, h, w; a class mask.
+
+    The mask is 0 for a class that is ignored in a cell, because a neighbouring cell holds an object of it.
+    """
 
     side: int
     classes: int
@@ -166,20 +173,20 @@ class ContrastiveOptions(NamedTuple):
     temperature: float
     cls_normalizer: float
     max_delta: float
-    most_negatives: int
-    streams: int  # The images of one time step.
+    max_negatives: int
+    sequences: int  # Also the number of images in one time step.
 
 
 @dataclass(frozen=True)
 class ContrastiveLoss(Op):
-    """(embeddings, owners, boxes) → δ; for each prediction, whether it was judged and found right; work space."""
+    """(embeddings, `YoloLoss`'s assignments, boxes) → δ; each sample's (counted, correct) flags; workspace."""
 
-    rules: ContrastiveOptions
+    options: ContrastiveOptions
     precise_inputs = (0, 1)
     precise_outputs = (0, 1, 2, 3)
 
-    def shapes(self, x: Value, owners: Value, boxes: Value) -> list[Shape]:
-        batch, count = x.shape.batch, owners.shape.size // x.shape.batch
+    def shapes(self, x: Value, assignments: Value, boxes: Value) -> list[Shape]:
+        batch, count = x.shape.batch, assignments.shape.size // x.shape.batch
         return [
             x.shape,
             Shape(batch, 1, count, 2),

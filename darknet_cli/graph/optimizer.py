@@ -1,4 +1,4 @@
-"""The optimiser's step, over all weights at once."""
+"""The optimiser's ops. Each is a multi-tensor apply: one launch over all weights, by a table of chunks."""
 
 from dataclasses import dataclass
 
@@ -9,13 +9,13 @@ CHUNK = 256
 """The most weights that one row of a chunk table covers. A chunk never spans two arrays."""
 
 START, LENGTH, FIRST_ITERATION = range(3)
-"""The columns of `chunks`, an int32 table (1, 1, count, 3). A chunk stays as it is before its first iteration."""
+"""The columns of `chunks`, an int32 table (1, 1, count, 3). A chunk is frozen until its first iteration."""
 
 RATE_FACTOR, DECAY, CLIP = range(3)
-"""The columns of `rules`, a float32 table with a row for each chunk."""
+"""The columns of `rules`, the float32 table of each chunk's hyperparameters."""
 
-RATE, ROOT_CORRECTION, AVERAGE_KEPT = range(3)
-"""The entries of `settings`, which change from step to step."""
+LEARNING_RATE, BIAS_CORRECTION, EMA_DECAY = range(3)
+"""The entries of `settings`, set at each step: learning rate, Adam's bias correction, and the weight EMA's decay."""
 
 
 @dataclass(frozen=True)

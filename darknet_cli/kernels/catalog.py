@@ -1,4 +1,4 @@
-"""Finding an op's portable kernels."""
+"""The kernel registry: finds an op's portable kernels."""
 
 from collections.abc import Sequence
 from importlib import import_module

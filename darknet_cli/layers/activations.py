@@ -3,7 +3,7 @@
 from darknet_cli.graph.activation import ACTIVATIONS, Activation
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.values import CHANNELS, Value
-from darknet_cli.layers.arrange import channel_maximum
+from darknet_cli.layers.tensor_ops import channel_maximum
 
 ACROSS_CHANNELS = ("normalize_channels", "normalize_channels_softmax", "normalize_channels_softmax_maxval")
 NAMED_ACTIVATIONS = ACTIVATIONS | {name: Activation(name) for name in ACROSS_CHANNELS}
@@ -21,10 +21,10 @@ def activate(graph: Graph, x: Value, activation: Activation) -> Value:
         return graph.activate(x, activation)
     if activation.function.endswith("maxval"):
         x = graph.subtract(x, channel_maximum(graph, x))
-    return shares(graph, graph.activate(x, EXP if "softmax" in activation.function else RELU), CHANNELS)
+    return normalize_sum(graph, graph.activate(x, EXP if "softmax" in activation.function else RELU), CHANNELS)
 
 
-def shares(graph: Graph, x: Value, axis: int) -> Value:
+def normalize_sum(graph: Graph, x: Value, axis: int) -> Value:
     """x / (10⁻⁴ + its sum along the axis)."""
     total = graph.scale(graph.sum_to(x, x.shape.resized(axis, 1)), 1, 1e-4)
     return graph.multiply(x, graph.activate(total, RECIPROCAL))

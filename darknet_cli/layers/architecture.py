@@ -1,4 +1,4 @@
-"""A cfg, understood: its options and layers, and how they lower to a graph."""
+"""A parsed and checked cfg: its options and layers, and how they lower to a graph."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,14 +12,15 @@ from darknet_cli.graph.convolution import Conv, Convolution
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.op import Node
 from darknet_cli.graph.values import Shape, Value
-from darknet_cli.layers import combining, crop, dropout, normalizing, pooling, reorg, simple  # noqa: F401 (they register)
-from darknet_cli.layers.arrange import without_gradient
+from darknet_cli.integers import ceil_div
+from darknet_cli.layers import crop, dropout, merge, normalization, pooling, reorg, simple  # noqa: F401 (they register)
 from darknet_cli.layers.base import LAYERS, Layer, SizeError, dimensions
 from darknet_cli.layers.heads.base import DetectionHead
 from darknet_cli.layers.net import NetOptions
 from darknet_cli.layers.options import suggestion
 from darknet_cli.layers.recurrent import History, Recurrent
 from darknet_cli.layers.scope import Scope
+from darknet_cli.layers.tensor_ops import detach
 from darknet_cli.progress import note
 
 MAX_VALUES = 1 << 30  # In one layer's output for one image.
@@ -43,7 +44,7 @@ class Architecture:
         try:
             self.net = NetOptions(first, found)
             self.layers = [_layer_class(section)(section, found, index) for index, section in enumerate(sections)]
-            self.outline = self._lower_with_advice(*_blank(self.net.input_shape(1)))
+            self.outline = self._lower_with_advice(*_empty_graph(self.net.input_shape(1)))
         except DarknetError as error:
             # A mistyped key is often the cause of an error further on.
             notes = "".join(f"\nwarning: {warning}" for warning in found[:_WARNINGS_WITH_AN_ERROR])
@@ -60,7 +61,7 @@ class Architecture:
 
     @cached_property
     def shapes(self) -> list[Shape]:
-        """Of each layer's output, for one image of the cfg's size."""
+        """The shape of each layer's output, for one image of the cfg's size."""
         return [output.shape for output in self.outline.outputs]
 
     def announce(self, table: bool = True) -> None:
@@ -127,9 +128,9 @@ class Architecture:
         graph, x = scope.graph, scope.input
         _check_size(x.shape, "the input", self.net.section)
         graph.parameters.clear()
-        first_learning = max((layer.index for layer in self.layers if layer.stopbackward == 1), default=0)
+        first_trainable = max((layer.index for layer in self.layers if layer.stopbackward == 1), default=0)
         for layer in self.layers[: None if last is None else last + 1]:
-            graph.layer, scope.frozen = layer.index, layer.index < first_learning
+            graph.layer, scope.frozen = layer.index, layer.index < first_trainable
             nodes, deltas = len(graph.nodes), len(graph.deltas)
             try:
                 x = layer.lower(scope, x)
@@ -138,10 +139,10 @@ class Architecture:
             _check_size(x.shape, f"the output of layer {layer.index}", layer.section)
             if layer.onlyforward and scope.training:
                 del graph.deltas[deltas:]
-                x = without_gradient(graph, x)
+                x = detach(graph, x)
             scope.outputs.append(x)
-            products = sum(map(_operations, graph.nodes[nodes:]))
-            scope.operations.append((products + layer.extra_operations(x.shape)) // x.shape.batch)
+            flops = sum(map(_flops, graph.nodes[nodes:]))
+            scope.operations.append((flops + layer.extra_operations(x.shape)) // x.shape.batch)
         graph.layer = -1
         return scope
 
@@ -149,14 +150,14 @@ class Architecture:
         """Advice that names the nearest round sizes, below and above, at which the layers fit together."""
         for step in (8, 16, 32, 64, 128, 256) if self.net.takes_images else ():
             below = max(step, shape.width // step * step), max(step, shape.height // step * step)
-            above = -(-shape.width // step) * step, -(-shape.height // step) * step
+            above = ceil_div(shape.width, step) * step, ceil_div(shape.height, step) * step
             if self._fits(*below) and self._fits(*above):
                 sizes = " or ".join(f"width={width} height={height}" for width, height in sorted({below, above}))
                 return f". Use multiples of {step} in [net]; the nearest that fit are {sizes}"
         return ""
 
     def _fits(self, width: int, height: int) -> bool:
-        graph, x = _blank(self.net.input_shape(1, width, height))
+        graph, x = _empty_graph(self.net.input_shape(1, width, height))
         try:
             self._lower(Scope(graph, self.net, self.layers, x, 1, False))
         except DarknetError:
@@ -182,7 +183,7 @@ def _layer_class(section: Section) -> type[Layer]:
     return LAYERS[section.name]
 
 
-def _blank(shape: Shape) -> tuple[Graph, Value]:
+def _empty_graph(shape: Shape) -> tuple[Graph, Value]:
     graph = Graph()
     return graph, graph.input("input", shape)
 
@@ -195,7 +196,7 @@ def _check_size(shape: Shape, name: str, section: Section) -> None:
         raise section.error(f"{message} of {MAX_BATCH_VALUES:,} values; raise subdivisions=")
 
 
-def _operations(node: Node) -> int:
+def _flops(node: Node) -> int:
     if not isinstance(node.op, Convolution):
         return 0
     x, weights = node.operands

@@ -44,8 +44,8 @@ class Layer(Options, ABC):
         """Add the layer's ops to `scope.graph`, given the previous layer's output, and return its own."""
 
     @property
-    def taps(self) -> tuple[int, ...]:
-        """The layers whose outputs it joins or combines."""
+    def input_layers(self) -> tuple[int, ...]:
+        """The layers whose outputs it concatenates or combines."""
         return ()
 
     def stored_arrays(self, scope: Scope, header: Header) -> list[StoredArray]:
@@ -59,7 +59,7 @@ class Layer(Options, ABC):
         return ""
 
     def extra_operations(self, output: Shape) -> int:
-        """What the layer table counts for one image, beside convolutions."""
+        """The FLOPs that the layer table counts for one image, beside convolutions."""
         return 0
 
     def size_error(self, message: str, key: str | None = None) -> SizeError:

@@ -1,4 +1,4 @@
-"""Weights with their bias, batch normalisation and activation: the unit of every layer that multiplies."""
+"""The conv–batch norm–activation block: the unit of every convolutional, connected and recurrent layer."""
 
 from collections.abc import Iterable
 from math import prod, sqrt
@@ -12,7 +12,7 @@ from darknet_cli.graph.window import Span, Window
 from darknet_cli.layers.activations import ACROSS_CHANNELS, above, activate
 from darknet_cli.layers.scope import Scope
 
-Kind = Literal["convolutional", "deconvolutional", "connected"]
+BlockKind = Literal["convolutional", "deconvolutional", "connected"]
 Binary = Literal["weights", "weights and inputs"] | None
 
 NORM_ROLES: tuple[Role, ...] = ("scale", "mean", "variance")
@@ -20,9 +20,9 @@ SIGN = Activation("sign")
 
 
 class Block(NamedTuple):
-    """It may stack several of the file's blocks that read the same input, so that one product serves them all."""
+    """It may stack several of the file's blocks that read the same input, such as gates, into one GEMM."""
 
-    kind: Kind
+    kind: BlockKind
     values: dict[Role, Value]  # In the file's order.
     window: Window
     groups: int = 1
@@ -39,18 +39,18 @@ class Block(NamedTuple):
         return "scale" in self.values
 
     def apply(self, scope: Scope, x: Value, activation: Activation = LINEAR) -> Value:
-        return finish(scope, self.product(scope, x), self.values, activation)
+        return norm_activate(scope, self.linear(scope, x), self.values, activation)
 
     def apply_to_steps(self, scope: Scope, x: Value, activation: Activation = LINEAR) -> Iterable[Value]:
-        """The result for each time step of x. One product serves all, but each has batch statistics of its own.
+        """The result for each time step of x. One GEMM serves all, but each has batch statistics of its own.
 
-        Each step is normalised only as it is taken, so that the result is still in the cache when it is used.
+        Each step is normalised lazily, so that the result is still in the cache when it is used.
         """
         if scope.rolling or not self.normalizes:
             return scope.steps(self.apply(scope, x, activation))
-        return (finish(scope, step, self.values, activation) for step in scope.steps(self.product(scope, x)))
+        return (norm_activate(scope, step, self.values, activation) for step in scope.steps(self.linear(scope, x)))
 
-    def product(self, scope: Scope, x: Value) -> Value:
+    def linear(self, scope: Scope, x: Value) -> Value:
         weights, window = self.values["weights"], self.window
         if self.binary:
             weights = _binary_weights(scope.graph, weights)
@@ -71,7 +71,7 @@ class Block(NamedTuple):
 
 def declare_block(
     scope: Scope,
-    kind: Kind,
+    kind: BlockKind,
     weights: Shape,
     window: Window,
     normalize: bool,
@@ -95,7 +95,7 @@ def declare_block(
 
 
 def declare_connected(scope: Scope, inputs: int, outputs: int, normalize: bool, stacked: int = 1) -> Block:
-    """It takes flat vectors."""
+    """A fully connected block, which takes flat vectors."""
     return declare_block(
         scope, "connected", Shape(stacked * outputs, inputs, 1, 1), Window(), normalize, stacked=stacked
     )
@@ -106,12 +106,12 @@ def declare_weights(scope: Scope, shape: Shape, fan_in: int) -> Value:
 
 
 def declare_per_channel(scope: Scope, role: Role, channels: int) -> Value:
-    # A rolling variance starts at 0, unless it will be divided by before anything is learnt.
+    # A rolling variance starts at 0, but at 1 in a frozen layer, which divides by it without ever updating it.
     one = role == "scale" or (role == "variance" and scope.frozen)
     return scope.parameter(role, Shape(1, 1, 1, channels), initial=float(one))
 
 
-def finish(scope: Scope, x: Value, values: dict[Role, Value], activation: Activation) -> Value:
+def norm_activate(scope: Scope, x: Value, values: dict[Role, Value], activation: Activation) -> Value:
     """Add the bias or normalise, and then activate."""
     graph = scope.graph
     if "scale" not in values:
@@ -126,7 +126,7 @@ def join_steps(scope: Scope, steps: Iterable[Value]) -> Value:
 
 
 def _binary_weights(graph: Graph, weights: Value) -> Value:
-    """Each filter as ± its mean absolute weight. δ goes straight through to the real weights."""
+    """XNOR-Net's binary weights (Rastegari and others, 2016): ± the filter's mean magnitude. δ passes straight on."""
     totals = graph.sum_to(graph.activate(weights, Activation("absolute")), Shape(weights.shape[0], 1, 1, 1))
     binary = graph.multiply(graph.activate(weights, SIGN), graph.scale(totals, 1 / prod(weights.shape[1:])))
     graph.straight_through(binary, weights)

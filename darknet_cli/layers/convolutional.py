@@ -1,4 +1,4 @@
-"""Layers that multiply their input by learnt weights."""
+"""Convolutional, deconvolutional, fully connected and locally connected layers."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -7,15 +7,15 @@ from darknet_cli.graph.activation import LINEAR, Activation
 from darknet_cli.graph.values import Shape, Value
 from darknet_cli.graph.window import Span, Window
 from darknet_cli.layers.activations import activate
-from darknet_cli.layers.arrange import check_table, flatten, gather_planar, planar_numbers, reshape
 from darknet_cli.layers.base import Layer, LayerRef, layer, option
-from darknet_cli.layers.block import Binary, Block, declare_block, declare_connected, declare_weights, finish
+from darknet_cli.layers.block import Binary, Block, declare_block, declare_connected, declare_weights, norm_activate
 from darknet_cli.layers.net import MAX_SIDE
 from darknet_cli.layers.scope import Scope
-from darknet_cli.layers.sliding import Antialiased, Sliding
+from darknet_cli.layers.sliding_window import AntialiasedLayer, WindowLayer
+from darknet_cli.layers.tensor_ops import check_table, flatten, gather_planar, planar_indices, reshape
 
 
-class Padded(Sliding):
+class PaddedLayer(WindowLayer):
     pad: bool = option(default=False)
     padding: int = option(default=0, minimum=0, maximum=MAX_SIDE)
     batch_normalize: bool = option(default=False)
@@ -27,7 +27,7 @@ class Padded(Sliding):
         return Window(*(Span(self.size, stride, padding, padding, dilation) for stride in strides))
 
 
-class Convolving(Padded):
+class ConvLayer(PaddedLayer):
     """The options of an ordinary convolution, which the recurrent layers that are made of them share."""
 
     dilation: int = option(default=1, minimum=1, maximum=MAX_SIDE)
@@ -45,7 +45,7 @@ class Convolving(Padded):
 
 
 @layer("convolutional", "conv")
-class Convolutional(Convolving, Antialiased):
+class Convolutional(ConvLayer, AntialiasedLayer):
     filters: int = option(default=1, minimum=1)
     binary: bool = option(default=False)
     bin_output: bool = option(default=False)
@@ -66,15 +66,15 @@ class Convolutional(Convolving, Antialiased):
 
     def lower(self, scope: Scope, x: Value) -> Value:
         # The xnor layer that follows takes only signs, so Darknet leaves the activation out.
-        bare = self.xnor and self.bin_output and not scope.graph.training
-        if bare and any(self.index in other.taps for other in scope.layers):
-            bare = False
-        y = self._block(scope, x).apply(scope, x, LINEAR if bare else self.activation)
+        skips_activation = self.xnor and self.bin_output and not scope.graph.training
+        if skips_activation and any(self.index in other.input_layers for other in scope.layers):
+            skips_activation = False
+        y = self._block(scope, x).apply(scope, x, LINEAR if skips_activation else self.activation)
         return self.blur(scope.graph, y)
 
     def _block(self, scope: Scope, x: Value) -> Block:
         shape = self.weights_shape(x.shape.channels, self.filters)
-        window = self.fitted(self.window(self.own_strides, self.dilation), x)
+        window = self.checked_window(self.window(self.own_strides, self.dilation), x)
         binary: Binary = "weights and inputs" if self.xnor else "weights" if self.binary else None
         if self.share_index is not None:
             return self._shared_block(scope, shape)._replace(window=window, groups=self.groups, binary=binary)
@@ -105,7 +105,7 @@ class Convolutional(Convolving, Antialiased):
 
 
 @layer("deconvolutional", "deconv")
-class Deconvolutional(Padded):
+class Deconvolutional(PaddedLayer):
     filters: int = option(default=1, minimum=1)
 
     def lower(self, scope: Scope, x: Value) -> Value:
@@ -116,7 +116,7 @@ class Deconvolutional(Padded):
         shape = Shape(x.shape.channels, self.filters, self.size, self.size)
         block = declare_block(scope, "deconvolutional", shape, window, self.batch_normalize)
         y = scope.graph.deconvolve(x, block.values["weights"], window, height, width)
-        return finish(scope, y, block.values, self.activation)
+        return norm_activate(scope, y, block.values, self.activation)
 
     def summary(self) -> str:
         return f"{self.filters:<9} {super().summary()}"
@@ -134,8 +134,8 @@ class Connected(Layer):
 
 
 @layer("local")
-class Local(Sliding):
-    """A convolution with filters of its own at each place: the patches side by side, and a group for each."""
+class Local(WindowLayer):
+    """Locally connected layer (unshared weights), as im2col and a grouped convolution with a group per position."""
 
     filters: int = option(default=1, minimum=1)
     pad: int = option(default=0, minimum=0, maximum=MAX_SIDE)
@@ -147,17 +147,17 @@ class Local(Sliding):
 
     def lower(self, scope: Scope, x: Value) -> Value:
         graph, span = scope.graph, Span(self.size, self.stride, self.pad, self.pad)
-        _, height, width, _ = self.fitted(Window(span, span), x).slide(x.shape, self.filters)
-        places, fan_in = height * width, x.shape.channels * self.size**2
-        bias = scope.parameter("bias", Shape(1, 1, 1, self.filters * places))
-        weights = declare_weights(scope, Shape(places * self.filters, fan_in, 1, 1), fan_in)
-        check_table(places * fan_in)
-        y = graph.convolve(self._patches(scope, x), weights, Window(), groups=places)
-        by_filter = gather_planar(graph, y, planar_numbers(y).reshape(places, -1).T.reshape(-1, 1, 1))
+        _, height, width, _ = self.checked_window(Window(span, span), x).slide(x.shape, self.filters)
+        positions, fan_in = height * width, x.shape.channels * self.size**2
+        bias = scope.parameter("bias", Shape(1, 1, 1, self.filters * positions))
+        weights = declare_weights(scope, Shape(positions * self.filters, fan_in, 1, 1), fan_in)
+        check_table(positions * fan_in)
+        y = graph.convolve(self._im2col(scope, x), weights, Window(), groups=positions)
+        by_filter = gather_planar(graph, y, planar_indices(y).reshape(positions, -1).T.reshape(-1, 1, 1))
         return activate(graph, reshape(graph, graph.add(by_filter, bias), self.filters, height, width), self.activation)
 
-    def _patches(self, scope: Scope, x: Value) -> Value:
-        padded = np.pad(planar_numbers(x), ((0, 0), (self.pad,) * 2, (self.pad,) * 2), constant_values=-1)
+    def _im2col(self, scope: Scope, x: Value) -> Value:
+        padded = np.pad(planar_indices(x), ((0, 0), (self.pad,) * 2, (self.pad,) * 2), constant_values=-1)
         patches = sliding_window_view(padded, (self.size, self.size), (1, 2))
         return scope.graph.gather(x, patches[:, :: self.stride, :: self.stride].transpose(1, 2, 0, 3, 4).ravel())
 

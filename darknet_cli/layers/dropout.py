@@ -1,4 +1,4 @@
-"""Dropout, of single values or of squares."""
+"""Dropout (Srivastava and others, 2014) and DropBlock (Ghiasi and others, 2018)."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from darknet_cli.layers.base import Layer, layer, option
 from darknet_cli.layers.scope import Scope
 
 _SCALAR = Shape(1, 1, 1, 1)
-_RAMP = 0.85  # DropBlock reaches its full strength after this share of max_batches.
+_RAMP = 0.85  # DropBlock reaches its full strength after this fraction of max_batches.
 
 
 @layer("dropout")
@@ -25,34 +25,36 @@ class Dropout(Layer):
         if not scope.training or not self.probability:
             return x
         if self.dropblock:
-            return graph.multiply(x, self._block_gains(scope, x.shape))
+            return graph.multiply(x, self._dropblock_mask(scope, x.shape))
         kept = above(graph, graph.noise(x.shape), self.probability)
         return graph.multiply(x, graph.scale(kept, 1 / (1 - self.probability)))
 
-    def _block_gains(self, scope: Scope, shape: Shape) -> Value:
-        """0 in at most one square of each channel; elsewhere the gain that keeps each image's mean."""
+    def _dropblock_mask(self, scope: Scope, shape: Shape) -> Value:
+        """DropBlock's mask: 0 in at most one square of each channel; elsewhere a gain that keeps each image's mean."""
         graph, per_channel = scope.graph, shape._replace(height=1, width=1)
         ramp = max(1.0, _RAMP * scope.net.max_batches * scope.net.samples_per_iteration)
         strength = graph.activate(graph.scale(graph.input("seen", _SCALAR), 1 / ramp), Activation("clamp", 1.0))
-        side = self._side(graph, strength, min(shape.height, shape.width))
+        side = self._block_size(graph, strength, min(shape.height, shape.width))
 
         # Each pixel starts a square with the chance that would drop `probability` of them all.
         chance = graph.multiply(
             graph.scale(strength, self.probability), graph.activate(side, Activation("power", -2.0))
         )
-        log_spared = graph.activate(graph.scale(chance, -1, 1), Activation("log"))
-        spared = graph.activate(graph.scale(log_spared, shape.height * shape.width), EXP)
-        hit = above(graph, graph.subtract(graph.noise(per_channel), spared))
+        log_no_block = graph.activate(graph.scale(chance, -1, 1), Activation("log"))
+        no_block = graph.activate(graph.scale(log_no_block, shape.height * shape.width), EXP)
+        hit = above(graph, graph.subtract(graph.noise(per_channel), no_block))
 
-        rows, columns = (_random_run(graph, per_channel, axis, shape[axis], side) for axis in (1, 2))
+        rows, columns = (_random_interval(graph, per_channel, axis, shape[axis], side) for axis in (1, 2))
         kept = graph.scale(graph.multiply(graph.multiply(rows, hit), columns), -1, 1)
-        share = graph.scale(graph.sum_to(kept, _SCALAR._replace(batch=shape.batch)), shape.batch / shape.size, 1e-12)
-        return graph.multiply(kept, graph.activate(share, RECIPROCAL))
+        kept_fraction = graph.scale(
+            graph.sum_to(kept, _SCALAR._replace(batch=shape.batch)), shape.batch / shape.size, 1e-12
+        )
+        return graph.multiply(kept, graph.activate(kept_fraction, RECIPROCAL))
 
-    def _side(self, graph: Graph, strength: Value, room: int) -> Value:
-        """The full side times the strength, rounded down, and from 1 to `room`."""
-        full = min(self.dropblock_size_abs, room) or self.dropblock_size_rel * room or 7
-        marks = np.arange(1, room + 1) - 1e-4
+    def _block_size(self, graph: Graph, strength: Value, max_side: int) -> Value:
+        """The full side times the strength, rounded down, and from 1 to `max_side`."""
+        full = min(self.dropblock_size_abs, max_side) or self.dropblock_size_rel * max_side or 7
+        marks = np.arange(1, max_side + 1) - 1e-4
         marks[0] = -1
         return graph.sum_to(above(graph, graph.add(graph.scale(strength, full), graph.constant(-marks))), _SCALAR)
 
@@ -60,7 +62,7 @@ class Dropout(Layer):
         return f"p = {self.probability:g}"
 
 
-def _random_run(graph: Graph, shape: Shape, axis: int, length: int, side: Value) -> Value:
+def _random_interval(graph: Graph, shape: Shape, axis: int, length: int, side: Value) -> Value:
     """1 at `side` consecutive places out of `length` along the axis, and 0 at the others."""
     start = graph.multiply(graph.noise(shape), graph.scale(side, -1, length + 1))
     ends = graph.constant(np.arange(1, length + 1).reshape(_SCALAR.resized(axis, length)))

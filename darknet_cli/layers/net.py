@@ -55,12 +55,12 @@ class NetOptions(Options):
     aspect: float = option(default=1.0, minimum=0)
     min_crop: int = option(default=0, minimum=1, maximum=MAX_SIDE)  # Defaults to the width.
     max_crop: int = option(default=0, minimum=1, maximum=MAX_SIDE)  # Defaults to twice the width.
-    min_ratio: float = option(default=0.0, minimum=0, maximum=100)  # pjreddie's way to give those two.
+    min_ratio: float = option(default=0.0, minimum=0, maximum=100)  # pjreddie's min_crop / width.
     max_ratio: float = option(default=0.0, minimum=0, maximum=100)
     flip: bool = option(default=True)
     blur: int = option(default=0, minimum=0)
     gaussian_noise: int = option(default=0, minimum=0)
-    mixup: int = option(default=0, minimum=0, maximum=4)  # In the end: 1 mixup, 2 cutmix, 3 mosaic, 4 both of those.
+    mixup: int = option(default=0, minimum=0, maximum=4)  # 1 mixup, 2 CutMix, 3 mosaic, 4 CutMix and mosaic.
     cutmix: bool = option(default=False)
     mosaic: bool = option(default=False)
     mosaic_bound: bool = option(default=False)
@@ -115,7 +115,7 @@ class NetOptions(Options):
 
     @property
     def mini_batch(self) -> int:
-        """The rows of one pass in training. An iteration makes `subdivisions` passes."""
+        """The samples of one forward and backward pass. An iteration accumulates `subdivisions` of them."""
         return max(1, self.batch // self.subdivisions) * self.time_steps
 
     @property

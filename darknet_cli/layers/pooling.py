@@ -1,15 +1,15 @@
-"""Layers that change the width and height by pooling or repeating."""
+"""Pooling and upsampling layers."""
 
 from darknet_cli.graph.values import Shape, Value
 from darknet_cli.graph.window import Span, Window
-from darknet_cli.layers.arrange import channel_maximum
 from darknet_cli.layers.base import Layer, dimensions, layer, option
 from darknet_cli.layers.net import MAX_SIDE
 from darknet_cli.layers.scope import Scope
-from darknet_cli.layers.sliding import Antialiased, Strided
+from darknet_cli.layers.sliding_window import AntialiasedLayer, StridedLayer
+from darknet_cli.layers.tensor_ops import channel_maximum
 
 
-class Pooling(Strided):
+class Pooling(StridedLayer):
     padding: int = option(default=0, minimum=0, maximum=MAX_SIDE)  # The total over both sides.
 
     def check(self) -> None:
@@ -22,14 +22,16 @@ class Pooling(Strided):
 
     def window(self, x: Value, strides: tuple[int, int]) -> Window:
         before = self.padding // 2
-        return self.fitted(Window(*(Span(self.size, stride, before, self.padding - before) for stride in strides)), x)
+        return self.checked_window(
+            Window(*(Span(self.size, stride, before, self.padding - before) for stride in strides)), x
+        )
 
     def extra_operations(self, output: Shape) -> int:
         return self.size**2 * output.size
 
 
 @layer("maxpool", "max")
-class MaxPool(Pooling, Antialiased):
+class MaxPool(Pooling, AntialiasedLayer):
     maxpool_depth: bool = option(default=False)
     out_channels: int = option(default=1, minimum=1)
 
@@ -58,7 +60,7 @@ class AveragePool(Layer):
 
 
 @layer("upsample")
-class Upsample(Layer):
+class UpsampleLayer(Layer):
     """Repeats each pixel or, with a negative stride, sums each block."""
 
     stride: int = option(default=2, minimum=-MAX_SIDE, maximum=MAX_SIDE)

@@ -1,6 +1,6 @@
 """Recurrent layers, unrolled over the time steps of a batch.
 
-U acts on the input, for all steps in one product. W acts on the state and V on the cell, step by step.
+U acts on the input, for all steps in one GEMM. W acts on the state and V on the cell, step by step.
 """
 
 from abc import abstractmethod
@@ -13,11 +13,11 @@ from darknet_cli.graph.activation import ACTIVATIONS, Activation
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.values import CHANNELS, Value
 from darknet_cli.layers.activations import LOGISTIC, activate
-from darknet_cli.layers.arrange import flatten, zeros
 from darknet_cli.layers.base import Layer, layer, option
 from darknet_cli.layers.block import Binary, Block, declare_block, declare_connected, join_steps
-from darknet_cli.layers.convolutional import Convolving
+from darknet_cli.layers.convolutional import ConvLayer
 from darknet_cli.layers.scope import Scope
+from darknet_cli.layers.tensor_ops import flatten, zeros
 
 TANH = ACTIVATIONS["tanh"]
 
@@ -30,7 +30,7 @@ class Recurrent(Layer):
         return str(self.output)
 
 
-class ConvolutionalRecurrent(Recurrent, Convolving):
+class ConvolutionalRecurrent(Recurrent, ConvLayer):
     size: int = option(default=3, minimum=1, maximum=255)
 
     def check(self) -> None:
@@ -48,7 +48,7 @@ class ConvolutionalRecurrent(Recurrent, Convolving):
 
 
 class Elman(Recurrent):
-    """h ← f(U x) + f(W h), plus the old h with `shortcut`; the output is f(Out h)."""
+    """Elman RNN: h ← f(U x) + f(W h), plus the old h with `shortcut`; the output is f(Out h)."""
 
     hidden: int = option(default=1, minimum=1)
     activation: Activation = option(default="logistic")
@@ -66,8 +66,8 @@ class Elman(Recurrent):
         if scope.training and scope.net.takes_images and not scope.net.track:
             hidden = zeros(graph, state.shape)  # One batch of images does not continue the last.
         history = []
-        for driven in u.apply_to_steps(scope, x, self.activation):
-            update = graph.add(w.apply(scope, hidden, state_activation), driven)
+        for projected in u.apply_to_steps(scope, x, self.activation):
+            update = graph.add(w.apply(scope, hidden, state_activation), projected)
             hidden = graph.add(update, hidden) if self.shortcut else update
             history.append(hidden)
         graph.carry(state, hidden)
@@ -126,7 +126,7 @@ class Gated(Recurrent):
 
 @layer("gru")
 class Gru(Gated):
-    """The stacks are U (z, r, h), W (z, r) and W (h)."""
+    """Gated recurrent unit (Cho and others, 2014). The stacks are U (z, r, h), W (z, r) and W (h)."""
 
     tanh: bool = option(default=False)
 
@@ -139,12 +139,14 @@ class Gru(Gated):
         w_gates, w_candidate = self.stack(scope, self.output, 2), self.stack(scope, self.output, 1)
         hidden = state = scope.state("hidden", x, self.output)
         history = []
-        for driven in u.apply_to_steps(scope, x):
-            both = graph.activate(graph.add(w_gates.apply(scope, hidden), self.gates(graph, driven, 0, 2)), LOGISTIC)
-            keep, reset = self.gates(graph, both, 0), self.gates(graph, both, 1)
-            candidate = graph.add(w_candidate.apply(scope, graph.multiply(reset, hidden)), self.gates(graph, driven, 2))
+        for projected in u.apply_to_steps(scope, x):
+            both = graph.activate(graph.add(w_gates.apply(scope, hidden), self.gates(graph, projected, 0, 2)), LOGISTIC)
+            update_gate, reset_gate = self.gates(graph, both, 0), self.gates(graph, both, 1)
+            candidate = graph.add(
+                w_candidate.apply(scope, graph.multiply(reset_gate, hidden)), self.gates(graph, projected, 2)
+            )
             candidate = graph.activate(candidate, TANH if self.tanh else LOGISTIC)
-            hidden = graph.add(candidate, graph.multiply(keep, graph.subtract(hidden, candidate)))
+            hidden = graph.add(candidate, graph.multiply(update_gate, graph.subtract(hidden, candidate)))
             history.append(hidden)
         graph.carry(state, hidden)
         return join_steps(scope, history)
@@ -152,7 +154,7 @@ class Gru(Gated):
 
 @layer("lstm")
 class Lstm(Gated):
-    """The stacks are W and U, each (f, i, o, g)."""
+    """Long short-term memory (Hochreiter and Schmidhuber, 1997). The stacks are W and U, each (f, i, o, g)."""
 
     order = tuple((block, gate) for block in (0, 1) for gate in (0, 1, 3, 2))
     pjreddie_order = tuple((block, gate) for block in (0, 1) for gate in (1, 0, 2, 3))
@@ -164,11 +166,11 @@ class Lstm(Gated):
         history = []
         if not w.normalizes:  # Then both biases can be added, and their δ summed, for all steps at once.
             u = u._replace(values={**u.values, "bias": graph.add(u.values["bias"], w.values["bias"])})
-        for driven in u.apply_to_steps(scope, x):
-            sums = graph.add((w.apply if w.normalizes else w.product)(scope, hidden), driven)
-            forget, admit, emit, candidate = (self.gates(graph, sums, gate) for gate in range(4))
-            cell = graph.gate(admit, candidate, TANH, addend=graph.gate(forget, cell))
-            hidden = graph.gate(emit, cell, TANH)
+        for projected in u.apply_to_steps(scope, x):
+            sums = graph.add((w.apply if w.normalizes else w.linear)(scope, hidden), projected)
+            forget_gate, input_gate, output_gate, candidate = (self.gates(graph, sums, gate) for gate in range(4))
+            cell = graph.gate(input_gate, candidate, TANH, addend=graph.gate(forget_gate, cell))
+            hidden = graph.gate(output_gate, cell, TANH)
             history.append(hidden)
         graph.carry(states[0], hidden)
         graph.carry(states[1], cell)
@@ -198,7 +200,7 @@ class ConvolutionalLstm(ConvolutionalRecurrent):
         v = {gate: self.block(scope, size, size) for gate in ("fio" if self.peephole else "")}
         w = {gate: self.block(scope, size << self.bottleneck, size) for gate in ("f" if self.bottleneck else "figo")}
         u = {gate: self.block(scope, x.shape.channels, size) for gate in "figo"}
-        driven = (
+        projected = (
             {} if self.bottleneck else {gate: iter(u[gate].apply_to_steps(scope, x, self.activation)) for gate in u}
         )
         hidden, cell = states = scope.state("hidden", x, size), scope.state("cell", x, size)
@@ -210,24 +212,24 @@ class ConvolutionalLstm(ConvolutionalRecurrent):
                 sums = {gate: u[gate].apply(scope, joint, self.activation) for gate in u}
             else:
                 sums = {
-                    gate: graph.add(w[gate].apply(scope, hidden, self.activation), next(driven[gate])) for gate in u
+                    gate: graph.add(w[gate].apply(scope, hidden, self.activation), next(projected[gate])) for gate in u
                 }
-            hidden, cell = self._advance(scope, sums, v, cell)
+            hidden, cell = self._step(scope, sums, v, cell)
             history.append(hidden)
         graph.carry(states[0], hidden)
         graph.carry(states[1], cell)
         return join_steps(scope, history)
 
-    def _advance(self, scope: Scope, sums: dict[str, Value], v: dict[str, Block], cell: Value) -> tuple[Value, Value]:
+    def _step(self, scope: Scope, sums: dict[str, Value], v: dict[str, Block], cell: Value) -> tuple[Value, Value]:
         graph = scope.graph
 
-        def opened(gate: str, seen: Value) -> Value:
-            peeps = [v[gate].apply(scope, seen, self.activation)] if v else []
-            return graph.activate(reduce(graph.add, [*peeps, sums[gate]]), LOGISTIC)
+        def gate_value(gate: str, state: Value) -> Value:
+            peepholes = [v[gate].apply(scope, state, self.activation)] if v else []
+            return graph.activate(reduce(graph.add, [*peepholes, sums[gate]]), LOGISTIC)
 
         candidate = activate(graph, sums["g"], self.lstm_activation)
-        cell = graph.add(graph.multiply(opened("f", cell), cell), graph.multiply(opened("i", cell), candidate))
-        hidden = graph.multiply(opened("o", cell), activate(graph, cell, self.lstm_activation))
+        cell = graph.add(graph.multiply(gate_value("f", cell), cell), graph.multiply(gate_value("i", cell), candidate))
+        hidden = graph.multiply(gate_value("o", cell), activate(graph, cell, self.lstm_activation))
         limit = 32 * scope.time_steps if self.state_constrain is None else self.state_constrain
         return hidden, graph.activate(cell, Activation("clamp", float(limit))) if limit else cell
 

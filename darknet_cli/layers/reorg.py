@@ -1,4 +1,4 @@
-"""Layers that trade pixels for channels."""
+"""Space-to-depth and depth-to-space layers."""
 
 from typing import ClassVar
 
@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.graph.values import Value
-from darknet_cli.layers.arrange import flatten, gather_planar, planar_numbers, zeros
 from darknet_cli.layers.base import Layer, dimensions, layer, option
 from darknet_cli.layers.net import MAX_SIDE
 from darknet_cli.layers.scope import Scope
+from darknet_cli.layers.tensor_ops import flatten, gather_planar, planar_indices, zeros
 
 
 @layer("reorg3d")
@@ -22,17 +22,17 @@ class Reorg3d(Layer):
     mixes_rows: ClassVar[bool] = False
 
     def lower(self, scope: Scope, x: Value) -> Value:
-        numbers, mixed = planar_numbers(x), self.mixes_rows != self.reverse
-        (channels, height, width), stride = numbers.shape, self.stride
+        indices, mixed = planar_indices(x), self.mixes_rows != self.reverse
+        (channels, height, width), stride = indices.shape, self.stride
         if channels % (divisor := stride ** (2 * mixed + 2 * self.reverse)):
             raise self.error(f"stride={stride} needs a multiple of {divisor} channels, not {channels}", "stride")
         if self.reverse:
             shape = channels // stride**2, height * stride, width * stride
-            moved = self._to_depth(np.arange(numbers.size, dtype=np.int32).reshape(shape), mixed)
-            return gather_planar(scope.graph, x, numbers.ravel()[np.argsort(moved, axis=None)].reshape(shape))
+            moved = self._to_depth(np.arange(indices.size, dtype=np.int32).reshape(shape), mixed)
+            return gather_planar(scope.graph, x, indices.ravel()[np.argsort(moved, axis=None)].reshape(shape))
         if height % stride or width % stride:
             raise self.size_error(f"stride={stride} does not divide the input, {dimensions(x.shape)}", "stride")
-        return gather_planar(scope.graph, x, self._to_depth(numbers, mixed))
+        return gather_planar(scope.graph, x, self._to_depth(indices, mixed))
 
     def _to_depth(self, planes: NDArray[np.int32], mixed: bool) -> NDArray[np.int32]:
         (_, height, width), stride = planes.shape, self.stride
@@ -62,5 +62,5 @@ class Reorg(Reorg3d):
             return super().lower(scope, x)
         if self.stride != 1 or self.reverse:
             raise self.error("flatten=1 is supported only with stride=1 and without reverse", "flatten")
-        numbers = planar_numbers(x)
-        return gather_planar(graph, x, numbers.transpose(1, 2, 0).reshape(numbers.shape))
+        indices = planar_indices(x)
+        return gather_planar(graph, x, indices.transpose(1, 2, 0).reshape(indices.shape))

@@ -1,4 +1,4 @@
-"""One lowering of a network: what a layer may ask for, and what it leaves behind."""
+"""The context of one lowering of a network: what a layer may ask for, and what it records."""
 
 from __future__ import annotations
 
@@ -25,23 +25,23 @@ class Scope:
     ) -> None:
         self.graph, self.net, self.layers = graph, net, layers
         self.input, self.input_shape = x, x.shape
-        self.time_steps = time_steps  # The batch is time-major: row = step·streams + stream.
+        self.time_steps = time_steps  # The batch is time-major: row = step·sequences + sequence.
         self.training = training  # Losses, dropout and batch statistics are in force.
         self.frozen = False  # The current layer does not learn, and so uses its rolling statistics.
         self.outputs: list[Value] = []
-        self.operations: list[int] = []  # Of each layer, for one image.
+        self.operations: list[int] = []  # FLOPs of each layer, for one image.
         self.losses: list[Loss] = []
         self.blocks: dict[int, list[Block]] = defaultdict(list)
         self._parameters: dict[int, list[Parameter]] = defaultdict(list)
 
     @property
     def index(self) -> int:
-        """Of the layer that is being lowered."""
+        """The index of the layer that is being lowered."""
         return len(self.outputs)
 
     @property
     def output(self) -> Value:
-        """The network's. A [cost] layer passes its input on."""
+        """The network's output. A [cost] layer passes its input on."""
         return self.outputs[-1]
 
     @property
@@ -72,10 +72,10 @@ class Scope:
         return self._parameters[layer.index]
 
     def state(self, name: str, like: Value, channels: int) -> Value:
-        """The current layer's memory between runs, for one time step of a value of this width and height."""
+        """The current layer's recurrent state, kept between runs: one time step, of `like`'s width and height."""
         shape = like.shape._replace(batch=like.shape.batch // self.time_steps, channels=channels)
         return self.graph.state(f"{STATE_PREFIX}{self.index}/{name}", shape)
 
     def steps(self, x: Value) -> list[Value]:
-        streams = x.shape.batch // self.time_steps
-        return [self.graph.slice(x, BATCH, step * streams, streams) for step in range(self.time_steps)]
+        sequences = x.shape.batch // self.time_steps
+        return [self.graph.slice(x, BATCH, step * sequences, sequences) for step in range(self.time_steps)]

@@ -1,11 +1,11 @@
-"""Layers with next to nothing to do."""
+"""Small layers: identity, activation and [implicit]."""
 
 from darknet_cli.graph.activation import Activation
 from darknet_cli.graph.values import Shape, Value
 from darknet_cli.layers.activations import activate
-from darknet_cli.layers.arrange import reshape
 from darknet_cli.layers.base import Layer, layer, option
 from darknet_cli.layers.scope import Scope
+from darknet_cli.layers.tensor_ops import reshape
 
 
 @layer("empty", "silence")
@@ -15,7 +15,7 @@ class Empty(Layer):
 
 
 @layer("activation")
-class Activate(Layer):
+class ActivationLayer(Layer):
     activation: Activation = option(default="linear")
 
     def lower(self, scope: Scope, x: Value) -> Value:
@@ -24,7 +24,7 @@ class Activate(Layer):
 
 @layer("implicit")
 class Implicit(Layer):
-    """Learnt values that do not depend on the input."""
+    """YOLOR's implicit knowledge (Wang and others, 2021): learnt values that do not depend on the input."""
 
     filters: int = option(default=128, minimum=1)
     atoms: int = option(default=1, minimum=1)

@@ -3,34 +3,34 @@
 from collections.abc import Callable
 
 from darknet_cli.kernels.ops.activations import GELU_CUBIC, GELU_LINEAR, SELU_ALPHA, SELU_SCALE
-from darknet_cli.onnx.builder import Tensor
+from darknet_cli.onnx.builder import OnnxTensor
 
 
-def _rectify(x: Tensor, slope: float) -> Tensor:
+def _rectify(x: OnnxTensor, slope: float) -> OnnxTensor:
     return x if slope == 1 else x.apply("LeakyRelu", alpha=slope) if slope else x.apply("Relu")
 
 
-def _bent(x: Tensor, least: float, most: float, inner_slope: float, outer_slope: float) -> Tensor:
-    return x.clip(least, most) * (inner_slope - outer_slope) + x * outer_slope
+def _piecewise_linear(x: OnnxTensor, low: float, high: float, inner_slope: float, outer_slope: float) -> OnnxTensor:
+    return x.clip(low, high) * (inner_slope - outer_slope) + x * outer_slope
 
 
-def _stair(x: Tensor, _: float) -> Tensor:
+def _stair(x: OnnxTensor, _: float) -> OnnxTensor:
     step = (x * 0.5).apply("Floor")
     return step + (x - step * 2 - 1).apply("Relu")
 
 
-def _mish(x: Tensor, _: float) -> Tensor:
+def _mish(x: OnnxTensor, _: float) -> OnnxTensor:
     """ONNX Runtime's Mish and Softplus are several times slower than this form, which OpenVINO fuses just as well."""
     return x * (x.apply("Exp") + 1).apply("Log").apply("Tanh")
 
 
-FORMULAS: dict[str, Callable[[Tensor, float], Tensor]] = {
+FORMULAS: dict[str, Callable[[OnnxTensor, float], OnnxTensor]] = {
     "rectify": _rectify,
     "ramp": lambda x, _: x.apply("Relu") + x * 0.1,
     "relu6": lambda x, _: x.clip(0, 6),
     "clamp": lambda x, p: x.clip(-p, p),
-    "lhtan": lambda x, _: _bent(x, 0, 1, 1, 0.001),
-    "plse": lambda x, _: _bent(x, -4, 4, 0.125, 0.01) + 0.5,
+    "lhtan": lambda x, _: _piecewise_linear(x, 0, 1, 1, 0.001),
+    "plse": lambda x, _: _piecewise_linear(x, -4, 4, 0.125, 0.01) + 0.5,
     "stair": _stair,
     "logistic": lambda x, _: x.apply("Sigmoid"),
     "loggy": lambda x, _: x.apply("Sigmoid") * 2 - 1,

@@ -16,52 +16,52 @@ FLOAT, BOOL, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.BOOL, onnx.TensorP
 
 
 @dataclass(frozen=True)
-class Tensor:
+class OnnxTensor:
     builder: Builder
     name: str
 
-    def apply(self, op: str, *others: Operand, **attributes: Any) -> Tensor:
+    def apply(self, op: str, *others: Operand, **attributes: Any) -> OnnxTensor:
         return self.builder.add(op, self, *others, **attributes)
 
-    def __add__(self, other: Operand) -> Tensor:
+    def __add__(self, other: Operand) -> OnnxTensor:
         return self if _equals(other, 0) else self.apply("Add", other)
 
-    def __sub__(self, other: Operand) -> Tensor:
+    def __sub__(self, other: Operand) -> OnnxTensor:
         return self.apply("Sub", other)
 
-    def __mul__(self, other: Operand) -> Tensor:
+    def __mul__(self, other: Operand) -> OnnxTensor:
         return self if _equals(other, 1) else self.apply("Mul", other)
 
-    def __truediv__(self, other: Operand) -> Tensor:
+    def __truediv__(self, other: Operand) -> OnnxTensor:
         return self if _equals(other, 1) else self.apply("Div", other)
 
-    def clip(self, least: float, most: float) -> Tensor:
-        return self.apply("Clip", least, most)
+    def clip(self, low: float, high: float) -> OnnxTensor:
+        return self.apply("Clip", low, high)
 
-    def above(self, threshold: Operand) -> Tensor:
+    def above(self, threshold: Operand) -> OnnxTensor:
         """1 or 0, as a float."""
         return self.apply("Greater", threshold).apply("Cast", to=FLOAT)
 
-    def reshape(self, *lengths: int) -> Tensor:
+    def reshape(self, *lengths: int) -> OnnxTensor:
         """Give each image this shape. The batch stays in front, whatever its length."""
         return self.apply("Reshape", [-1, *lengths])
 
-    def transpose(self, *axes: int) -> Tensor:
+    def transpose(self, *axes: int) -> OnnxTensor:
         return self.apply("Transpose", perm=axes)
 
-    def slice(self, axis: int, start: int, length: int, step: int = 1) -> Tensor:
+    def slice(self, axis: int, start: int, length: int, step: int = 1) -> OnnxTensor:
         """`length` items, `step` apart."""
         return self.apply("Slice", [start], [start + (length - 1) * step + 1], [axis], [step])
 
 
-Operand = Tensor | float | list[int] | NDArray[Any] | None
+Operand = OnnxTensor | float | list[int] | NDArray[Any] | None
 """A number stands for a float32, a list for int64s, and None for an optional input that is left out."""
 
 
 class Port(NamedTuple):
     """An input or output of a graph."""
 
-    tensor: Tensor
+    tensor: OnnxTensor
     shape: Sequence[int | str | None]
     type: int = FLOAT
 
@@ -72,27 +72,27 @@ class Builder:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, NDArray[Any]] = {}
 
-    def add_all(self, op: str, *inputs: Operand, outputs: int, **attributes: Any) -> list[Tensor]:
+    def add_all(self, op: str, *inputs: Operand, outputs: int, **attributes: Any) -> list[OnnxTensor]:
         name = f"{self.prefix}{op}_{len(self._nodes)}"
         results = [f"{name}_{number}" for number in range(outputs)]
         sources = ["" if operand is None else self.tensor(operand).name for operand in inputs]
         self._nodes.append(helper.make_node(op, sources, results, name, **attributes))
-        return [Tensor(self, result) for result in results]
+        return [OnnxTensor(self, result) for result in results]
 
-    def add(self, op: str, *inputs: Operand, **attributes: Any) -> Tensor:
+    def add(self, op: str, *inputs: Operand, **attributes: Any) -> OnnxTensor:
         return self.add_all(op, *inputs, outputs=1, **attributes)[0]
 
-    def tensor(self, operand: Operand) -> Tensor:
-        if isinstance(operand, Tensor):
+    def tensor(self, operand: Operand) -> OnnxTensor:
+        if isinstance(operand, OnnxTensor):
             return operand
         array = np.asarray(operand, np.int64 if isinstance(operand, list) else None)
         if np.isscalar(operand) or array.dtype.kind == "f":
             array = array.astype(np.float32, copy=False)
         name = f"{self.prefix}constant_{len(self._constants)}"
         self._constants[name] = array
-        return Tensor(self, name)
+        return OnnxTensor(self, name)
 
-    def concatenate(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+    def concatenate(self, parts: Sequence[OnnxTensor], axis: int) -> OnnxTensor:
         return parts[0] if len(parts) == 1 else self.add("Concat", *parts, axis=axis)
 
     def fill(self, graph: onnx.GraphProto, name: str, inputs: Sequence[Port], outputs: Mapping[str, Port]) -> None:

@@ -1,4 +1,4 @@
-"""From the heads' values to every prediction's box and class scores."""
+"""Box decoding in ONNX: from the heads' values to every prediction's box and class scores."""
 
 from collections.abc import Sequence
 from math import inf
@@ -6,14 +6,14 @@ from math import inf
 import numpy as np
 
 from darknet_cli.graph.boxes import EXPONENT, SQUARE, Predictions
-from darknet_cli.onnx.builder import Tensor
+from darknet_cli.onnx.builder import OnnxTensor
 
 
 def prediction_count(heads: Sequence[Predictions]) -> int:
     return sum(head.values.shape.size // head.decoding.coding.fields for head in heads)
 
 
-def decode(heads: Sequence[Predictions], tensors: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+def decode(heads: Sequence[Predictions], tensors: Sequence[OnnxTensor]) -> tuple[OnnxTensor, OnnxTensor]:
     """Boxes (batch, predictions, 4) and scores (batch, predictions, classes), numbered as in `Detections`."""
     boxes, scores = [], []
     for head, values in zip(heads, tensors, strict=True):
@@ -24,7 +24,7 @@ def decode(heads: Sequence[Predictions], tensors: Sequence[Tensor]) -> tuple[Ten
     return builder.concatenate(boxes, 1), builder.concatenate(scores, 1)
 
 
-def _boxes(head: Predictions, rows: Tensor) -> Tensor:
+def _boxes(head: Predictions, rows: OnnxTensor) -> OnnxTensor:
     coding, (_, height, width, _) = head.decoding.coding, head.values.shape
     assert head.anchors.data is not None
     anchors = head.anchors.data.reshape(-1, 2)
@@ -35,21 +35,21 @@ def _boxes(head: Predictions, rows: Tensor) -> Tensor:
     points = (offsets * coding.scale_x_y + (cells[None] - (coding.scale_x_y - 1) / 2)) / np.array(
         [width, height], float
     )
-    growth = sizes.apply("Exp") if coding.size == EXPONENT else sizes * sizes if coding.size == SQUARE else sizes
-    sizes = growth * np.tile(anchors, (1, height * width, 1))
+    factors = sizes.apply("Exp") if coding.size == EXPONENT else sizes * sizes if coding.size == SQUARE else sizes
+    sizes = factors * np.tile(anchors, (1, height * width, 1))
     return rows.builder.concatenate([points + sizes * coding.corner if coding.corner else points, sizes], 2)
 
 
-def _scores(head: Predictions, rows: Tensor) -> Tensor:
-    coding, least = head.decoding.coding, head.decoding.least_objectness
+def _scores(head: Predictions, rows: OnnxTensor) -> OnnxTensor:
+    coding, min_objectness = head.decoding.coding, head.decoding.least_objectness
 
-    def field(start: int, length: int, step: int = 1) -> Tensor:
+    def field(start: int, length: int, step: int = 1) -> OnnxTensor:
         values = rows.slice(2, start, length, step)
         return values.apply("Sigmoid") if coding.logistic_scores else values
 
     objectness = field(4 * coding.step, 1)
-    if least > -inf:
-        objectness *= objectness.above(float(np.nextafter(np.float32(least), np.float32(-inf))))
+    if min_objectness > -inf:
+        objectness *= objectness.above(float(np.nextafter(np.float32(min_objectness), np.float32(-inf))))
     if coding.step == 2:
         objectness *= field(1, 4, 2).apply("ReduceMean", axes=[2]) * -1 + 1
     return field(4 * coding.step + 1, coding.classes) * objectness

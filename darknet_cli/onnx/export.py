@@ -74,9 +74,9 @@ def _detector(translation: Translation, suppression: NmsOptions | None) -> tuple
     if suppression is None:
         return {"boxes": Port(boxes, (predictions, 4)), "scores": Port(scores, shape)}, classes
     builder.prefix = "nms/"
-    rules = suppression._replace(candidates=min(suppression.candidates, predictions * classes))
-    detections = suppress(boxes, scores, shape, rules, last.distance_exponent)
-    return {"detections": Port(detections, (rules.candidates, FIELDS))}, classes
+    options = suppression._replace(candidates=min(suppression.candidates, predictions * classes))
+    detections = suppress(boxes, scores, shape, options, last.distance_exponent)
+    return {"detections": Port(detections, (options.candidates, FIELDS))}, classes
 
 
 def _classifier(translation: Translation) -> tuple[dict[str, Port], int]:

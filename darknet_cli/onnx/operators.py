@@ -12,22 +12,25 @@ from darknet_cli.errors import DarknetError
 from darknet_cli.graph.activation import Activation
 from darknet_cli.graph.convolution import Convolution, ConvolutionInputs, ConvTranspose
 from darknet_cli.graph.elementwise import Activate, Add, Multiply, Scale, SumTo
-from darknet_cli.graph.losses import LOGISTIC, SOFTMAX, ActivateRuns
+from darknet_cli.graph.losses import LOGISTIC, SOFTMAX, SegmentActivation
 from darknet_cli.graph.movement import Concatenate, Gather, Slice
 from darknet_cli.graph.op import Node, Op
 from darknet_cli.graph.pooling import Pool, Upsample
 from darknet_cli.graph.values import Shape, Value
 from darknet_cli.graph.window import Span, Window
-from darknet_cli.layers.arrange import planar_numbers
+from darknet_cli.layers.tensor_ops import planar_indices
 from darknet_cli.onnx.activations import FORMULAS
-from darknet_cli.onnx.builder import Builder, Tensor
+from darknet_cli.onnx.builder import Builder, OnnxTensor
 from darknet_cli.onnx.patterns import as_transposition
 
 PLANAR = (0, 3, 1, 2)
 """For each of ONNX's axes, the graph's."""
 
 LARGE_MATRIX = 1 << 18
-"""Smaller ones, as in squeeze-and-excitation, stay convolutions, so that a runtime keeps its layout across them."""
+"""Connected layers of this many weights become Gemm.
+
+Smaller ones, as in squeeze-and-excitation, stay convolutions, so that a runtime keeps its layout across them.
+"""
 
 
 def planar(shape: Shape) -> tuple[int, int, int]:
@@ -36,61 +39,61 @@ def planar(shape: Shape) -> tuple[int, int, int]:
 
 @dataclass
 class Values:
-    """What stands for the graph's values. Those that do not depend on the input are `known`, as the graph has them."""
+    """The ONNX tensor of each graph value. Those that do not depend on the input are `known`, as NHWC constants."""
 
     builder: Builder
-    input: Tensor
+    input: OnnxTensor
     known: Mapping[Value, NDArray[Any]]
-    tensors: dict[Value, Tensor]
+    tensors: dict[Value, OnnxTensor]
 
-    def __getitem__(self, value: Value) -> Tensor:
+    def __getitem__(self, value: Value) -> OnnxTensor:
         if value not in self.tensors:
             self.tensors[value] = self.builder.tensor(self.known[value].transpose(PLANAR))
         return self.tensors[value]
 
-    def for_each_image(self, value: Value) -> Tensor:
-        """For where nothing is broadcast. A known value is repeated, by adding it to zeros of the batch's length."""
+    def batched(self, value: Value) -> OnnxTensor:
+        """For operators that do not broadcast: a constant is expanded along the batch, by adding it to zeros."""
         if value not in self.known:
             return self[value]
         return self.input.apply("Slice", [0, 0, 0], [1, 1, 1], [1, 2, 3]) * 0 + self[value]
 
 
 @singledispatch
-def emit(op: Op, node: Node, values: Values) -> Tensor:
+def emit(op: Op, node: Node, values: Values) -> OnnxTensor:
     """The output of a node whose inputs are among the values."""
     raise DarknetError(f"ONNX has no form of its op {type(op).__name__}")
 
 
-def _activated(x: Tensor, activation: Activation) -> Tensor:
+def _activated(x: OnnxTensor, activation: Activation) -> OnnxTensor:
     if activation.function not in FORMULAS:
         raise DarknetError(f"ONNX has no form of its activation {activation.function}")
     return FORMULAS[activation.function](x, activation.parameter)
 
 
 @emit.register
-def _activate(op: Activate, node: Node, values: Values) -> Tensor:
+def _activate(op: Activate, node: Node, values: Values) -> OnnxTensor:
     return _activated(values[node.operands[0]], op.activation)
 
 
 @emit.register
-def _combine(op: Add | Multiply, node: Node, values: Values) -> Tensor:
+def _combine(op: Add | Multiply, node: Node, values: Values) -> OnnxTensor:
     a, b = (values[value] for value in node.operands)
     return a + b if isinstance(op, Add) else a * b
 
 
 @emit.register
-def _scale(op: Scale, node: Node, values: Values) -> Tensor:
+def _scale(op: Scale, node: Node, values: Values) -> OnnxTensor:
     return values[node.operands[0]] * op.gain + op.shift
 
 
 @emit.register
-def _sum(op: SumTo, node: Node, values: Values) -> Tensor:
+def _sum(op: SumTo, node: Node, values: Values) -> OnnxTensor:
     (x,) = node.operands
     return values[x].apply("ReduceSum", [axis for axis, own in enumerate(PLANAR) if op.shape[own] != x.shape[own]])
 
 
 @emit.register
-def _convolve(op: Convolution, node: Node, values: Values) -> Tensor:
+def _convolve(op: Convolution, node: Node, values: Values) -> OnnxTensor:
     x, weights, gain, bias, before, after = ConvolutionInputs(*node.inputs)
     assert x and weights
     kernels, shifts = values.known[weights], [values.known[bias].ravel()] if bias else []
@@ -118,9 +121,9 @@ def _geometry(window: Window) -> dict[str, Any]:
 
 
 @emit.register
-def _pool(op: Pool, node: Node, values: Values) -> Tensor:
+def _pool(op: Pool, node: Node, values: Values) -> OnnxTensor:
     x, (_, height, width, _) = values[node.operands[0]], node.operands[0].shape
-    rows, columns = window = Window(*map(_without_idle_padding, op.window, (height, width)))
+    rows, columns = window = Window(*map(_trim_unused_padding, op.window, (height, width)))
     if op.kind == "max":
         return x.apply("MaxPool", **_geometry(window))
     if op.kind == "mean":
@@ -132,7 +135,7 @@ def _pool(op: Pool, node: Node, values: Values) -> Tensor:
     return x if unpadded == Window() else x.apply("AveragePool", **_geometry(unpadded)) * window.taps
 
 
-def _without_idle_padding(span: Span, length: int) -> Span:
+def _trim_unused_padding(span: Span, length: int) -> Span:
     """Darknet pads a 2×2 pool whether or not a window reaches the padding. Runtimes are faster without."""
     return span._replace(
         pad_end=max(0, (span.outputs(length) - 1) * span.stride + span.reach - span.pad_begin - length)
@@ -140,7 +143,7 @@ def _without_idle_padding(span: Span, length: int) -> Span:
 
 
 @emit.register
-def _upsample(op: Upsample, node: Node, values: Values) -> Tensor:
+def _upsample(op: Upsample, node: Node, values: Values) -> OnnxTensor:
     scales = np.array([1, 1, op.stride, op.stride], np.float32)
     return values[node.operands[0]].apply(
         "Resize", None, scales, mode="nearest", nearest_mode="floor", coordinate_transformation_mode="asymmetric"
@@ -148,20 +151,20 @@ def _upsample(op: Upsample, node: Node, values: Values) -> Tensor:
 
 
 @emit.register
-def _slice(op: Slice, node: Node, values: Values) -> Tensor:
+def _slice(op: Slice, node: Node, values: Values) -> OnnxTensor:
     return values[node.operands[0]].slice(PLANAR.index(op.axis), op.start, op.length)
 
 
 @emit.register
-def _concatenate(op: Concatenate, node: Node, values: Values) -> Tensor:
-    return values.builder.concatenate([*map(values.for_each_image, node.operands)], PLANAR.index(op.axis))
+def _concatenate(op: Concatenate, node: Node, values: Values) -> OnnxTensor:
+    return values.builder.concatenate([*map(values.batched, node.operands)], PLANAR.index(op.axis))
 
 
 @emit.register
-def _gather(op: Gather, node: Node, values: Values) -> Tensor:
+def _gather(op: Gather, node: Node, values: Values) -> OnnxTensor:
     (x, table), size = node.operands, node.operands[0].shape.size
     (numbers,) = values.known[table].transpose(PLANAR)  # Only gradients have more than one term.
-    order = np.append(np.argsort(planar_numbers(x), axis=None), size)[numbers.ravel()]  # −1 becomes a zero at the end.
+    order = np.append(np.argsort(planar_indices(x), axis=None), size)[numbers.ravel()]  # −1 becomes a zero at the end.
     y = values[x]
     if transposition := as_transposition(order, size):
         shape, axes = transposition
@@ -173,13 +176,13 @@ def _gather(op: Gather, node: Node, values: Values) -> Tensor:
 
 
 @emit.register
-def _activate_runs(op: ActivateRuns, node: Node, values: Values) -> Tensor:
+def _segment_activation(op: SegmentActivation, node: Node, values: Values) -> OnnxTensor:
     x, table = node.operands
-    runs = values.known[table][0, 0]
-    period = _period(runs[:, 1:])  # Each anchor has the same runs, so one set of operators serves them all.
-    groups = len(runs) // period
+    segments = values.known[table][0, 0]
+    period = _period(segments[:, 1:])  # Each anchor has the same segments, so one set of operators serves them all.
+    groups = len(segments) // period
     y, parts = values[x].reshape(groups, x.shape.channels // groups, x.shape.pixels), []
-    for start, length, kind in runs[:period].tolist():
+    for start, length, kind in segments[:period].tolist():
         part = y.slice(2, start, length) if period > 1 else y
         if kind == SOFTMAX:
             part = (part / op.temperature).apply("Softmax", axis=2)

@@ -1,4 +1,4 @@
-"""Recognising what the op graph spells out in pieces, where ONNX has one operator for it."""
+"""Pattern matching: sequences of graph ops for which ONNX has one operator."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from darknet_cli.graph.window import Span, Window
 
 
 def join_pools(nodes: Sequence[Node]) -> list[Node]:
-    """Within a layer, only the second step of a pool reads the first."""
+    """Merge separable and global average pools back into one op. Nothing else reads their intermediate value."""
     joined: list[Node] = []
     for node in nodes:
         follows = joined and joined[-1].layer == node.layer and node.inputs == joined[-1].outputs

@@ -14,7 +14,7 @@ from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.base import Layer
 from darknet_cli.layers.recurrent import History, Recurrent
 from darknet_cli.network.network import Network
-from darknet_cli.onnx.builder import Builder, Port, Tensor
+from darknet_cli.onnx.builder import Builder, OnnxTensor, Port
 from darknet_cli.onnx.operators import Values, emit, planar
 from darknet_cli.onnx.patterns import join_pools
 from darknet_cli.planner.fuse import fuse
@@ -38,9 +38,9 @@ class Translation:
         self.shape = network.architecture.net.input_shape(1, width, height)
         self.scope = network.architecture.lower(graph, graph.input(INPUT, self.shape))
         self._batch: int | str = batch or ANY_BATCH
-        self._input = Tensor(self.builder, INPUT)
+        self._input = OnnxTensor(self.builder, INPUT)
 
-    def tensors(self, outputs: Sequence[Value]) -> list[Tensor]:
+    def tensors(self, outputs: Sequence[Value]) -> list[OnnxTensor]:
         """Add the operators that compute these values of the scope."""
         nodes = prune(self.scope.graph.nodes, outputs)
         static = static_values(nodes)
@@ -55,7 +55,7 @@ class Translation:
             except DarknetError as error:
                 raise refusal(self.scope.layers[node.layer], error.message) from None
         self.builder.prefix = ""
-        return [values.for_each_image(output) for output in outputs]
+        return [values.batched(output) for output in outputs]
 
     def model(self, outputs: Mapping[str, Port]) -> onnx.ModelProto:
         """The outputs' shapes are those for one image."""
@@ -63,7 +63,7 @@ class Translation:
         return self.builder.model("darknet", [Port(self._input, (self._batch, *planar(self.shape)))], batched)
 
     def _evaluate(self, values: Sequence[Value]) -> dict[Value, NDArray[Any]]:
-        """The engine itself works out whatever follows from the weights alone, such as a batch norm's gain."""
+        """Constant folding: the engine computes what follows from the weights alone, such as a batch norm's gain."""
         store, known = self.network.store, {}
         if computed := [value for value in values if value.storage is Storage.TEMPORARY]:
             program = Program(self.scope.graph, computed, store)

@@ -1,1 +1,1 @@
-"""Pure passes from a graph to a plan: differentiate, prune, fuse, place in memory."""
+"""Compiler passes from a graph to a plan: autodiff, dead-code elimination, fusion and memory planning."""

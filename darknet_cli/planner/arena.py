@@ -1,4 +1,4 @@
-"""Packing temporary values into one block of memory, by their lifetimes."""
+"""Static memory planning: a best-fit allocator packs temporaries into one arena, by liveness."""
 
 from bisect import bisect
 from collections import defaultdict
@@ -8,6 +8,7 @@ from itertools import pairwise
 from darknet_cli.graph.convolution import WeightGradient
 from darknet_cli.graph.op import Node
 from darknet_cli.graph.values import ITEM_BYTES, Storage, Value
+from darknet_cli.integers import ceil_div
 from darknet_cli.planner.layout import Layout, Placement
 
 ALIGNMENT = 256
@@ -16,13 +17,13 @@ ALIGNMENT = 256
 class _Arena:
     def __init__(self, small: int) -> None:
         self.size, self.small = 0, small
-        self.spare: dict[int, list[int]] = defaultdict(list)  # The starts of free small blocks, by size.
+        self.free_lists: dict[int, list[int]] = defaultdict(list)  # A free list for each small size.
         self.gaps: list[tuple[int, int]] = []  # Sorted (start, end) pairs.
 
-    def take(self, size: int) -> int:
-        """The smallest gap that fits, or else room at the end."""
-        if self.spare[size]:
-            return self.spare[size].pop()
+    def allocate(self, size: int) -> int:
+        """Best fit: the smallest gap that is large enough, or else grow the arena."""
+        if self.free_lists[size]:
+            return self.free_lists[size].pop()
         fitting = [(end - start, index) for index, (start, end) in enumerate(self.gaps) if end - start >= size]
         if fitting:
             index = min(fitting)[1]
@@ -33,9 +34,9 @@ class _Arena:
         self.size = start + size
         return start
 
-    def give_back(self, start: int, end: int) -> None:
+    def free(self, start: int, end: int) -> None:
         if end - start <= self.small:
-            self.spare[end - start].append(start)
+            self.free_lists[end - start].append(start)
             return
         index = bisect(self.gaps, (start, end))
         if index < len(self.gaps) and self.gaps[index][0] == end:
@@ -47,9 +48,9 @@ class _Arena:
 
 
 def assign_offsets(
-    nodes: Sequence[Node], lasting: set[Value], placements: dict[Value, Placement], layout: Layout
+    nodes: Sequence[Node], persistent: set[Value], placements: dict[Value, Placement], layout: Layout
 ) -> tuple[dict[Value, int], int]:
-    """The byte offset of each temporary root, and the bytes needed. `lasting` values are never overwritten."""
+    """The byte offset of each temporary root, and the bytes needed. `persistent` values are never overwritten."""
 
     def roots(values: Sequence[Value]) -> list[Value]:
         found = dict.fromkeys(placements[value].root for value in values)
@@ -57,7 +58,7 @@ def assign_offsets(
 
     def size(root: Value) -> int:
         item_bytes = ITEM_BYTES[placements[root].dtype]
-        return -(-root.shape.pixels * placements[root].pixel_stride * item_bytes // ALIGNMENT) * ALIGNMENT
+        return ceil_div(root.shape.pixels * placements[root].pixel_stride * item_bytes, ALIGNMENT) * ALIGNMENT
 
     used = {node: roots([*node.operands, *node.outputs]) for node in nodes}
     if layout.overlaps_gradients:
@@ -65,25 +66,25 @@ def assign_offsets(
         for earlier, later in pairwise(gradients):
             used[later] = list(dict.fromkeys(used[later] + roots(earlier.operands)))
     last_use: dict[Value, Node | None] = {root: node for node in nodes for root in used[node]}
-    last_use.update(dict.fromkeys(roots([value for value in lasting if value in placements])))
+    last_use.update(dict.fromkeys(roots([value for value in persistent if value in placements])))
     arena, offsets = _Arena(layout.cached_bytes), dict[Value, int]()
     for node in nodes:
-        dying = [root for root in used[node] if last_use[root] is node]
-        if donor := _donor(node, dying, placements):
+        last_used = [root for root in used[node] if last_use[root] is node]
+        if donor := _donor(node, last_used, placements):
             offsets[node.outputs[0]] = offsets[donor]
-            dying.remove(donor)
+            last_used.remove(donor)
         for root in roots(node.outputs):
             if root not in offsets:
-                offsets[root] = arena.take(size(root))
-        for root in dying:
-            arena.give_back(offsets[root], offsets[root] + size(root))
+                offsets[root] = arena.allocate(size(root))
+        for root in last_used:
+            arena.free(offsets[root], offsets[root] + size(root))
     return offsets, arena.size
 
 
-def _donor(node: Node, dying: list[Value], placements: dict[Value, Placement]) -> Value | None:
-    """An input that the op can overwrite. Its memory is in the cache already, which fresh memory is not."""
+def _donor(node: Node, last_used: list[Value], placements: dict[Value, Placement]) -> Value | None:
+    """Buffer donation: an input that the op can overwrite in place. Unlike fresh memory, it is already cached."""
     for index, value in enumerate(node.inputs):
-        if index in node.op.overwrites and value and value in dying:
+        if index in node.op.overwrites and value and value in last_used:
             output = node.outputs[0]
             alike = value.shape == output.shape and placements[output] == placements[value]._replace(root=output)
             if alike and all(other is value or placements[other].root is not value for other in node.operands):

@@ -1,4 +1,4 @@
-"""Folding what follows a convolution into its epilogue."""
+"""Operator fusion: folds scale, bias, residual add, activation and max-pool into a convolution's epilogue."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,35 +14,39 @@ from darknet_cli.planner.layout import Layout
 
 
 def fuse(nodes: Sequence[Node], outputs: Sequence[Value], static: set[Value], layout: Layout) -> list[Node]:
-    """A fused convolution takes the place of the last op that it absorbs, where all its inputs are ready."""
-    readers = Counter([*outputs, *(value for node in nodes for value in node.operands)])
+    """A fused convolution is scheduled at the last op that it fuses, where all its inputs are ready."""
+    consumers = Counter([*outputs, *(value for node in nodes for value in node.operands)])
     kept: list[Node | None] = []
-    open_results: dict[Value, tuple[int, Node]] = {}  # Convolutions with a single reader, and their places.
+    fusible: dict[Value, tuple[int, Node]] = {}  # Convolutions with one consumer, and their positions.
     for node in nodes:
-        candidates = dict(open_results.pop(value) for value in node.operands if value in open_results)
-        for place in sorted(candidates, reverse=True):
-            convolution = candidates[place]
-            if fused := _absorb(convolution, node, static) or (
-                layout.fuses_pooling and _absorb_pool(convolution, node)
+        candidates = dict(fusible.pop(value) for value in node.operands if value in fusible)
+        for position in sorted(candidates, reverse=True):
+            convolution = candidates[position]
+            if fused := _fuse_epilogue(convolution, node, static) or (
+                layout.fuses_pooling and _fuse_max_pool(convolution, node)
             ):
-                kept[place], node = None, fused
+                kept[position], node = None, fused
                 break
-        if isinstance(node.op, Convolution) and readers[node.outputs[0]] == 1 and not getattr(node.op, "pooled", False):
-            open_results[node.outputs[0]] = len(kept), node
+        if (
+            isinstance(node.op, Convolution)
+            and consumers[node.outputs[0]] == 1
+            and not getattr(node.op, "pooled", False)
+        ):
+            fusible[node.outputs[0]] = len(kept), node
         kept.append(node)
     return [node for node in kept if node]
 
 
-def _absorb(convolution: Node, follower: Node, static: set[Value]) -> Node | None:
+def _fuse_epilogue(convolution: Node, consumer: Node, static: set[Value]) -> Node | None:
     op, (result,) = convolution.op, convolution.outputs
     assert isinstance(op, Convolution)
-    if [output.shape for output in follower.outputs] != [result.shape]:
+    if [output.shape for output in consumer.outputs] != [result.shape]:
         return None
     inputs = ConvolutionInputs(*convolution.inputs)
-    other = next((value for value in follower.operands if value is not result), result)
+    other = next((value for value in consumer.operands if value is not result), result)
     per_filter = other in static and other.shape == Shape(1, 1, 1, result.shape.channels)
     linear = op.activation == LINEAR
-    match follower.op:
+    match consumer.op:
         case Multiply() if per_filter and linear and not any(inputs[2:]):
             inputs = inputs._replace(gain=other)
         case Add() if per_filter and linear and not inputs.bias:
@@ -53,18 +57,18 @@ def _absorb(convolution: Node, follower: Node, static: set[Value]) -> Node | Non
             op, inputs = replace(op, activation=activation), inputs._replace(before=inputs.after, after=None)
         case _:
             return None
-    return Node(op, inputs, follower.outputs, convolution.layer)
+    return Node(op, inputs, consumer.outputs, convolution.layer)
 
 
-def _absorb_pool(convolution: Node, follower: Node) -> Node | None:
-    """A 2×2 maximum may come before a rising activation, and spares writing the largest maps of the older networks."""
-    op, pool, (_, height, width, _) = convolution.op, follower.op, convolution.outputs[0].shape
+def _fuse_max_pool(convolution: Node, consumer: Node) -> Node | None:
+    """Fuse a 2×2 max-pool, which commutes with a monotonic activation. That spares writing the largest maps."""
+    op, pool, (_, height, width, _) = convolution.op, consumer.op, convolution.outputs[0].shape
     if not (isinstance(op, Conv) and isinstance(pool, Pool) and pool.kind == "max" and not pool.return_indices):
         return None
-    halves = all(span[:3] == (2, 2, 0) and span.pad_end < 2 for span in pool.window) and height % 2 == width % 2 == 0
+    is_2x2 = all(span[:3] == (2, 2, 0) and span.pad_end < 2 for span in pool.window) and height % 2 == width % 2 == 0
     # A 1×1 filter reads its input in place, which gains more.
     plain = op.window.columns.kernel > 1 and op.groups == op.window.columns.dilation == op.window.rows.dilation == 1
     _, _, _, _, before, after = ConvolutionInputs(*convolution.inputs)
-    if not halves or op.activation.function != "rectify" or not plain or before or after:
+    if not is_2x2 or op.activation.function != "rectify" or not plain or before or after:
         return None
-    return Node(replace(op, pooled=True), convolution.inputs, follower.outputs, convolution.layer)
+    return Node(replace(op, pooled=True), convolution.inputs, consumer.outputs, convolution.layer)

@@ -24,8 +24,8 @@ class Plan(NamedTuple):
 
 
 def make_plan(graph: Graph, outputs: Sequence[Value], layout: Layout) -> Plan:
-    carrying = [Node(Assign(), (state, value), (), graph.layer) for state, value in graph.carried]
-    nodes = prune(graph.nodes + carrying, outputs)
+    state_updates = [Node(Assign(), (state, value), (), graph.layer) for state, value in graph.carried]
+    nodes = prune(graph.nodes + state_updates, outputs)
     if layout.recomputed_size is not None:
         nodes = recompute(nodes, layout.recomputed_size)
     static = static_values(nodes)
@@ -37,6 +37,7 @@ def make_plan(graph: Graph, outputs: Sequence[Value], layout: Layout) -> Plan:
 
 
 def prune(nodes: Sequence[Node], outputs: Sequence[Value]) -> list[Node]:
+    """Dead-code elimination."""
     needed, kept = set(outputs), []
     for node in reversed(nodes):
         if node.op.has_effects or not needed.isdisjoint(node.outputs):
@@ -46,6 +47,7 @@ def prune(nodes: Sequence[Node], outputs: Sequence[Value]) -> list[Node]:
 
 
 def static_values(nodes: Sequence[Node]) -> set[Value]:
+    """Constant propagation: the values that depend on parameters and constants alone."""
     fixed = (Storage.PARAMETER, Storage.CONSTANT)
     static = {value for node in nodes for value in node.operands if value.storage in fixed}
     for node in nodes:

@@ -1,4 +1,4 @@
-"""Trading a little time for much of training's memory."""
+"""Activation recomputation, or gradient checkpointing (Chen and others, 2016): a little time for much memory."""
 
 from collections.abc import Sequence
 
@@ -10,8 +10,8 @@ from darknet_cli.graph.op import Node
 from darknet_cli.graph.values import Storage, Value
 
 
-def recompute(nodes: Sequence[Node], least_size: int) -> list[Node]:
-    """Normalise large maps again for their weight gradients, instead of keeping them from the forward pass.
+def recompute(nodes: Sequence[Node], min_size: int) -> list[Node]:
+    """Recompute large batch norm outputs for their weight gradients, instead of keeping them from the forward pass.
 
     The backward pass needs each batch norm's input anyway, so its output is one cheap pass away.
     """
@@ -25,15 +25,15 @@ def recompute(nodes: Sequence[Node], least_size: int) -> list[Node]:
         from_input = node and isinstance(node.op, Scale) and node.operands[0].storage is Storage.INPUT
         return bool(from_input or (node and isinstance(node.op, BatchNorm)))
 
-    def again(value: Value, layer: int) -> Value:
+    def rematerialize(value: Value, layer: int) -> Value:
         node, copy = producers[value], Value(value.shape)
         is_view = isinstance(node.op, Slice | Concatenate)
-        inputs = tuple(again(part, layer) for part in node.operands) if is_view else node.inputs
+        inputs = tuple(rematerialize(part, layer) for part in node.operands) if is_view else node.inputs
         result.append(Node(node.op, inputs, (copy,), layer))
         return copy
 
     for node in nodes:
-        if isinstance(node.op, WeightGradient) and (x := node.operands[0]).shape.size >= least_size and is_cheap(x):
-            node = Node(node.op, (again(x, node.layer), *node.inputs[1:]), (), node.layer)
+        if isinstance(node.op, WeightGradient) and (x := node.operands[0]).shape.size >= min_size and is_cheap(x):
+            node = Node(node.op, (rematerialize(x, node.layer), *node.inputs[1:]), (), node.layer)
         result.append(node)
     return result

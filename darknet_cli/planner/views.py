@@ -1,4 +1,4 @@
-"""Deciding which values share memory, and in what form each is stored."""
+"""Aliasing and storage: which values are views of others, and each one's dtype and pixel stride."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,8 +9,8 @@ from darknet_cli.graph.values import BATCH, Storage, Value
 from darknet_cli.planner.layout import Layout, Placement
 
 
-class _Within(NamedTuple):
-    whole: Value
+class _View(NamedTuple):
+    base: Value
     pixel: int
     channel: int
 
@@ -19,10 +19,10 @@ def place(
     nodes: Sequence[Node], outputs: Sequence[Value], static: set[Value], layout: Layout
 ) -> dict[Value, Placement]:
     """Slices become views, and the parts of a concatenation are computed inside it."""
-    within = _nest(nodes, static, layout)
+    views = _find_views(nodes, static, layout)
     values = dict.fromkeys([*outputs, *(value for node in nodes for value in (*node.operands, *node.outputs))])
-    roots = {value: _root(value, within) for value in values}
-    precise = {roots[value].whole for value in (*outputs, *(value for node in nodes for value in _precise(node)))}
+    roots = {value: _root(value, views) for value in values}
+    precise = {roots[value].base for value in (*outputs, *(value for node in nodes for value in _precise(node)))}
     placements = {}
     for value, (root, pixel, channel) in roots.items():
         plain = root.storage is not Storage.TEMPORARY or root in static or root.dtype != "float32"
@@ -32,12 +32,12 @@ def place(
     return placements
 
 
-def _nest(nodes: Sequence[Node], static: set[Value], layout: Layout) -> dict[Value, _Within]:
-    within: dict[Value, _Within] = {}
+def _find_views(nodes: Sequence[Node], static: set[Value], layout: Layout) -> dict[Value, _View]:
+    views: dict[Value, _View] = {}
 
-    def link(part: Value, whole: Value, axis: int, start: int) -> None:
-        area = whole.shape.height * whole.shape.width
-        within[part] = _Within(whole, start * area, 0) if axis == BATCH else _Within(whole, 0, start)
+    def link(part: Value, base: Value, axis: int, start: int) -> None:
+        area = base.shape.height * base.shape.width
+        views[part] = _View(base, start * area, 0) if axis == BATCH else _View(base, 0, start)
 
     for node in nodes:
         if isinstance(node.op, Slice):
@@ -45,18 +45,18 @@ def _nest(nodes: Sequence[Node], static: set[Value], layout: Layout) -> dict[Val
     for node in nodes:
         if isinstance(node.op, Concatenate):
             for part, start in zip(node.operands, node.op.starts(node), strict=True):
-                free = part.storage is Storage.TEMPORARY and part not in within and part not in static
+                free = part.storage is Storage.TEMPORARY and part not in views and part not in static
                 if free and (node.op.axis == BATCH or start % layout.channel_alignment == 0):
                     link(part, node.outputs[0], node.op.axis, start)
-    return within
+    return views
 
 
-def _root(value: Value, within: dict[Value, _Within]) -> _Within:
+def _root(value: Value, views: dict[Value, _View]) -> _View:
     pixel = channel = 0
-    while value in within:
-        value, more_pixels, more_channels = within[value]
+    while value in views:
+        value, more_pixels, more_channels = views[value]
         pixel, channel = pixel + more_pixels, channel + more_channels
-    return _Within(value, pixel, channel)
+    return _View(value, pixel, channel)
 
 
 def _precise(node: Node) -> list[Value]:

@@ -1,4 +1,4 @@
-"""Running an exported model in other programs, and holding it against our engine."""
+"""Running an exported model in other programs, and comparing it with our engine."""
 
 import cv2
 import numpy as np

@@ -17,13 +17,13 @@ def edges(box):
     return np.array([x - w / 2, y - h / 2, x + w / 2, y + h / 2])
 
 
-def inner_and_outer(a, b):
+def intersection_and_enclosing(a, b):
     a, b = edges(a), edges(b)
     return np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), np.maximum(a[2:], b[2:]) - np.minimum(a[:2], b[:2])
 
 
 def overlap(a, b, kind="iou", exponent=0.6):
-    inner, outer = inner_and_outer(a, b)
+    inner, outer = intersection_and_enclosing(a, b)
     intersection = inner.clip(0).prod()
     union = a[2] * a[3] + b[2] * b[3] - intersection
     iou, distance = intersection / union, ((a[0] - b[0]) ** 2 + (a[1] - b[1]) ** 2) / (outer @ outer)
@@ -37,16 +37,16 @@ def overlap(a, b, kind="iou", exponent=0.6):
     return iou - penalties[kind]
 
 
-def size_overlap(size, truth, kind="iou"):
-    return overlap((0, 0, *size), (0, 0, *truth[2:]), kind)
+def size_overlap(size, gt, kind="iou"):
+    return overlap((0, 0, *size), (0, 0, *gt[2:]), kind)
 
 
-def darknet_gradient(box, truth, kind):
-    inner, outer = inner_and_outer(box, truth)
+def darknet_gradient(box, gt, kind):
+    inner, outer = intersection_and_enclosing(box, gt)
     outward = np.array([-1, -1, 1, 1])
-    beyond = outward * (edges(box) - edges(truth))
+    beyond = outward * (edges(box) - edges(gt))
     i, e = inner.prod(), outer.prod()
-    u = box[2] * box[3] + truth[2] * truth[3] - i
+    u = box[2] * box[3] + gt[2] * gt[3] - i
     di = outward * (beyond < 0) * np.tile(inner[::-1], 2)
     du = outward * np.tile((box[3], box[2]), 2) - di
     de = outward * (beyond > 0) * np.tile(outer[::-1], 2)
@@ -55,11 +55,11 @@ def darknet_gradient(box, truth, kind):
         g = g + (e * du - u * de) / e**2
     centre, size = g[:2] + g[2:], g[2:] - g[:2]
     if kind in ("diou", "ciou"):
-        offset, d, out = np.subtract(truth[:2], box[:2]), outer @ outer, 1.0 * (beyond > 0)
+        offset, d, out = np.subtract(gt[:2], box[:2]), outer @ outer, 1.0 * (beyond > 0)
         centre = centre + (2 * d * offset - 2 * outer * (offset @ offset) * (out[2:] - out[:2])) / d**2
         size = size + outer * (offset @ offset) * (out[2:] + out[:2]) / d**2
     if kind == "ciou":
-        angle = np.arctan(truth[2] / truth[3]) - np.arctan(box[2] / box[3])
+        angle = np.arctan(gt[2] / gt[3]) - np.arctan(box[2] / box[3])
         v = 4 * angle**2 / np.pi**2
         size = size + 8 * v / (1 - i / u + v + 1e-6) * angle / np.pi**2 * np.array([box[3], -box[2]])
     return np.concatenate([centre, size])

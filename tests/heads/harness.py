@@ -38,10 +38,10 @@ def lowered(layers, shape, training, time_steps=1):
     return network, network.architecture.lower(graph, x, time_steps)
 
 
-def box_table(truths, room):
+def box_table(ground_truth, room):
     """From each image's list of (class, x, y, w, h) or (class, x, y, w, h, track)."""
-    table = np.zeros((len(truths), 1, room, 6), np.float32)
-    for image, rows in enumerate(truths):
+    table = np.zeros((len(ground_truth), 1, room, 6), np.float32)
+    for image, rows in enumerate(ground_truth):
         for number, row in enumerate(rows):
             table[image, 0, number, : len(row)] = row
     return table
@@ -73,7 +73,7 @@ def detect(layers, x, thresh, nms=0.0, hier=0.5, aspect=1.0, class_map=None, by_
     return sifter.run(program, [(thresh, nms, hier, aspect)] * len(x))
 
 
-def random_truths(rng, counts, classes):
+def random_ground_truth(rng, counts, classes):
     """Exact in float32, and crowded enough that several share a prediction."""
     return [
         [(rng.integers(classes), *np.float32(rng.uniform((0.02, 0.02, 0.1, 0.1), (0.98, 0.98, 0.7, 0.7))).tolist())

@@ -1,4 +1,4 @@
-"""Each head teaches a small network, by plain SGD with momentum, to read images that it has not seen."""
+"""Each head trains a small network, by plain SGD with momentum, to read images that it has not seen."""
 
 import numpy as np
 import pytest
@@ -20,13 +20,13 @@ def linear(filters):
 
 def squares(rng, count=BATCH):
     """Images with one square each, red (class 0) or green (class 1), and its box."""
-    images, truths = np.zeros((count, SIZE, SIZE, 3), np.float32), []
+    images, ground_truth = np.zeros((count, SIZE, SIZE, 3), np.float32), []
     for image in images:
         label, side = rng.integers(2), rng.choice([5, 7])
         left, top = rng.integers(SIZE - side + 1, size=2)
         image[top : top + side, left : left + side, label] = 1
-        truths.append([(label, (left + side / 2) / SIZE, (top + side / 2) / SIZE, side / SIZE, side / SIZE)])
-    return images, truths
+        ground_truth.append([(label, (left + side / 2) / SIZE, (top + side / 2) / SIZE, side / SIZE, side / SIZE)])
+    return images, ground_truth
 
 
 def trained(layers, make_inputs, rate, steps=400):
@@ -70,10 +70,10 @@ DETECTORS = {
 def test_detectors_find_squares(name):
     layers, rate = DETECTORS[name]
     network = trained(BODY + layers, with_boxes, rate)
-    images, truths = squares(np.random.default_rng(1), 40)
+    images, ground_truth = squares(np.random.default_rng(1), 40)
     hits = 0
     for found, [(label, *box)] in zip(
-        DetectProgram(network, 40).find(list(np.uint8(255 * images)), 0.2), truths, strict=True
+        DetectProgram(network, 40).find(list(np.uint8(255 * images)), 0.2), ground_truth, strict=True
     ):
         best = found.scores.argmax() if found else None
         hits += bool(found) and found.classes[best] == label and overlap(found.boxes[best], box) > 0.5
@@ -82,8 +82,8 @@ def test_detectors_find_squares(name):
 
 def with_targets(targets):
     def make_inputs(rng):
-        images, truths = squares(rng)
-        return {"input": images, "targets": targets[[rows[0][0] for rows in truths]]}
+        images, ground_truth = squares(rng)
+        return {"input": images, "targets": targets[[rows[0][0] for rows in ground_truth]]}
 
     return make_inputs
 
@@ -108,7 +108,7 @@ def with_instances(rng):
     return {"input": images, "classes": classes, "masks": np.pad(images, [(0, 0)] * 3 + [(0, 87)])}
 
 
-def test_iseg_finds_instances_and_parts_their_embeddings():
+def test_iseg_finds_instances_and_separates_their_embeddings():
     network = trained(linear(3) + section("iseg", classes=1, ids=2), with_instances, 0.1, 200)
     background, red, green = Forward(network, 1, 3, 1).floats([[0, 0, 0], [1, 0, 0], [0, 1, 0]])[0, :, 0].T
     assert background[0] < 0.1 < 0.9 < min(red[0], green[0])
@@ -118,12 +118,12 @@ def test_iseg_finds_instances_and_parts_their_embeddings():
 
 def with_tracks(rng):
     """One class, in which the colour is the object's identity. Both colours lie on a bright, noisy background."""
-    images, truths = squares(rng)
+    images, ground_truth = squares(rng)
     images[..., 2] = rng.uniform(0, 2, (BATCH, 1, 1))
-    return {"input": images, "boxes": [[(0, *box, track)] for [(track, *box)] in truths]}
+    return {"input": images, "boxes": [[(0, *box, track)] for [(track, *box)] in ground_truth]}
 
 
-def test_contrastive_gathers_the_embeddings_of_a_track():
+def test_contrastive_clusters_the_embeddings_of_a_track():
     layers = BODY + linear(6) + section("yolo", classes=1, anchors=[6, 6], onlyforward=1) + section("route", layers=0)
     layers += linear(8) + section("contrastive", yolo_layer=2, contrastive_neg_max=100, temperature=0.5, max_delta=1)
     test = with_tracks(np.random.default_rng(1))

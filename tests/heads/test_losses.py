@@ -108,7 +108,7 @@ def test_iseg(rng):
     check(train_step(section("iseg", classes=3, ids=4), x, classes=classes, masks=masks), output, delta, delta**2)
 
 
-def contrast_reference(samples, temperature, most_negatives):
+def contrast_reference(samples, temperature, max_negatives):
     """A sample is (embedding, class, track, time step)."""
     z, classes, tracks, steps = map(np.array, zip(*samples, strict=True))
     lengths = np.linalg.norm(z, axis=1)
@@ -120,35 +120,35 @@ def contrast_reference(samples, temperature, most_negatives):
     for i, others in enumerate(same.sum(axis=1) - 1):
         for j in np.flatnonzero(paired[i] & same[i]):
             deltas[i] += (z[j] - s[i, j] * z[i]) * (1 - p[i, j]) / (others * temperature * lengths[i])
-        for k in np.tile(np.flatnonzero(paired[i] & ~same[i]), others)[:most_negatives]:
+        for k in np.tile(np.flatnonzero(paired[i] & ~same[i]), others)[:max_negatives]:
             deltas[i] -= (z[k] - s[i, k] * z[i]) * p[i, k] / (others * temperature * lengths[i])
     best_same, best_other = (np.where(paired & side, s, -2).max(axis=1) for side in (same, ~same))
     judged = np.minimum(best_same, best_other) > -2
     return deltas, f"all = {judged.sum()}, good = {(judged & (best_same > best_other)).sum()},"
 
 
-@pytest.mark.parametrize(("time_steps", "most_negatives"), [(1, 3), (1, 30), (2, 5)])
-def test_contrastive(time_steps, most_negatives, rng):
+@pytest.mark.parametrize(("time_steps", "max_negatives"), [(1, 3), (1, 30), (2, 5)])
+def test_contrastive(time_steps, max_negatives, rng):
     cfg = (
         "[empty]\n"
         + section("yolo", classes=2, num=2, anchors=[1, 1, 2, 2], onlyforward=1)
         + section("route", layers=0)
         + section("contrastive", yolo_layer=1, temperature=0.7, cls_normalizer=2, max_delta=0.4)
-        + f"contrastive_neg_max={most_negatives}\n"
+        + f"contrastive_neg_max={max_negatives}\n"
     )
-    x, truths, samples, places = normal(rng, 4, 3, 4, 14), [[], [], [], []], [], []
+    x, ground_truth, samples, places = normal(rng, 4, 3, 4, 14), [[], [], [], []], [], []
     for image, anchor, row, column in np.ndindex(4, 2, 3, 4):
         if image != 1 and rng.uniform() < 0.25:
             track = rng.integers(7)
-            truths[image].append(
+            ground_truth[image].append(
                 (track % 2, (column + 0.5) / 4, (row + 0.5) / 3, (anchor + 1) / 4, (anchor + 1) / 3, track)
             )
             places.append(np.s_[image, row, column, 7 * anchor : 7 * anchor + 7])
             samples.append((x[places[-1]].astype(float), track % 2, track, image * time_steps // 4))
-    result, expected = train_step(cfg, x, time_steps, boxes=truths), np.zeros(x.shape)
-    deltas, verdict = contrast_reference(samples, 0.7, most_negatives)
+    result, expected = train_step(cfg, x, time_steps, boxes=ground_truth), np.zeros(x.shape)
+    deltas, accuracy = contrast_reference(samples, 0.7, max_negatives)
     for place, delta in zip(places, deltas, strict=True):
         expected[place] = (2 * delta).clip(-0.4, 0.4)
     assert_allclose(result.delta, expected, atol=1e-4)
     assert result.readings[1].cost == pytest.approx(np.sum(expected**2), rel=1e-4)
-    assert verdict in result.readings[1].line
+    assert accuracy in result.readings[1].line

@@ -16,7 +16,7 @@ from tests.heads.geometry import (
     tree_softmax,
     write_tree,
 )
-from tests.heads.harness import detect, normal, random_truths, section, train_step
+from tests.heads.harness import detect, normal, random_ground_truth, section, train_step
 
 ANCHORS, GRID, CLASSES = np.array([[1, 1.2], [2.5, 1.5], [2, 3]]), np.array([5, 4]), len(PARENTS)
 BASE = {"classes": CLASSES, "num": 3, "anchors": ANCHORS, "object_scale": 5, "noobject_scale": 0.7, "class_scale": 1.5}
@@ -37,42 +37,40 @@ class Reference:
     def probability(self, place, node):
         return self.output[place][5:][path_of(node) if "tree" in self.keys else [node]].prod()
 
-    def teach_class(self, place, label, scale=1.0):
+    def class_grad(self, place, label, scale=1.0):
         p, delta = self.output[place][5:], self.delta[place][5:]
         scale *= 1.5 * (focal(p[label]) if "focal_loss" in self.keys else 1)
         for node in path_of(label) if "tree" in self.keys else [label]:
             group = np.equal(PARENTS, PARENTS[node]) | ("tree" not in self.keys)
             delta[group] = scale * (np.eye(CLASSES)[node] - p)[group]
 
-    def teach_box(self, place, truth, scale):
+    def box_grad(self, place, gt, scale):
         t, s = self.output[place], sigmoid(self.output[place][:2])
-        self.delta[place][:2] = scale * (truth[:2] * GRID - place[1::-1] - s) * s * (1 - s)
-        self.delta[place][2:4] = scale * (np.log(truth[2:] * GRID / ANCHORS[place[2]]) - t[2:4])
+        self.delta[place][:2] = scale * (gt[:2] * GRID - place[1::-1] - s) * s * (1 - s)
+        self.delta[place][2:4] = scale * (np.log(gt[2:] * GRID / ANCHORS[place[2]]) - t[2:4])
 
-    def teach_object(self, place, target, scale):
+    def objectness_grad(self, place, target, scale):
         o = self.output[place][4]
         self.delta[place][4] = scale * (target - o) * o * (1 - o)
 
-    def teach(self, truths, seen):
+    def backward(self, ground_truth, seen):
         keys, classfix = self.keys, self.keys.get("classfix", 0)
         for place in self.places:
-            best, label = max(((overlap(self.box(place), truth), label) for label, *truth in truths), default=(0, 0))
+            best, label = max(((overlap(self.box(place), gt), label) for label, *gt in ground_truth), default=(0, 0))
             ignored = classfix >= 0 and best > keys.get("thresh", 0.5)
-            self.teach_object(place, best * (classfix < 0), 0 if ignored else 0.7)
+            self.objectness_grad(place, best * (classfix < 0), 0 if ignored else 0.7)
             if ignored and classfix:
-                self.teach_class(place, label, self.output[place][4] if classfix == 2 else 1)
+                self.class_grad(place, label, self.output[place][4] if classfix == 2 else 1)
             if seen < 12800:
-                self.teach_box(
-                    place, np.concatenate([np.add(place[1::-1], 0.5) / GRID, ANCHORS[place[2]] / GRID]), 0.01
-                )
-        for label, *truth in truths:
-            cell = cell_of(*truth[:2], *GRID)
+                self.box_grad(place, np.concatenate([np.add(place[1::-1], 0.5) / GRID, ANCHORS[place[2]] / GRID]), 0.01)
+        for label, *gt in ground_truth:
+            cell = cell_of(*gt[:2], *GRID)
             sizes = ANCHORS / GRID if "bias_match" in keys else [self.box((*cell, n))[2:] for n in range(3)]
-            place = (*cell, np.argmax([size_overlap(size, truth) for size in sizes]))
-            self.overlaps.append(overlap(self.box(place), truth))
-            self.teach_box(place, np.array(truth), keys.get("coord_scale", 1))
-            self.teach_object(place, self.overlaps[-1] if "rescore" in keys else 1, 5)
-            self.teach_class(place, label)
+            place = (*cell, np.argmax([size_overlap(size, gt) for size in sizes]))
+            self.overlaps.append(overlap(self.box(place), gt))
+            self.box_grad(place, np.array(gt), keys.get("coord_scale", 1))
+            self.objectness_grad(place, self.overlaps[-1] if "rescore" in keys else 1, 5)
+            self.class_grad(place, label)
         return self.delta
 
 
@@ -84,7 +82,7 @@ def problem(keys, folder=None):
     x[..., 5:] *= 2
     x = x.reshape(3, 4, 5, -1)
     cfg = section("region", **BASE, **keys)
-    return cfg, x, random_truths(rng, (20, 0, 3), CLASSES), [Reference(image, keys) for image in x]
+    return cfg, x, random_ground_truth(rng, (20, 0, 3), CLASSES), [Reference(image, keys) for image in x]
 
 
 @pytest.mark.parametrize("seen", [0, 12800])
@@ -100,9 +98,9 @@ def problem(keys, folder=None):
     ids=str,
 )
 def test_output_delta_and_cost(keys, seen, tmp_path):
-    cfg, x, truths, references = problem(keys, tmp_path)
-    result = train_step(cfg, x, boxes=truths, seen=seen)
-    delta = np.array([reference.teach(rows, seen) for reference, rows in zip(references, truths, strict=True)])
+    cfg, x, ground_truth, references = problem(keys, tmp_path)
+    result = train_step(cfg, x, boxes=ground_truth, seen=seen)
+    delta = np.array([reference.backward(rows, seen) for reference, rows in zip(references, ground_truth, strict=True)])
     assert_allclose(result.output.ravel(), np.ravel([reference.output for reference in references]), atol=1e-6)
     assert_allclose(result.delta.ravel(), delta.ravel(), atol=1e-5)
     assert result.readings[0].cost == pytest.approx(np.sum(delta**2), rel=1e-5)
@@ -113,13 +111,13 @@ def test_output_delta_and_cost(keys, seen, tmp_path):
 
 
 def test_a_label_without_a_box_trains_the_likeliest_prediction_only(tmp_path):
-    cfg, x, truths, (boxed, boxless, _) = problem({"tree": 1}, tmp_path)
-    delta = train_step(cfg, x[:2], boxes=[truths[0], [(9, *[999999] * 4)]], seen=0).delta
+    cfg, x, ground_truth, (boxed, boxless, _) = problem({"tree": 1}, tmp_path)
+    delta = train_step(cfg, x[:2], boxes=[ground_truth[0], [(9, *[999999] * 4)]], seen=0).delta
     best = max(boxless.places, key=lambda place: boxless.output[place][4] * boxless.probability(place, 9))
     for place in boxless.places:
-        boxless.teach_object(place, 0, 0.7 * (place != best))
-    boxless.teach_class(best, 9)
-    assert_allclose(delta.ravel(), np.ravel([boxed.teach(truths[0], 0), boxless.delta]), atol=1e-5)
+        boxless.objectness_grad(place, 0, 0.7 * (place != best))
+    boxless.class_grad(best, 9)
+    assert_allclose(delta.ravel(), np.ravel([boxed.backward(ground_truth[0], 0), boxless.delta]), atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.heads.geometry import overlap, sigmoid
-from tests.heads.harness import detect, normal, random_truths, section, train_step
+from tests.heads.harness import detect, normal, random_ground_truth, section, train_step
 from tests.heads.yolo_reference import YoloReference
 
 BASE = {"classes": 19, "num": 4, "mask": [1, 3, 2], "anchors": [0.6, 0.5, 1, 1.5, 2.5, 1, 2.5, 2.5]}
@@ -35,15 +35,15 @@ def problem(name, keys):
     x[:, ::2, :, :, -19:] -= 3  # No confident class, so these are never ignored.
     x = (sigmoid(x) if keys.get("new_coords") else x).reshape(3, 4, 5, -1)
     references = [YoloReference(image, name != "yolo", keys) for image in x]
-    return section(name, **keys), x, random_truths(rng, (25, 0, 4), 19), references
+    return section(name, **keys), x, random_ground_truth(rng, (25, 0, 4), 19), references
 
 
 @pytest.mark.parametrize(("name", "keys"), CASES, ids=str)
 def test_output_and_delta(name, keys):
-    cfg, x, truths, references = problem(name, keys)
-    result = train_step(cfg, x, boxes=truths)
+    cfg, x, ground_truth, references = problem(name, keys)
+    result = train_step(cfg, x, boxes=ground_truth)
     for image, reference in enumerate(references):
-        reference.teach(truths[image])
+        reference.backward(ground_truth[image])
         assert_allclose(result.output[image].ravel(), reference.output.ravel(), atol=1e-6)
         assert_allclose(result.delta[image].ravel(), reference.delta.ravel(), rtol=1e-3, atol=2e-5)
 
@@ -69,9 +69,9 @@ def test_objectness_alone_ranks_proposals():
 
 @pytest.mark.parametrize("kind", ["mse", "giou", "ciou"])
 def test_cost_and_log_line(kind):
-    cfg, x, truths, references = problem("yolo", {"iou_loss": kind, "obj_normalizer": 0.5, "delta_normalizer": 3})
-    result = train_step(cfg, x, boxes=truths)
-    delta = np.array([reference.teach(rows).delta for reference, rows in zip(references, truths, strict=True)])
+    cfg, x, ground_truth, references = problem("yolo", {"iou_loss": kind, "obj_normalizer": 0.5, "delta_normalizer": 3})
+    result = train_step(cfg, x, boxes=ground_truth)
+    delta = np.array([reference.backward(rows).delta for reference, rows in zip(references, ground_truth, strict=True)])
     matches = [match for reference in references for match in reference.matches]
     total, classes = np.sum(delta**2), 0.5 * np.sum(delta[..., 4:] ** 2)
     agreement = np.mean([overlap(*match, "giou" if kind == "giou" else "iou") for match in matches])
@@ -95,30 +95,30 @@ def test_cost_and_log_line(kind):
 
 def test_a_centre_on_the_far_edge_trains_the_last_cell():
     cfg, x, _, references = problem("yolo", {})
-    truths = [(2, 1.0, 1.0, 0.5, 0.6)]
-    delta = train_step(cfg, x[:1], boxes=[truths]).delta.reshape(4, 5, 3, -1)
+    ground_truth = [(2, 1.0, 1.0, 0.5, 0.6)]
+    delta = train_step(cfg, x[:1], boxes=[ground_truth]).delta.reshape(4, 5, 3, -1)
     assert delta[3, 4, 1, 4] > 0
-    assert_allclose(delta, references[0].teach(truths).delta, atol=1e-5)
+    assert_allclose(delta, references[0].backward(ground_truth).delta, atol=1e-5)
 
 
 def test_a_full_table_of_boxes_and_unusable_labels():
-    cfg, x, truths, _ = problem("yolo", {})
+    cfg, x, ground_truth, _ = problem("yolo", {})
     unusable = [(19, 0.5, 0.5, 0.5, 0.6), (1, 999999, 999999, 999999, 999999)]
-    plain = train_step(cfg, x[:2], boxes=[truths[2], truths[2]])
-    full = train_step(cfg + "max=6\n", x[:2], boxes=[unusable + truths[2], truths[2] + unusable])
+    plain = train_step(cfg, x[:2], boxes=[ground_truth[2], ground_truth[2]])
+    full = train_step(cfg + "max=6\n", x[:2], boxes=[unusable + ground_truth[2], ground_truth[2] + unusable])
     assert np.array_equal(plain.delta, full.delta)
 
 
 def test_a_map_translates_labels(tmp_path):
-    cfg, x, truths, _ = problem("yolo", {})
+    cfg, x, ground_truth, _ = problem("yolo", {})
     (tmp_path / "labels.map").write_text("\n".join(map(str, range(18, -1, -1))))
-    mapped = train_step(cfg + f"map={tmp_path / 'labels.map'}\n", x, boxes=truths)
-    by_hand = train_step(cfg, x, boxes=[[(18 - label, *box) for label, *box in rows] for rows in truths])
+    mapped = train_step(cfg + f"map={tmp_path / 'labels.map'}\n", x, boxes=ground_truth)
+    by_hand = train_step(cfg, x, boxes=[[(18 - label, *box) for label, *box in rows] for rows in ground_truth])
     assert np.array_equal(mapped.delta, by_hand.delta)
 
 
 def test_an_overflowing_size_gives_a_finite_delta_and_no_box():
-    cfg, x, truths, _ = problem("yolo", {"iou_loss": "ciou"})
+    cfg, x, ground_truth, _ = problem("yolo", {"iou_loss": "ciou"})
     x.reshape(3, 4, 5, 3, -1)[..., 2:4] = 200
-    assert np.isfinite(train_step(cfg, x, boxes=truths).delta).all()
+    assert np.isfinite(train_step(cfg, x, boxes=ground_truth).delta).all()
     assert not any(detect(cfg, x, 0.1, 0.45))

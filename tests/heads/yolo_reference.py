@@ -1,4 +1,4 @@
-"""[yolo] and [Gaussian_yolo] for one image in float64: first every prediction, then every truth."""
+"""[yolo] and [Gaussian_yolo] for one image in float64: first every prediction, then every ground-truth box."""
 
 from types import SimpleNamespace
 
@@ -44,26 +44,26 @@ class YoloReference:
         output = self.output[place]
         return output[self.object] * output[self.object + 1 :] * (1 - output[1:8:2].mean() if self.gaussian else 1)
 
-    def teach(self, truths):
+    def backward(self, ground_truth):
         for place in self.places():
-            self._background(place, truths)
+            self._background(place, ground_truth)
         keys = self.keys
-        for label, *truth in truths:
-            point = np.subtract(truth[:2], self.corner * np.array(truth[2:]))
-            best = np.argmax([size_overlap(anchor, truth) for anchor in self.anchors])
+        for label, *gt in ground_truth:
+            point = np.subtract(gt[:2], self.corner * np.array(gt[2:]))
+            best = np.argmax([size_overlap(anchor, gt) for anchor in self.anchors])
             for slot, anchor in enumerate(keys.mask):
-                if anchor == best or size_overlap(self.anchors[anchor], truth, keys.iou_thresh_kind) > keys.iou_thresh:
-                    self._positive((*cell_of(*point, *self.grid), slot), label, truth)
+                if anchor == best or size_overlap(self.anchors[anchor], gt, keys.iou_thresh_kind) > keys.iou_thresh:
+                    self._positive((*cell_of(*point, *self.grid), slot), label, gt)
         if self.gaussian or keys.iou_thresh < 1:
             shares = (self.delta[..., self.object + 1 :] > 0).sum(axis=-1, keepdims=True)
             self.delta[..., : self.object] /= shares.clip(1)
         return self
 
-    def _background(self, place, truths):
+    def _background(self, place, ground_truth):
         keys, output, delta = self.keys, self.output[place], self.delta[place]
-        overlaps = [overlap(self.box(place), truth[1:5]) for truth in truths]
+        overlaps = [overlap(self.box(place), gt[1:5]) for gt in ground_truth]
         best, target = max(overlaps, default=0), 0
-        label, *truth = truths[np.argmax(overlaps)] if truths else (0,)
+        label, *gt = ground_truth[np.argmax(overlaps)] if ground_truth else (0,)
         if best > keys.ignore_thresh and output[self.object + 1 :].max() > 0.25:
             target = best ** (1 + self.gaussian) if keys.objectness_smooth else output[self.object]
             if self.gaussian and keys.objectness_smooth:
@@ -73,16 +73,16 @@ class YoloReference:
             self._classes(place, label)
             if keys.objectness_smooth:
                 delta[field] = self.weights[label] * (target - output[field])
-            self._box(place, label, truth)
+            self._box(place, label, gt)
         delta[self.object] = keys.obj_normalizer * (target - output[self.object])
 
-    def _positive(self, place, label, truth):
+    def _positive(self, place, label, gt):
         keys, delta = self.keys, self.delta[place]
         if self.gaussian or not keys.objectness_smooth or delta[self.object] == 0:
             delta[self.object] = self.weights[label] * keys.obj_normalizer * (1 - self.output[place][self.object])
-        self._box(place, label, truth)
+        self._box(place, label, gt)
         self._classes(place, label)
-        self.matches.append((self.box(place), truth))
+        self.matches.append((self.box(place), gt))
 
     def _classes(self, place, label):
         keys, p, delta = self.keys, self.output[place][self.object + 1 :], self.delta[place][self.object + 1 :]
@@ -96,12 +96,12 @@ class YoloReference:
             delta[:] = error
             delta[label] *= self.weights[label] * keys.cls_normalizer if keys.counters_per_class else 1
 
-    def _box(self, place, label, truth):
-        keys, output, delta, truth = self.keys, self.output[place], self.delta[place], np.array(truth)
-        growth, code = truth[2:] / self.anchors[keys.mask[place[2]]], output[self.values]
-        offset = (truth[:2] - self.corner * truth[2:]) * self.grid - (place[1], place[0])
+    def _box(self, place, label, gt):
+        keys, output, delta, gt = self.keys, self.output[place], self.delta[place], np.array(gt)
+        growth, code = gt[2:] / self.anchors[keys.mask[place[2]]], output[self.values]
+        offset = (gt[:2] - self.corner * gt[2:]) * self.grid - (place[1], place[0])
         error = np.concatenate([offset, np.sqrt(growth / 4) if keys.new_coords else np.log(growth)]) - code
-        scale = 2 - truth[2] * truth[3]
+        scale = 2 - gt[2] * gt[3]
         change, limit = scale * error, keys.max_delta if self.gaussian or keys.iou_loss != "mse" else np.inf
         if self.gaussian:
             s = output[1:8:2]
@@ -111,7 +111,7 @@ class YoloReference:
             change = t * z / s
             delta[1:8:2] += np.clip(keys.uc_normalizer * t * (z * z / s - 1 / (s + 0.3)), -limit, limit)
         if keys.iou_loss != "mse":
-            change = darknet_gradient(self.box(place), truth, keys.iou_loss)
+            change = darknet_gradient(self.box(place), gt, keys.iou_loss)
             change[:2] -= self.corner * change[2:]
             change[2:] *= 1 if keys.new_coords else np.exp(code[2:])
         delta[self.values] += np.clip(self.weights[label] * keys.iou_normalizer * change, -limit, limit)

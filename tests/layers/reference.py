@@ -9,7 +9,7 @@ def logistic(x):
     return 1 / (1 + np.exp(-x))
 
 
-def shares(x, axis=1):
+def normalize_sum(x, axis=1):
     return x / (1e-4 + x.sum(axis, keepdims=True))
 
 
@@ -19,9 +19,9 @@ ACTIVATIONS = {
     "logistic": logistic,
     "loggy": lambda x: 2 * logistic(x) - 1,
     "tanh": np.tanh,
-    "normalize_channels": lambda x: shares(np.maximum(x, 0)),
-    "normalize_channels_softmax": lambda x: shares(np.exp(x)),
-    "normalize_channels_softmax_maxval": lambda x: shares(np.exp(x - x.max(1, keepdims=True))),
+    "normalize_channels": lambda x: normalize_sum(np.maximum(x, 0)),
+    "normalize_channels_softmax": lambda x: normalize_sum(np.exp(x)),
+    "normalize_channels_softmax_maxval": lambda x: normalize_sum(np.exp(x - x.max(1, keepdims=True))),
 }
 
 
@@ -200,7 +200,9 @@ class Reference:
         sources = self.sources(keys["from"])
         if weights_type:
             w = self.take("scale", len(sources) + 1, x.shape[1] if weights_type == "per_channel" else 1, 1, 1)
-            w = {None: w, "relu": shares(w, 0), "softmax": shares(np.exp(w - w.max(0)), 0)}[weights_normalization]
+            w = {None: w, "relu": normalize_sum(w, 0), "softmax": normalize_sum(np.exp(w - w.max(0)), 0)}[
+                weights_normalization
+            ]
             return sum(weight * term for weight, term in zip(w, [x, *sources], strict=True))
         y = x.copy()
         for source in sources:

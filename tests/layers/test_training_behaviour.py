@@ -1,4 +1,4 @@
-"""What layers do only in training: chance, freezing, and state."""
+"""What layers do only in training: randomness, freezing, and state."""
 
 import numpy as np
 import pytest

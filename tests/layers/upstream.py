@@ -25,7 +25,7 @@ ITERATION = 10_000  # Past every temporary `stopbackward`.
 
 
 def reduced(path):
-    """Two streams of at most two time steps, at the least side that fits."""
+    """Two sequences of at most two time steps, at the least side that fits."""
     cfg = read_cfg(path)
     for section in cfg.sections:
         # The cfg files name these as data/..., and one copy of each lies somewhere in the collection.

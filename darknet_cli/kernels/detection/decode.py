@@ -1,20 +1,27 @@
-"""From a head's values to a box and its scores. Most predictions cost one look at their objectness."""
+"""Box decoding and confidence thresholding. Most predictions are rejected by their objectness alone."""
 
 from typing import Any, NamedTuple
 
 from darknet_cli.graph.boxes import CHILD, GROUP_SIZE, GROUP_START, HIER, NODE_FIELDS, PARENT, SETTING_FIELDS, THRESH
 from darknet_cli.kernels.detection.iou import ONE, ZERO
-from darknet_cli.kernels.detection.predictions import Head, code_at, decode, place_of, score_at, start_in
+from darknet_cli.kernels.detection.predictions import (
+    Head,
+    anchor_cell_of,
+    decode,
+    prediction_offset,
+    raw_box_at,
+    score_at,
+)
 from darknet_cli.kernels.lang.lanes import Scalar, absolute, f32, get, lane_count, load, store
 from darknet_cli.kernels.lang.launch import Body, compiled
 from darknet_cli.kernels.lang.memory import Pointer, Tensor
 from darknet_cli.kernels.ops.activations import logistic
 
-FARTHEST = f32(1e9)  # An untrained network can give a box that no result file could hold.
+MAX_COORDINATE = f32(1e9)  # An untrained network can give a box that no result file could hold.
 
 
 class Records(NamedTuple):
-    """A record is a box and its scores. Only those of live predictions are written."""
+    """Decoded predictions: a box and its class scores each. Only those over the threshold (live) are written."""
 
     data: Pointer
     live: Pointer  # For each prediction, whether any of its scores passed.
@@ -22,12 +29,12 @@ class Records(NamedTuple):
     classes: int
 
 
-class Decoder(NamedTuple):
+class DecodeArgs(NamedTuple):
     head: Head
     score: Body
     bounded: bool
     least_objectness: float
-    first: int  # The number, within an image, of this head's first prediction.
+    first: int  # The index, within an image, of this head's first prediction.
     settings: Pointer
     records: Records
     tree: Any  # A `Pointer`, or None; so is the class map.
@@ -36,7 +43,7 @@ class Decoder(NamedTuple):
 
 @compiled
 def path_probability(values: Pointer, start: int, tree: Pointer, node: int) -> Scalar:
-    """The product of the probabilities from a node up to its root."""
+    """WordTree's absolute probability: the product of the conditional probabilities from a node up to its root."""
     probability = ONE
     while node >= 0:
         probability *= get(values, start + node)
@@ -45,7 +52,7 @@ def path_probability(values: Pointer, start: int, tree: Pointer, node: int) -> S
 
 
 @compiled
-def score_classes(a: Decoder, start: int, objectness: Scalar, hier: Scalar, target: int) -> None:
+def score_classes(a: DecodeArgs, start: int, objectness: Scalar, hier: Scalar, target: int) -> None:
     coding, scale = a.head.coding, objectness
     if coding.step == 2:
         for uncertainty in range(start - 8, start, 2):
@@ -58,19 +65,19 @@ def score_classes(a: Decoder, start: int, objectness: Scalar, hier: Scalar, targ
 
 
 @compiled
-def score_objectness(a: Decoder, start: int, objectness: Scalar, hier: Scalar, target: int) -> None:
+def score_objectness(a: DecodeArgs, start: int, objectness: Scalar, hier: Scalar, target: int) -> None:
     a.records.data[target] = objectness
 
 
 @compiled
-def score_mapped(a: Decoder, start: int, objectness: Scalar, hier: Scalar, target: int) -> None:
+def score_mapped(a: DecodeArgs, start: int, objectness: Scalar, hier: Scalar, target: int) -> None:
     for k in range(a.records.classes):
         a.records.data[target + k] = objectness * path_probability(a.head.values.data, start, a.tree, a.class_map[k])
 
 
 @compiled
-def score_deepest(a: Decoder, start: int, objectness: Scalar, hier: Scalar, target: int) -> None:
-    """Follow the likeliest children while the product of their path probabilities exceeds `hier`."""
+def score_deepest(a: DecodeArgs, start: int, objectness: Scalar, hier: Scalar, target: int) -> None:
+    """YOLO9000's tree traversal: take the likeliest child while the path probabilities' product exceeds `hier`."""
     values, tree = a.head.values.data, a.tree
     chosen, child, path, product = -1, 0, ONE, ONE
     while child >= 0:
@@ -92,24 +99,24 @@ def scorer(tree: Tensor | None, class_map: Tensor | None) -> Body:
 
 
 @compiled
-def decode_prediction(a: Decoder, index: int) -> None:
+def decode_prediction(a: DecodeArgs, index: int) -> None:
     head, records = a.head, a.records
-    place = place_of(head, index)
-    start = start_in(head.values, head.coding, place)
-    own = head.values.height * head.values.width * head.per_pixel
-    number = place.image * (records.per_image - own) + a.first + index
-    thresh = a.settings[place.image * SETTING_FIELDS + THRESH]
+    cell = anchor_cell_of(head, index)
+    start = prediction_offset(head.values, head.coding, cell)
+    per_head = head.values.height * head.values.width * head.per_pixel
+    number = cell.image * (records.per_image - per_head) + a.first + index
+    thresh = a.settings[cell.image * SETTING_FIELDS + THRESH]
     objectness = score_at(head, start + 4 * head.coding.step)
     passed = 0
     if (objectness > thresh or not a.bounded) and objectness >= a.least_objectness:
-        record, hier = number * (4 + records.classes), a.settings[place.image * SETTING_FIELDS + HIER]
+        record, hier = number * (4 + records.classes), a.settings[cell.image * SETTING_FIELDS + HIER]
         a.score(a, start + 4 * head.coding.step + 1, objectness, hier, record + 4)
         for k in range(record + 4, record + 4 + records.classes):
             passed |= 1 if records.data[k] > thresh else 0
         if passed:
-            box = decode(head, place, code_at(head, start))
+            box = decode(head, cell, raw_box_at(head, start))
             for field in range(4):
                 records.data[record + field] = box[field]
-            if not absolute(box.x) + absolute(box.y) + absolute(box.width) + absolute(box.height) < FARTHEST:
+            if not absolute(box.x) + absolute(box.y) + absolute(box.width) + absolute(box.height) < MAX_COORDINATE:
                 passed = 0
     records.live[number] = passed

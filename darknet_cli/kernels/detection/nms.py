@@ -1,8 +1,9 @@
-"""Greedy non-maximum suppression: each class of each image is one task.
+"""Greedy non-maximum suppression (NMS) and DIoU-NMS: each class of each image is one task.
 
-Candidates leave a heap in descending score, and each is held against the boxes kept before it. Those are filed by
-centre, in a grid for each octave of width and of height. Kept boxes of like shape lie apart, so a candidate meets
-only a few, and the work grows as n·log n.
+Candidates leave a max-heap in descending score, and each is tested against the boxes kept before it. Those are held in
+a spatial index: a grid of centres for each octave of width and of height. Kept boxes of like shape lie apart, so a
+candidate meets only a few, and the work grows as n·log n. The CUDA back end has a kernel of its own, which is
+quadratic.
 """
 
 from typing import NamedTuple
@@ -18,19 +19,19 @@ from darknet_cli.graph.boxes import (
     queue_size,
 )
 from darknet_cli.kernels.detection import decode as decoding
-from darknet_cli.kernels.detection.decode import Decoder, Records
+from darknet_cli.kernels.detection.decode import DecodeArgs, Records
 from darknet_cli.kernels.detection.iou import HALF, ONE, ZERO, Box, distance_penalty, iou
-from darknet_cli.kernels.detection.predictions import Head, integers, prediction_count
+from darknet_cli.kernels.detection.predictions import Head, as_int32, prediction_count
 from darknet_cli.kernels.lang.lanes import Scalar, f32, minimum
 from darknet_cli.kernels.lang.launch import Each, Launch, compiled, launches
 from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
-FEW = 32  # For so many candidates, one cell serves best.
+LINEAR_SCAN_LIMIT = 32  # Up to this many candidates, a linear scan (a grid of one cell) is fastest.
 MARGIN = f32(1.001)  # Widens the search beyond any rounding error.
 
 
 class Candidates(NamedTuple):
-    """Within each chunk of `records.live`, the flags are replaced by a list of the live predictions."""
+    """Stream compaction: in each chunk of `records.live`, the flags are replaced by the live predictions' indices."""
 
     records: Records
     chunk: int
@@ -39,7 +40,7 @@ class Candidates(NamedTuple):
 
 
 class Queues(NamedTuple):
-    """Each task's `size` items: scores, prediction numbers and links, then the first box of each cell."""
+    """Each task's workspace of `size` items: scores, prediction indices, list links, then each cell's list head."""
 
     floats: Pointer
     integers: Pointer
@@ -77,9 +78,9 @@ def filter_chunk(a: Candidates, index: int) -> None:
 
 @compiled
 def queue_of(a: NmsArgs, task: int) -> _Queue:
-    start, room = task * a.queues.size, a.sieve.records.per_image
-    numbers = a.queues.integers + (start + room)
-    return _Queue(a.queues.floats + start, numbers, numbers + room, numbers + 2 * room)
+    start, capacity = task * a.queues.size, a.sieve.records.per_image
+    numbers = a.queues.integers + (start + capacity)
+    return _Queue(a.queues.floats + start, numbers, numbers + capacity, numbers + 2 * capacity)
 
 
 @compiled
@@ -94,7 +95,7 @@ def box_of(records: Records, image: int, number: int) -> Box:
 
 
 @compiled
-def _gather(a: Candidates, queue: _Queue, image: int, k: int, thresh: Scalar) -> int:
+def _gather_candidates(a: Candidates, queue: _Queue, image: int, k: int, thresh: Scalar) -> int:
     count = 0
     for chunk in range(a.chunks):
         first = image * a.records.per_image + chunk * a.chunk
@@ -112,8 +113,8 @@ def precedes(score: Scalar, number: int, other_score: Scalar, other_number: int)
 
 
 @compiled
-def _sink(queue: _Queue, hole: int, source: int, size: int) -> None:
-    """Fill a hole in the heap with the entry at `source`, letting it sink to its place."""
+def _sift_down(queue: _Queue, hole: int, source: int, size: int) -> None:
+    """Heap sift-down: fill a hole with the entry at `source`, moved down to its place."""
     scores, numbers = queue.scores, queue.numbers
     score, number = scores[source], numbers[source]
     while 2 * hole + 1 < size:
@@ -128,7 +129,7 @@ def _sink(queue: _Queue, hole: int, source: int, size: int) -> None:
 
 
 @compiled
-def _side_for(size: Scalar, finest: int) -> int:
+def _grid_size(size: Scalar, finest: int) -> int:
     """The side of the finest grid whose cells are at least as large as this."""
     side = 1
     while side < finest and size * f32(2 * side) <= ONE:
@@ -137,19 +138,20 @@ def _side_for(size: Scalar, finest: int) -> int:
 
 
 @compiled
-def _line_of(position: Scalar, side: int) -> int:
+def _cell_of(position: Scalar, side: int) -> int:
     return int(minimum(position * f32(side), f32(side - 1))) if position > ZERO else 0
 
 
 @compiled
-def _slot(centre: Scalar, size: Scalar, finest: int) -> int:
-    """Along one axis: after the 1 + 2 + 4 + … lines of the coarser grids."""
-    side = _side_for(size, finest)
-    return side - 1 + _line_of(centre, side)
+def _cell_index(centre: Scalar, size: Scalar, finest: int) -> int:
+    """A box's cell index along one axis. Its grid's cells follow the 1 + 2 + 4 + … of the coarser grids."""
+    side = _grid_size(size, finest)
+    return side - 1 + _cell_of(centre, side)
 
 
 @compiled
 def covers(a: NmsArgs, image: int, kept: Box, box: Box) -> bool:
+    """Whether a kept box suppresses another: their IoU, less any DIoU penalty, exceeds the NMS threshold."""
     limit, aspect = a.settings[image * SETTING_FIELDS + NMS], a.settings[image * SETTING_FIELDS + ASPECT]
     overlap = iou(box, kept)
     if overlap > limit and a.distance_exponent != ZERO:
@@ -158,17 +160,22 @@ def covers(a: NmsArgs, image: int, kept: Box, box: Box) -> bool:
 
 
 @compiled
-def _near(centre: Scalar, size: Scalar, factor: Scalar, side: int) -> tuple[int, int]:
-    """An IoU above t needs sides within a factor of 1/t, and centres within (1/t − 1)/2 of this box's sides."""
+def _search_range(centre: Scalar, size: Scalar, factor: Scalar, side: int) -> tuple[int, int]:
+    """The range of cells to search along one axis.
+
+    An IoU above t needs sides within a factor of 1/t, and centres within (1/t − 1)/2 of this box's sides.
+    """
     reach = HALF * (factor - ONE) * size
-    return side - 1 + _line_of(centre - reach, side), side + _line_of(centre + reach, side)
+    return side - 1 + _cell_of(centre - reach, side), side + _cell_of(centre + reach, side)
 
 
 @compiled
-def _is_covered_in_row(a: NmsArgs, queue: _Queue, image: int, box: Box, factor: Scalar, row: int, finest: int) -> bool:
-    side, coarsest = _side_for(box.width / factor, finest), _side_for(box.width * factor, finest)
+def _is_suppressed_in_row(
+    a: NmsArgs, queue: _Queue, image: int, box: Box, factor: Scalar, row: int, finest: int
+) -> bool:
+    side, coarsest = _grid_size(box.width / factor, finest), _grid_size(box.width * factor, finest)
     while side >= coarsest:
-        first, end = _near(box.x, box.width, factor, side)
+        first, end = _search_range(box.x, box.width, factor, side)
         for column in range(first, end):
             number = queue.cells[row * (2 * finest - 1) + column]
             while number >= 0:
@@ -180,13 +187,13 @@ def _is_covered_in_row(a: NmsArgs, queue: _Queue, image: int, box: Box, factor: 
 
 
 @compiled
-def _is_covered(a: NmsArgs, queue: _Queue, image: int, box: Box, finest: int) -> bool:
+def _is_suppressed(a: NmsArgs, queue: _Queue, image: int, box: Box, finest: int) -> bool:
     factor = MARGIN / a.settings[image * SETTING_FIELDS + NMS]
-    side, coarsest = _side_for(box.height / factor, finest), _side_for(box.height * factor, finest)
+    side, coarsest = _grid_size(box.height / factor, finest), _grid_size(box.height * factor, finest)
     while side >= coarsest:
-        first, end = _near(box.y, box.height, factor, side)
+        first, end = _search_range(box.y, box.height, factor, side)
         for row in range(first, end):
-            if _is_covered_in_row(a, queue, image, box, factor, row, finest):
+            if _is_suppressed_in_row(a, queue, image, box, factor, row, finest):
                 return True
         side //= 2
     return False
@@ -194,32 +201,34 @@ def _is_covered(a: NmsArgs, queue: _Queue, image: int, box: Box, finest: int) ->
 
 @compiled
 def suppress_class(a: NmsArgs, task: int) -> None:
-    """The kept boxes grow down from the queue's end, into the room that the shrinking heap leaves."""
+    """NMS for one class of one image. Kept boxes fill the queue from its end, in the space that the heap frees."""
     records, queue = a.sieve.records, queue_of(a, task)
     image = task // records.classes
-    count = _gather(a.sieve, queue, image, task - image * records.classes, a.settings[image * SETTING_FIELDS + THRESH])
+    count = _gather_candidates(
+        a.sieve, queue, image, task - image * records.classes, a.settings[image * SETTING_FIELDS + THRESH]
+    )
     finest, slot = 1, records.per_image
-    while count > FEW and (4 * finest - 1) ** 2 <= count:
+    while count > LINEAR_SCAN_LIMIT and (4 * finest - 1) ** 2 <= count:
         finest *= 2
     for cell in range(min(count, (2 * finest - 1) ** 2)):
         queue.cells[cell] = -1
     for hole in range(count // 2 - 1, -1, -1):
-        _sink(queue, hole, hole, count)
+        _sift_down(queue, hole, hole, count)
     for size in range(count - 1, -1, -1):
         number = queue.numbers[0]
-        _sink(queue, 0, size, size)
+        _sift_down(queue, 0, size, size)
         box = box_of(records, image, number)
-        if a.settings[image * SETTING_FIELDS + NMS] <= ZERO or not _is_covered(a, queue, image, box, finest):
+        if a.settings[image * SETTING_FIELDS + NMS] <= ZERO or not _is_suppressed(a, queue, image, box, finest):
             slot -= 1
-            cell = _slot(box.y, box.height, finest) * (2 * finest - 1) + _slot(box.x, box.width, finest)
+            cell = _cell_index(box.y, box.height, finest) * (2 * finest - 1) + _cell_index(box.x, box.width, finest)
             queue.numbers[slot] = number
             queue.links[number], queue.cells[cell] = queue.cells[cell], number
     a.queues.kept[task] = records.per_image - slot
 
 
 @compiled
-def write_row(a: NmsArgs, place: int, image: int, k: int, number: int) -> None:
-    row, records = a.rows + place * ROW_FIELDS, a.sieve.records
+def write_row(a: NmsArgs, row_index: int, image: int, k: int, number: int) -> None:
+    row, records = a.rows + row_index * ROW_FIELDS, a.sieve.records
     box, score = box_of(records, image, number), record_of(records, image, number)[4 + k]
     row[0], row[1], row[2] = f32(k), f32(number), score
     row[3], row[4], row[5], row[6] = box
@@ -242,31 +251,31 @@ def pack_class(a: NmsArgs, task: int) -> None:
 
 
 @launches.register
-def _find_boxes(op: DecodeNms, settings: Tensor, class_map: Tensor | None, *tensors: Tensor) -> list[Launch]:
-    *inputs, found, record_space, sieve_space, queue_space = tensors
+def _decode_nms(op: DecodeNms, settings: Tensor, class_map: Tensor | None, *tensors: Tensor) -> list[Launch]:
+    *inputs, output, record_space, candidate_space, queue_space = tensors
     heads = [
         Head.of(x, anchors, head.coding) for x, anchors, head in zip(inputs[::3], inputs[1::3], op.heads, strict=True)
     ]
     batch, tasks = settings.batch, settings.batch * op.classes
     count = sum(map(prediction_count, heads)) // batch
-    records = Records(record_space.data, integers(sieve_space), count, op.classes)
+    records = Records(record_space.data, as_int32(candidate_space), count, op.classes)
 
     steps: list[Launch] = []
     first = 0
-    for head, (_, bounded, least), tree in zip(heads, op.heads, inputs[2::3], strict=True):
+    for head, (_, bounded, min_objectness), tree in zip(heads, op.heads, inputs[2::3], strict=True):
         score = decoding.score_objectness if op.by_objectness else decoding.scorer(tree, class_map)
         tables = (table and table.data for table in (tree, class_map))
-        decoder = Decoder(head, score, bounded, least, first, settings.data, records, *tables)
-        steps.append(Each(decoding.decode_prediction, decoder, prediction_count(head), 16))
+        args = DecodeArgs(head, score, bounded, min_objectness, first, settings.data, records, *tables)
+        steps.append(Each(decoding.decode_prediction, args, prediction_count(head), 16))
         first += prediction_count(head) // batch
 
     chunk = chunk_size(count)
-    sieve = Candidates(records, chunk, -(-count // chunk), records.live + batch * count)
-    queues = Queues(queue_space.data + tasks, integers(queue_space) + tasks, queue_size(count), integers(queue_space))
-    a = NmsArgs(sieve, queues, settings.data, op.distance_exponent, integers(found), found.data + batch)
+    candidates = Candidates(records, chunk, -(-count // chunk), records.live + batch * count)
+    queues = Queues(queue_space.data + tasks, as_int32(queue_space) + tasks, queue_size(count), as_int32(queue_space))
+    a = NmsArgs(candidates, queues, settings.data, op.distance_exponent, as_int32(output), output.data + batch)
     return [
         *steps,
-        Each(filter_chunk, sieve, batch * sieve.chunks, chunk),
+        Each(filter_chunk, candidates, batch * candidates.chunks, chunk),
         Each(suppress_class, a, tasks, count),
         Each(pack_class, a, tasks, 16),
     ]

@@ -1,4 +1,4 @@
-"""Reading one prediction of a detection head."""
+"""Indexing one prediction of a detection head, and decoding its box (tx, ty, tw, th) by its cell and anchor."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class Head(NamedTuple):
         return cls(values, anchors.data, values.channels // coding.fields, coding)
 
 
-class Place(NamedTuple):
+class AnchorCell(NamedTuple):
     image: int
     row: int
     column: int
@@ -31,23 +31,23 @@ def prediction_count(head: Head) -> int:
     return head.values.shape.pixels * head.per_pixel
 
 
-def integers(tensor: Tensor) -> Pointer:
-    """The memory of a precise value, for use as int32."""
+def as_int32(tensor: Tensor) -> Pointer:
+    """Reinterpret a float32 tensor's memory as int32."""
     assert tensor.data.dtype == "float32"
     return Pointer(tensor.data.buffer, tensor.data.offset, "int32")
 
 
 @compiled
-def place_of(head: Head, number: int) -> Place:
-    pixel = number // head.per_pixel
+def anchor_cell_of(head: Head, flat_index: int) -> AnchorCell:
+    pixel = flat_index // head.per_pixel
     image, row, column = pixel_at(head.values, pixel)
-    return Place(image, row, column, number - pixel * head.per_pixel)
+    return AnchorCell(image, row, column, flat_index - pixel * head.per_pixel)
 
 
 @compiled
-def start_in(tensor: Tensor, coding: BoxEncoding, place: Place) -> int:
+def prediction_offset(tensor: Tensor, coding: BoxEncoding, cell: AnchorCell) -> int:
     """Where a prediction starts in the head's values, or in their δ."""
-    return index_of(tensor, place.image, place.row, place.column, place.anchor * (4 * coding.step + 1 + coding.classes))
+    return index_of(tensor, cell.image, cell.row, cell.column, cell.anchor * (4 * coding.step + 1 + coding.classes))
 
 
 @compiled
@@ -68,12 +68,12 @@ def _offset(coding: BoxEncoding, value: Scalar) -> Scalar:
 
 
 @compiled
-def _growth(coding: BoxEncoding, value: Scalar) -> Scalar:
+def _size_factor(coding: BoxEncoding, value: Scalar) -> Scalar:
     return exp(value) if coding.size == EXPONENT else value * value if coding.size == SQUARE else value
 
 
 @compiled
-def code_at(head: Head, start: int) -> Box:
+def raw_box_at(head: Head, start: int) -> Box:
     """A prediction's offsets within its cell, and its sizes still encoded."""
     data, step = head.values.data, head.coding.step
     x, y = _offset(head.coding, get(data, start)), _offset(head.coding, get(data, start + step))
@@ -81,9 +81,9 @@ def code_at(head: Head, start: int) -> Box:
 
 
 @compiled
-def decode(head: Head, place: Place, code: Box) -> Box:
-    width = head.anchors[2 * place.anchor] * _growth(head.coding, code.width)
-    height = head.anchors[2 * place.anchor + 1] * _growth(head.coding, code.height)
-    x = (f32(place.column) + code.x) / f32(head.values.width) + head.coding.corner * width
-    y = (f32(place.row) + code.y) / f32(head.values.height) + head.coding.corner * height
+def decode(head: Head, cell: AnchorCell, raw: Box) -> Box:
+    width = head.anchors[2 * cell.anchor] * _size_factor(head.coding, raw.width)
+    height = head.anchors[2 * cell.anchor + 1] * _size_factor(head.coding, raw.height)
+    x = (f32(cell.column) + raw.x) / f32(head.values.width) + head.coding.corner * width
+    y = (f32(cell.row) + raw.y) / f32(head.values.height) + head.coding.corner * height
     return Box(x, y, width, height)

@@ -1,46 +1,44 @@
-"""What the detection losses share: reading the true boxes, and noting how a prediction fared."""
+"""What the detection losses share: reading the ground-truth (gt) boxes, and the statistics for the log."""
 
 from typing import NamedTuple
 
 from darknet_cli.graph.boxes import EXPONENT, SQUARE
-from darknet_cli.graph.losses import COUNT, OBJECT, OVER_50, OVER_75, SUM_GIOU, SUM_IOU
+from darknet_cli.graph.losses import COUNT, NO_BOX, OBJECT, OVER_50, OVER_75, SUM_GIOU, SUM_IOU
 from darknet_cli.kernels.detection.iou import HALF, ONE, TWO, ZERO, Box, giou, iou
-from darknet_cli.kernels.detection.predictions import Head, Place, prediction_count, start_in
+from darknet_cli.kernels.detection.predictions import AnchorCell, Head, prediction_count, prediction_offset
 from darknet_cli.kernels.lang.lanes import At, Scalar, f32, index_of, log, maximum, minimum, splat, sqrt, write
 from darknet_cli.kernels.lang.launch import Launch, Map, compiled
 from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
-NO_BOX = f32(100000)
-"""A label whose centre lies beyond this names a class and no box."""
-
 TRACK = 5
+"""The column of the track id in a label: class, x, y, width, height, track."""
 
 
-class Lesson(NamedTuple):
-    """The tensors of any detection loss. δ and the tallies start at zero."""
+class LossArgs(NamedTuple):
+    """The arguments that all detection losses take. δ and the statistics start at zero."""
 
     head: Head
     boxes: Tensor
     delta: Tensor
-    tallies: Tensor
+    stats: Tensor
 
 
-class Clearing(NamedTuple):
+class ZeroFillArgs(NamedTuple):
     tensor: Tensor
 
 
 @compiled
-def clear(a: Clearing, at: At) -> None:
+def write_zeros(a: ZeroFillArgs, at: At) -> None:
     write(a.tensor, at, splat(0))
 
 
-def clearing(*tensors: Tensor) -> list[Launch]:
-    return [Map(clear, Clearing(tensor), tensor.shape) for tensor in tensors]
+def zero_fill(*tensors: Tensor) -> list[Launch]:
+    return [Map(write_zeros, ZeroFillArgs(tensor), tensor.shape) for tensor in tensors]
 
 
-def work_of(lesson: Lesson) -> tuple[int, int]:
+def launch_size(loss: LossArgs) -> tuple[int, int]:
     """The count and cost of a launch with one task for each prediction."""
-    return prediction_count(lesson.head), 64
+    return prediction_count(loss.head), 64
 
 
 @compiled
@@ -49,89 +47,90 @@ def label_at(boxes: Tensor, image: int, row: int) -> Pointer:
 
 
 @compiled
-def truth_at(boxes: Tensor, image: int, row: int) -> Box:
+def gt_box_at(boxes: Tensor, image: int, row: int) -> Box:
     label = label_at(boxes, image, row)
     return Box(label[1], label[2], label[3], label[4])
 
 
 @compiled
-def has_truth(boxes: Tensor, image: int, row: int) -> bool:
+def has_gt(boxes: Tensor, image: int, row: int) -> bool:
     return row < boxes.width and label_at(boxes, image, row)[3] > ZERO
 
 
 @compiled
-def class_of(lesson: Lesson, labels: Pointer, image: int, row: int) -> int:
-    """The head's class for a true box, or −1 if it has none."""
-    label = label_at(lesson.boxes, image, row)
-    usable = label[0] >= ZERO and label[0] < f32(lesson.head.coding.classes) and label[1] < NO_BOX
+def class_of(loss: LossArgs, labels: Pointer, image: int, row: int) -> int:
+    """The head's class for a ground-truth box, or −1 if it has none."""
+    label = label_at(loss.boxes, image, row)
+    usable = label[0] >= ZERO and label[0] < f32(loss.head.coding.classes) and label[1] < f32(NO_BOX)
     return labels[int(label[0])] if usable else -1
 
 
 @compiled
-def best_overlap(lesson: Lesson, labels: Pointer, image: int, box: Box) -> tuple[Scalar, int]:
-    """A box's greatest IoU with a truth, and that truth's row or −1."""
+def best_gt_iou(loss: LossArgs, labels: Pointer, image: int, box: Box) -> tuple[Scalar, int]:
+    """A box's greatest IoU with any ground-truth box, and that one's row or −1."""
     best, best_row, row = ZERO, -1, 0
-    while has_truth(lesson.boxes, image, row):
-        overlap = iou(box, truth_at(lesson.boxes, image, row))
-        if overlap > best and class_of(lesson, labels, image, row) >= 0:
+    while has_gt(loss.boxes, image, row):
+        overlap = iou(box, gt_box_at(loss.boxes, image, row))
+        if overlap > best and class_of(loss, labels, image, row) >= 0:
             best, best_row = overlap, row
         row += 1
     return best, best_row
 
 
 @compiled
-def line_of(position: Scalar, lines: int) -> int:
+def cell_of(position: Scalar, cells: int) -> int:
     """The row or column of a grid in which a position lies, or the nearest one."""
-    return int(minimum(maximum(position * f32(lines), ZERO), f32(lines - 1)))
+    return int(minimum(maximum(position * f32(cells), ZERO), f32(cells - 1)))
 
 
 @compiled
-def lies_in(head: Head, place: Place, truth: Box) -> bool:
-    """Whether the prediction's cell holds the truth's centre, or the corner that the head predicts."""
-    x, y = truth.x - head.coding.corner * truth.width, truth.y - head.coding.corner * truth.height
-    return line_of(x, head.values.width) == place.column and line_of(y, head.values.height) == place.row
+def is_in_cell(head: Head, cell: AnchorCell, gt: Box) -> bool:
+    """Whether the prediction's cell holds the ground truth's centre, or the corner that the head predicts."""
+    x, y = gt.x - head.coding.corner * gt.width, gt.y - head.coding.corner * gt.height
+    return cell_of(x, head.values.width) == cell.column and cell_of(y, head.values.height) == cell.row
 
 
 @compiled
-def _size_code(kind: int, growth: Scalar) -> Scalar:
-    return log(growth) if kind == EXPONENT else sqrt(growth) if kind == SQUARE else growth
+def _encode_size(kind: int, factor: Scalar) -> Scalar:
+    return log(factor) if kind == EXPONENT else sqrt(factor) if kind == SQUARE else factor
 
 
 @compiled
-def code_error(head: Head, place: Place, code: Box, truth: Box) -> Box:
-    """The code that would decode to the truth, less the predicted one."""
+def raw_box_error(head: Head, cell: AnchorCell, raw: Box, gt: Box) -> Box:
+    """The regression error: the ground truth encoded as (tx, ty, tw, th), less the predicted values."""
     coding = head.coding
     return Box(
-        (truth.x - coding.corner * truth.width) * f32(head.values.width) - f32(place.column) - code.x,
-        (truth.y - coding.corner * truth.height) * f32(head.values.height) - f32(place.row) - code.y,
-        _size_code(coding.size, truth.width / head.anchors[2 * place.anchor]) - code.width,
-        _size_code(coding.size, truth.height / head.anchors[2 * place.anchor + 1]) - code.height,
+        (gt.x - coding.corner * gt.width) * f32(head.values.width) - f32(cell.column) - raw.x,
+        (gt.y - coding.corner * gt.height) * f32(head.values.height) - f32(cell.row) - raw.y,
+        _encode_size(coding.size, gt.width / head.anchors[2 * cell.anchor]) - raw.width,
+        _encode_size(coding.size, gt.height / head.anchors[2 * cell.anchor + 1]) - raw.height,
     )
 
 
 @compiled
 def focal_weight(probability: Scalar) -> Scalar:
+    """The factor by which the focal loss (Lin and others, 2017; α = 0.5, γ = 2) scales the cross-entropy's δ."""
     p = probability + f32(1e-15)
     return -HALF * (ONE - p) * (TWO * p * log(p) + p - ONE)
 
 
 @compiled
-def delta_at(lesson: Lesson, place: Place) -> Pointer:
-    return lesson.delta.data + start_in(lesson.delta, lesson.head.coding, place)
+def delta_at(loss: LossArgs, cell: AnchorCell) -> Pointer:
+    return loss.delta.data + prediction_offset(loss.delta, loss.head.coding, cell)
 
 
 @compiled
-def tally_at(lesson: Lesson, place: Place) -> Pointer:
-    column = place.column * lesson.head.per_pixel + place.anchor
-    return lesson.tallies.data + index_of(lesson.tallies, place.image, place.row, column, 0)
+def stats_at(loss: LossArgs, cell: AnchorCell) -> Pointer:
+    column = cell.column * loss.head.per_pixel + cell.anchor
+    return loss.stats.data + index_of(loss.stats, cell.image, cell.row, column, 0)
 
 
 @compiled
-def tally_match(tally: Pointer, box: Box, truth: Box, objectness: Scalar) -> None:
-    overlap = iou(box, truth)
-    tally[COUNT] += ONE
-    tally[SUM_IOU] += overlap
-    tally[SUM_GIOU] += giou(box, truth)
-    tally[OVER_50] += ONE if overlap > HALF else ZERO
-    tally[OVER_75] += ONE if overlap > f32(0.75) else ZERO
-    tally[OBJECT] += objectness
+def record_match(stats: Pointer, box: Box, gt: Box, objectness: Scalar) -> None:
+    overlap = iou(box, gt)
+    stats[COUNT] += ONE
+    stats[SUM_IOU] += overlap
+    stats[SUM_GIOU] += giou(box, gt)
+    stats[OVER_50] += ONE if overlap > HALF else ZERO
+    stats[OVER_75] += ONE if overlap > f32(0.75) else ZERO
+    stats[OBJECT] += objectness

@@ -1,4 +1,7 @@
-"""δ of [iseg]: classes for each pixel, and embeddings that gather within an instance and part from the others."""
+"""The instance segmentation loss of [iseg], as δ: per-pixel classes, and associative embeddings.
+
+A pixel's embedding is pulled towards its instance's mean, and pushed away from the other instances' means.
+"""
 
 from typing import NamedTuple
 
@@ -11,7 +14,7 @@ from darknet_cli.kernels.lang.memory import Tensor
 EMBEDDING_STEP = f32(0.1 * 0.01)
 
 
-class Instances(NamedTuple):
+class InstanceArgs(NamedTuple):
     x: Tensor
     classes: int
     labels: Tensor
@@ -21,7 +24,7 @@ class Instances(NamedTuple):
 
 
 @compiled
-def _instance_count(a: Instances, image: int) -> int:
+def _instance_count(a: InstanceArgs, image: int) -> int:
     labels, count = a.labels.data + index_of(a.labels, image, 0, 0, 0), 0
     while count < a.labels.channels and labels[count] >= ZERO:
         count += 1
@@ -29,7 +32,7 @@ def _instance_count(a: Instances, image: int) -> int:
 
 
 @compiled
-def average_instance(a: Instances, index: int) -> None:
+def mean_embedding(a: InstanceArgs, index: int) -> None:
     pixel, ids = index // a.means.channels, a.means.channels - 1
     image, _, instance = pixel_at(a.means, pixel)
     field = index - pixel * a.means.channels
@@ -45,7 +48,7 @@ def average_instance(a: Instances, index: int) -> None:
 
 
 @compiled
-def teach_pixel(a: Instances, pixel: int) -> None:
+def instance_loss_grad(a: InstanceArgs, pixel: int) -> None:
     image, row, column = pixel_at(a.x, pixel)
     x, delta = a.x.data + index_of(a.x, image, row, column, 0), a.delta.data + index_of(a.delta, image, row, column, 0)
     count, ids = _instance_count(a, image), a.means.channels - 1
@@ -66,6 +69,6 @@ def teach_pixel(a: Instances, pixel: int) -> None:
 
 @launches.register
 def _instance_loss(op: InstanceLoss, x: Tensor, labels: Tensor, masks: Tensor, *outputs: Tensor) -> list[Launch]:
-    a = Instances(x, op.classes, labels, masks, *outputs)
-    averaging = Each(average_instance, a, a.means.shape.size, x.height * x.width)
-    return [averaging, Each(teach_pixel, a, x.shape.pixels, 4 * x.channels)]
+    a = InstanceArgs(x, op.classes, labels, masks, *outputs)
+    means = Each(mean_embedding, a, a.means.shape.size, x.height * x.width)
+    return [means, Each(instance_loss_grad, a, x.shape.pixels, 4 * x.channels)]

@@ -1,6 +1,7 @@
-"""δ of [yolo] and [Gaussian_yolo].
+"""The YOLO loss as δ: [yolo] (Redmon and Farhadi, 2018) and [Gaussian_yolo] (Choi and others, 2019).
 
-A prediction's δ depends only on its own values and on the truths, so each prediction walks its image's truths in order.
+A prediction's δ depends only on its own values and the ground truth. So each prediction is one task that loops over
+its image's ground-truth boxes in order, and no atomics are needed.
 """
 
 from math import pi
@@ -8,125 +9,133 @@ from typing import NamedTuple
 
 from darknet_cli.graph.boxes import EXPONENT
 from darknet_cli.graph.losses import ANY_OBJECT, CLASS, CLASS_COUNT, MSE, YoloLoss, YoloOptions
-from darknet_cli.kernels.detection.iou import HALF, ONE, TWO, ZERO, Box, centred, iou, pull, size_match
-from darknet_cli.kernels.detection.predictions import Head, Place, code_at, decode, place_of, score_at, start_in
+from darknet_cli.kernels.detection.iou import HALF, ONE, TWO, ZERO, Box, anchor_iou, centred, iou, iou_grad
+from darknet_cli.kernels.detection.predictions import (
+    AnchorCell,
+    Head,
+    anchor_cell_of,
+    decode,
+    prediction_offset,
+    raw_box_at,
+    score_at,
+)
 from darknet_cli.kernels.lang.lanes import Scalar, absolute, exp, f32, index_of, maximum, minimum
 from darknet_cli.kernels.lang.launch import Each, Launch, compiled, launches
 from darknet_cli.kernels.lang.memory import Pointer, Tensor
 from darknet_cli.kernels.losses.ground_truth import (
-    Lesson,
-    best_overlap,
+    LossArgs,
+    best_gt_iou,
     class_of,
-    clearing,
-    code_error,
     delta_at,
     focal_weight,
-    has_truth,
-    lies_in,
-    tally_at,
-    tally_match,
-    truth_at,
-    work_of,
+    gt_box_at,
+    has_gt,
+    is_in_cell,
+    launch_size,
+    raw_box_error,
+    record_match,
+    stats_at,
+    zero_fill,
 )
 
-LARGEST = f32(3e38)
+FLOAT_MAX = f32(3e38)
 CONFIDENT_CLASS = f32(0.25)
-SPREAD_FLOOR = f32(0.3)  # Added to an uncertainty where it normalises the Gaussian.
-ROOT_TWO_PI = f32((2 * pi) ** 0.5)
+SIGMA_OFFSET = f32(0.3)  # Added to an uncertainty where it normalises the Gaussian.
+SQRT_TWO_PI = f32((2 * pi) ** 0.5)
 
 
-class Yolo(NamedTuple):
-    lesson: Lesson
-    rules: YoloOptions
+class YoloArgs(NamedTuple):
+    loss: LossArgs
+    options: YoloOptions
     all_anchors: Pointer
     anchor_count: int
     mask: Pointer
     labels: Pointer
     class_weights: Pointer
-    owners: Tensor
+    assignments: Tensor
 
 
-class _Pupil(NamedTuple):
-    """One prediction."""
+class Prediction(NamedTuple):
+    """One prediction: its raw and decoded box, and where its δ goes."""
 
-    place: Place
+    cell: AnchorCell
     start: int
-    code: Box
+    raw: Box
     box: Box
     delta: Pointer
 
 
 @compiled
-def _anchor(a: Yolo, number: int) -> Box:
-    return centred(a.all_anchors[2 * number], a.all_anchors[2 * number + 1])
+def _anchor(a: YoloArgs, anchor: int) -> Box:
+    return centred(a.all_anchors[2 * anchor], a.all_anchors[2 * anchor + 1])
 
 
 @compiled
-def _is_assigned(a: Yolo, place: Place, truth: Box) -> Scalar:
-    """A truth goes to the best of all anchors, and to any other that fits better than `iou_thresh`."""
-    size, own = centred(truth.width, truth.height), a.mask[place.anchor]
-    best, best_overlap = 0, ZERO
-    for number in range(a.anchor_count):
-        overlap = iou(_anchor(a, number), size)
-        if overlap > best_overlap:
-            best, best_overlap = number, overlap
-    limit = a.rules.iou_thresh
-    return best == own or (limit < ONE and size_match(_anchor(a, own), size, a.rules.iou_thresh_kind) > limit)
+def _is_assigned(a: YoloArgs, cell: AnchorCell, gt: Box) -> Scalar:
+    """Label assignment: a box goes to the best of all anchors, and to any other that fits above `iou_thresh`."""
+    size, own = centred(gt.width, gt.height), a.mask[cell.anchor]
+    best, best_iou = 0, ZERO
+    for anchor in range(a.anchor_count):
+        overlap = iou(_anchor(a, anchor), size)
+        if overlap > best_iou:
+            best, best_iou = anchor, overlap
+    limit = a.options.iou_thresh
+    return best == own or (limit < ONE and anchor_iou(_anchor(a, own), size, a.options.iou_thresh_kind) > limit)
 
 
 @compiled
-def _limited(change: Scalar, limit: Scalar) -> Scalar:
-    return minimum(limit, maximum(-limit, change)) if absolute(change) < LARGEST else ZERO
+def _clip(grad: Scalar, limit: Scalar) -> Scalar:
+    return minimum(limit, maximum(-limit, grad)) if absolute(grad) < FLOAT_MAX else ZERO
 
 
 @compiled
-def _iou_pull(a: Yolo, pupil: _Pupil, truth: Box) -> Box:
-    coding, box = a.lesson.head.coding, pupil.box
+def _iou_loss_grad(a: YoloArgs, prediction: Prediction, gt: Box) -> Box:
+    coding, box = a.loss.head.coding, prediction.box
     box = Box(box.x, box.y, box.width if box.width != ZERO else ONE, box.height if box.height != ZERO else ONE)
-    x, y, width, height = pull(box, truth, a.rules.iou_loss)
+    x, y, width, height = iou_grad(box, gt, a.options.iou_loss)
     x, y = x - coding.corner * width, y - coding.corner * height
     if coding.size == EXPONENT:
-        width, height = width * exp(pupil.code.width), height * exp(pupil.code.height)
+        width, height = width * exp(prediction.raw.width), height * exp(prediction.raw.height)
     return Box(x, y, width, height)
 
 
 @compiled
-def _teach_box(a: Yolo, pupil: _Pupil, truth: Box, weight: Scalar) -> None:
-    head, rules, step = a.lesson.head, a.rules, a.lesson.head.coding.step
-    scale = TWO - truth.width * truth.height
-    errors = code_error(head, pupil.place, pupil.code, truth)
-    pulls = errors if rules.iou_loss == MSE else _iou_pull(a, pupil, truth)
+def _box_grad(a: YoloArgs, prediction: Prediction, gt: Box, weight: Scalar) -> None:
+    head, options, step = a.loss.head, a.options, a.loss.head.coding.step
+    scale = TWO - gt.width * gt.height
+    errors = raw_box_error(head, prediction.cell, prediction.raw, gt)
+    iou_grads = errors if options.iou_loss == MSE else _iou_loss_grad(a, prediction, gt)
     for field in range(4):
-        change = scale * errors[field]
+        grad = scale * errors[field]
         if step == 2:
-            spread = score_at(head, pupil.start + 2 * field + 1)
-            z = errors[field] / spread
-            density = exp(-HALF * z * z) / (ROOT_TWO_PI * (spread + SPREAD_FLOOR))
-            trust = HALF * scale * density / (density + f32(1e-9))
-            change = trust * z / spread
-            widening = trust * (z * z / spread - ONE / (spread + SPREAD_FLOOR))
-            pupil.delta[2 * field + 1] += _limited(rules.uc_normalizer * widening, rules.max_delta)
-        change = weight * rules.iou_normalizer * (change if rules.iou_loss == MSE else pulls[field])
-        pupil.delta[step * field] += (
-            change if step == 1 and rules.iou_loss == MSE else _limited(change, rules.max_delta)
+            sigma = score_at(head, prediction.start + 2 * field + 1)
+            z = errors[field] / sigma
+            density = exp(-HALF * z * z) / (SQRT_TWO_PI * (sigma + SIGMA_OFFSET))
+            nll_scale = HALF * scale * density / (density + f32(1e-9))
+            grad = nll_scale * z / sigma
+            sigma_grad = nll_scale * (z * z / sigma - ONE / (sigma + SIGMA_OFFSET))
+            prediction.delta[2 * field + 1] += _clip(options.uc_normalizer * sigma_grad, options.max_delta)
+        grad = weight * options.iou_normalizer * (grad if options.iou_loss == MSE else iou_grads[field])
+        prediction.delta[step * field] += (
+            grad if step == 1 and options.iou_loss == MSE else _clip(grad, options.max_delta)
         )
 
 
 @compiled
-def _teach_class(a: Yolo, pupil: _Pupil, true_class: int) -> Scalar:
-    """Gives the class's probability. A second class for the same prediction leaves the first one positive."""
-    head, rules, first = a.lesson.head, a.rules, 4 * a.lesson.head.coding.step + 1
-    deltas, probability = pupil.delta + first, score_at(head, pupil.start + first + true_class)
-    low, weight = HALF * rules.label_smooth_eps, a.class_weights[true_class]
+def _class_grad(a: YoloArgs, prediction: Prediction, true_class: int) -> Scalar:
+    """Write δ of the classes, and return the true one's probability. An earlier true class stays positive."""
+    head, options, first = a.loss.head, a.options, 4 * a.loss.head.coding.step + 1
+    deltas, probability = prediction.delta + first, score_at(head, prediction.start + first + true_class)
+    negative_target, weight = HALF * options.label_smooth_eps, a.class_weights[true_class]
     if deltas[true_class] == ZERO:
-        focus = ONE
-        weight *= rules.cls_normalizer
-        if rules.focal_loss:
-            low, focus = ZERO, focal_weight(probability)
-            weight = focus
+        focal = ONE
+        weight *= options.cls_normalizer
+        if options.focal_loss:
+            negative_target, focal = ZERO, focal_weight(probability)
+            weight = focal
         for k in range(head.coding.classes):
-            deltas[k] = focus * (low - score_at(head, pupil.start + first + k))
-    deltas[true_class] = weight * (ONE - low - probability)
+            deltas[k] = focal * (negative_target - score_at(head, prediction.start + first + k))
+    deltas[true_class] = weight * (ONE - negative_target - probability)
     return probability
 
 
@@ -140,7 +149,7 @@ def _has_confident_class(head: Head, start: int) -> bool:
 
 
 @compiled
-def _share_among_classes(head: Head, delta: Pointer) -> None:
+def _average_box_grad(head: Head, delta: Pointer) -> None:
     box_fields, positives = 4 * head.coding.step, ZERO
     for k in range(head.coding.classes):
         positives += ONE if delta[box_fields + 1 + k] > ZERO else ZERO
@@ -149,56 +158,60 @@ def _share_among_classes(head: Head, delta: Pointer) -> None:
 
 
 @compiled
-def _teach_by_overlap(a: Yolo, pupil: _Pupil, objectness: Scalar) -> tuple[Scalar, bool]:
-    """What the nearest truth alone asks for: δ of the objectness, and whether it trained the box as well."""
-    lesson, rules, image = a.lesson, a.rules, pupil.place.image
-    gaussian, smooth = lesson.head.coding.step == 2, rules.objectness_smooth != 0
-    overlap, row = best_overlap(lesson, a.labels, image, pupil.box)
-    target, positive = ZERO, row >= 0 and overlap > rules.truth_thresh
-    if row >= 0 and overlap > rules.ignore_thresh and _has_confident_class(lesson.head, pupil.start):
+def _best_iou_grad(a: YoloArgs, prediction: Prediction, objectness: Scalar) -> tuple[Scalar, bool]:
+    """Apply `ignore_thresh` and `truth_thresh` to the best IoU. Returns δ of objectness, and whether it is positive."""
+    loss, options, image = a.loss, a.options, prediction.cell.image
+    gaussian, smooth = loss.head.coding.step == 2, options.objectness_smooth != 0
+    overlap, row = best_gt_iou(loss, a.labels, image, prediction.box)
+    target, positive = ZERO, row >= 0 and overlap > options.truth_thresh
+    if row >= 0 and overlap > options.ignore_thresh and _has_confident_class(loss.head, prediction.start):
         target = objectness if not smooth else overlap * overlap if gaussian else overlap
         if gaussian and smooth:
-            _teach_class(a, pupil, class_of(lesson, a.labels, image, row))
+            _class_grad(a, prediction, class_of(loss, a.labels, image, row))
     if positive:
-        true_class = class_of(lesson, a.labels, image, row)
+        true_class = class_of(loss, a.labels, image, row)
         target, weight = overlap * overlap if smooth else ONE, a.class_weights[true_class]
-        probability = _teach_class(a, pupil, true_class)
+        probability = _class_grad(a, prediction, true_class)
         if smooth:
-            pupil.delta[4 * lesson.head.coding.step + 1 + true_class] = weight * (target - probability)
-        _teach_box(a, pupil, truth_at(lesson.boxes, image, row), weight)
-    return rules.obj_normalizer * (target - objectness), positive
+            prediction.delta[4 * loss.head.coding.step + 1 + true_class] = weight * (target - probability)
+        _box_grad(a, prediction, gt_box_at(loss.boxes, image, row), weight)
+    return options.obj_normalizer * (target - objectness), positive
 
 
 @compiled
-def teach_prediction(a: Yolo, index: int) -> None:
-    lesson, head, rules = a.lesson, a.lesson.head, a.rules
-    place = place_of(head, index)
-    start, tally, gaussian = start_in(head.values, head.coding, place), tally_at(lesson, place), head.coding.step == 2
-    code, objectness = code_at(head, start), score_at(head, start + 4 * head.coding.step)
-    pupil = _Pupil(place, start, code, decode(head, place, code), delta_at(lesson, place))
-    change, positive = _teach_by_overlap(a, pupil, objectness)
-    owner, row = -1, 0
-    while has_truth(lesson.boxes, place.image, row):
-        truth = truth_at(lesson.boxes, place.image, row)
-        true_class = class_of(lesson, a.labels, place.image, row) if lies_in(head, place, truth) else -1
-        if true_class >= 0 and _is_assigned(a, place, truth):
-            owner, positive, weight = row, True, a.class_weights[true_class]
-            if gaussian or not rules.objectness_smooth or change == ZERO:
-                change = weight * rules.obj_normalizer * (ONE - objectness)
-            _teach_box(a, pupil, truth, weight)
-            tally[CLASS] += _teach_class(a, pupil, true_class)
-            tally[CLASS_COUNT] += ONE
-            tally_match(tally, pupil.box, truth, objectness)
+def yolo_loss_grad(a: YoloArgs, index: int) -> None:
+    """δ of one prediction's box, objectness and classes."""
+    loss, head, options = a.loss, a.loss.head, a.options
+    cell = anchor_cell_of(head, index)
+    start, stats = prediction_offset(head.values, head.coding, cell), stats_at(loss, cell)
+    gaussian = head.coding.step == 2
+    raw, objectness = raw_box_at(head, start), score_at(head, start + 4 * head.coding.step)
+    prediction = Prediction(cell, start, raw, decode(head, cell, raw), delta_at(loss, cell))
+    grad, positive = _best_iou_grad(a, prediction, objectness)
+    assigned, row = -1, 0
+    while has_gt(loss.boxes, cell.image, row):
+        gt = gt_box_at(loss.boxes, cell.image, row)
+        true_class = class_of(loss, a.labels, cell.image, row) if is_in_cell(head, cell, gt) else -1
+        if true_class >= 0 and _is_assigned(a, cell, gt):
+            assigned, positive, weight = row, True, a.class_weights[true_class]
+            if gaussian or not options.objectness_smooth or grad == ZERO:
+                grad = weight * options.obj_normalizer * (ONE - objectness)
+            _box_grad(a, prediction, gt, weight)
+            stats[CLASS] += _class_grad(a, prediction, true_class)
+            stats[CLASS_COUNT] += ONE
+            record_match(stats, prediction.box, gt, objectness)
         row += 1
-    if positive and (gaussian or (rules.iou_thresh < ONE and change != ZERO)):
-        _share_among_classes(head, pupil.delta)
-    pupil.delta[4 * head.coding.step], tally[ANY_OBJECT] = change, objectness
-    a.owners.data[index_of(a.owners, place.image, place.row, place.column, place.anchor)] = f32(owner)
+    if positive and (gaussian or (options.iou_thresh < ONE and grad != ZERO)):
+        _average_box_grad(head, prediction.delta)
+    prediction.delta[4 * head.coding.step], stats[ANY_OBJECT] = grad, objectness
+    a.assignments.data[index_of(a.assignments, cell.image, cell.row, cell.column, cell.anchor)] = f32(assigned)
 
 
 @launches.register
 def _yolo_loss(op: YoloLoss, *tensors: Tensor) -> list[Launch]:
-    x, boxes, anchors, all_anchors, mask, labels, weights, delta, tallies, owners = tensors
-    lesson = Lesson(Head.of(x, anchors, op.coding), boxes, delta, tallies)
-    a = Yolo(lesson, op.rules, all_anchors.data, all_anchors.width, mask.data, labels.data, weights.data, owners)
-    return [*clearing(delta, tallies), Each(teach_prediction, a, *work_of(lesson))]
+    x, boxes, anchors, all_anchors, mask, labels, weights, delta, stats, assignments = tensors
+    loss = LossArgs(Head.of(x, anchors, op.coding), boxes, delta, stats)
+    a = YoloArgs(
+        loss, op.options, all_anchors.data, all_anchors.width, mask.data, labels.data, weights.data, assignments
+    )
+    return [*zero_fill(delta, stats), Each(yolo_loss_grad, a, *launch_size(loss))]

@@ -10,11 +10,12 @@ MISH_LINEAR_FROM = 20
 
 @compiled
 def rectify(x: Lanes, p: Scalar) -> Lanes:
+    """ReLU, leaky ReLU or the identity, by the negative slope p."""
     return maximum(x * p + 0, x)  # Adding 0 keeps relu from giving −0.
 
 
 @compiled
-def rectify_slope(x: Lanes, p: Scalar) -> Lanes:
+def rectify_grad(x: Lanes, p: Scalar) -> Lanes:
     return select(x > 0, 1, p)
 
 
@@ -24,7 +25,7 @@ def ramp(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def ramp_slope(x: Lanes, p: Scalar) -> Lanes:
+def ramp_grad(x: Lanes, p: Scalar) -> Lanes:
     return select(x > 0, 1.1, 0.1)
 
 
@@ -34,7 +35,7 @@ def relu6(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def relu6_slope(x: Lanes, p: Scalar) -> Lanes:
+def relu6_grad(x: Lanes, p: Scalar) -> Lanes:
     return select((x > 0) & (x < 6), 1, 0)
 
 
@@ -44,7 +45,7 @@ def clamp(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def clamp_slope(x: Lanes, p: Scalar) -> Lanes:
+def clamp_grad(x: Lanes, p: Scalar) -> Lanes:
     return select(absolute(x) < p, 1, 0)
 
 
@@ -55,7 +56,7 @@ def lhtan(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def lhtan_slope(x: Lanes, p: Scalar) -> Lanes:
+def lhtan_grad(x: Lanes, p: Scalar) -> Lanes:
     return select((x > 0) & (x < 1), 1, 0.001)
 
 
@@ -66,7 +67,7 @@ def plse(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def plse_slope(x: Lanes, p: Scalar) -> Lanes:
+def plse_grad(x: Lanes, p: Scalar) -> Lanes:
     return select(absolute(x) <= 4, 0.125, 0.01)
 
 
@@ -77,7 +78,7 @@ def stair(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def stair_slope(x: Lanes, p: Scalar) -> Lanes:
+def stair_grad(x: Lanes, p: Scalar) -> Lanes:
     return select(x - 2 * floor(0.5 * x) > 1, 1, 0)
 
 
@@ -87,7 +88,7 @@ def logistic(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def logistic_slope(x: Lanes, p: Scalar) -> Lanes:
+def logistic_grad(x: Lanes, p: Scalar) -> Lanes:
     y = logistic(x, p)
     return y * (1 - y)
 
@@ -98,8 +99,8 @@ def loggy(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def loggy_slope(x: Lanes, p: Scalar) -> Lanes:
-    return 2 * logistic_slope(x, p)
+def loggy_grad(x: Lanes, p: Scalar) -> Lanes:
+    return 2 * logistic_grad(x, p)
 
 
 @compiled
@@ -108,8 +109,8 @@ def tanh(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def tanh_slope(x: Lanes, p: Scalar) -> Lanes:
-    return 4 * logistic_slope(2 * x, p)
+def tanh_grad(x: Lanes, p: Scalar) -> Lanes:
+    return 4 * logistic_grad(2 * x, p)
 
 
 @compiled
@@ -118,7 +119,7 @@ def elu(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def elu_slope(x: Lanes, p: Scalar) -> Lanes:
+def elu_grad(x: Lanes, p: Scalar) -> Lanes:
     return select(x < 0, exp(x), 1)
 
 
@@ -128,7 +129,7 @@ def selu(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def selu_slope(x: Lanes, p: Scalar) -> Lanes:
+def selu_grad(x: Lanes, p: Scalar) -> Lanes:
     return SELU_SCALE * select(x < 0, SELU_ALPHA * exp(x), 1)
 
 
@@ -138,7 +139,7 @@ def swish(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def swish_slope(x: Lanes, p: Scalar) -> Lanes:
+def swish_grad(x: Lanes, p: Scalar) -> Lanes:
     gate = logistic(x, p)
     return gate * (1 + x * (1 - gate))
 
@@ -149,26 +150,26 @@ def gelu(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def gelu_slope(x: Lanes, p: Scalar) -> Lanes:
+def gelu_grad(x: Lanes, p: Scalar) -> Lanes:
     gate = logistic(2 * x * (GELU_LINEAR + GELU_CUBIC * x * x), p)
     return gate * (1 + (1 - gate) * 2 * x * (GELU_LINEAR + 3 * GELU_CUBIC * x * x))
 
 
 @compiled
 def mish(x: Lanes, p: Scalar) -> Lanes:
-    """tanh ln(1 + e) = n / (n + 2) with n = e·(e + 2), which needs one exponential and no logarithm."""
+    """Mish (Misra, 2019), with one exp and no log: tanh ln(1 + e) = n / (n + 2) for e = eˣ and n = e·(e + 2)."""
     e = exp(minimum(MISH_LINEAR_FROM, x))
     n = e * (e + 2)
     return x * (n / (n + 2))
 
 
 @compiled
-def mish_slope(x: Lanes, p: Scalar) -> Lanes:
+def mish_grad(x: Lanes, p: Scalar) -> Lanes:
     x = minimum(MISH_LINEAR_FROM, x)
     e = exp(x)
     n = e * (e + 2)
-    share = 1 / (n + 2)
-    return share * (n + 4 * x * e * (e + 1) * share)
+    inverse = 1 / (n + 2)
+    return inverse * (n + 4 * x * e * (e + 1) * inverse)
 
 
 @compiled
@@ -177,25 +178,25 @@ def hard_mish(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def hard_mish_slope(x: Lanes, p: Scalar) -> Lanes:
+def hard_mish_grad(x: Lanes, p: Scalar) -> Lanes:
     return select(x > -2, minimum(1, x + 1), 0)
 
 
 FORMULAS: dict[str, tuple[Body, Body]] = {
-    "rectify": (rectify, rectify_slope),
-    "ramp": (ramp, ramp_slope),
-    "relu6": (relu6, relu6_slope),
-    "clamp": (clamp, clamp_slope),
-    "lhtan": (lhtan, lhtan_slope),
-    "plse": (plse, plse_slope),
-    "stair": (stair, stair_slope),
-    "logistic": (logistic, logistic_slope),
-    "loggy": (loggy, loggy_slope),
-    "tanh": (tanh, tanh_slope),
-    "elu": (elu, elu_slope),
-    "selu": (selu, selu_slope),
-    "swish": (swish, swish_slope),
-    "gelu": (gelu, gelu_slope),
-    "mish": (mish, mish_slope),
-    "hard_mish": (hard_mish, hard_mish_slope),
+    "rectify": (rectify, rectify_grad),
+    "ramp": (ramp, ramp_grad),
+    "relu6": (relu6, relu6_grad),
+    "clamp": (clamp, clamp_grad),
+    "lhtan": (lhtan, lhtan_grad),
+    "plse": (plse, plse_grad),
+    "stair": (stair, stair_grad),
+    "logistic": (logistic, logistic_grad),
+    "loggy": (loggy, loggy_grad),
+    "tanh": (tanh, tanh_grad),
+    "elu": (elu, elu_grad),
+    "selu": (selu, selu_grad),
+    "swish": (swish, swish_grad),
+    "gelu": (gelu, gelu_grad),
+    "mish": (mish, mish_grad),
+    "hard_mish": (hard_mish, hard_mish_grad),
 }

@@ -1,4 +1,4 @@
-"""The gates of recurrent layers."""
+"""The fused gate of recurrent layers, logistic(gate)·activation(x), and its backward pass."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from darknet_cli.kernels.ops.activations import logistic
 from darknet_cli.kernels.ops.unary import derivative, formula
 
 
-class Gating(NamedTuple):
+class GateArgs(NamedTuple):
     gate: Tensor
     x: Tensor
     addend: Tensor | None
@@ -20,41 +20,41 @@ class Gating(NamedTuple):
 
 
 @compiled
-def gate(a: Gating, at: At) -> None:
-    opening = logistic(read(a.gate, at), a.parameter)
-    write(a.output, at, add_optional(opening * a.function(read(a.x, at), a.parameter), a.addend, at))
+def gate(a: GateArgs, at: At) -> None:
+    gate_value = logistic(read(a.gate, at), a.parameter)
+    write(a.output, at, add_optional(gate_value * a.function(read(a.x, at), a.parameter), a.addend, at))
 
 
 @launches.register
-def _gate(op: Gate, opener: Tensor, x: Tensor, addend: Tensor | None, output: Tensor) -> list[Launch]:
-    a = Gating(opener, x, addend, output, formula(op.activation), float(op.activation.parameter))
+def _gate(op: Gate, logits: Tensor, x: Tensor, addend: Tensor | None, output: Tensor) -> list[Launch]:
+    a = GateArgs(logits, x, addend, output, formula(op.activation), float(op.activation.parameter))
     return [Map(gate, a, output.shape)]
 
 
-class Backward(NamedTuple):
+class GateGradientArgs(NamedTuple):
     delta: Tensor
     gate: Tensor
     x: Tensor
-    of_gate: Tensor
-    of_x: Tensor
+    gate_delta: Tensor
+    x_delta: Tensor
     function: Body
-    slope: Body
+    function_grad: Body
     parameter: float
 
 
 @compiled
-def gate_gradient(a: Backward, at: At) -> None:
-    opening, x = logistic(read(a.gate, at), a.parameter), read(a.x, at)
-    passed = read(a.delta, at) * opening
-    of_gate, of_x = passed * (1 - opening) * a.function(x, a.parameter), passed * a.slope(x, a.parameter)
-    write(a.of_gate, at, of_gate)
-    write(a.of_x, at, of_x)
+def gate_gradient(a: GateGradientArgs, at: At) -> None:
+    gate_value, x = logistic(read(a.gate, at), a.parameter), read(a.x, at)
+    gated = read(a.delta, at) * gate_value
+    gate_delta, x_delta = gated * (1 - gate_value) * a.function(x, a.parameter), gated * a.function_grad(x, a.parameter)
+    write(a.gate_delta, at, gate_delta)
+    write(a.x_delta, at, x_delta)
 
 
 @launches.register
 def _gate_gradient(
-    op: GateGradient, delta: Tensor, opener: Tensor, x: Tensor, of_gate: Tensor, of_x: Tensor
+    op: GateGradient, delta: Tensor, logits: Tensor, x: Tensor, gate_delta: Tensor, x_delta: Tensor
 ) -> list[Launch]:
     functions = formula(op.activation), derivative(op.activation)
-    a = Backward(delta, opener, x, of_gate, of_x, *functions, float(op.activation.parameter))
+    a = GateGradientArgs(delta, logits, x, gate_delta, x_delta, *functions, float(op.activation.parameter))
     return [Map(gate_gradient, a, x.shape)]

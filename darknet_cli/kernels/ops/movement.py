@@ -1,4 +1,4 @@
-"""Kernels that move elements."""
+"""Data movement kernels: concatenate, gather, and the bilinear resize with letterbox."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from darknet_cli.kernels.lang.memory import Pointer, Tensor
 from darknet_cli.kernels.ops.elementwise import copy
 
 LETTERBOX_GREY = 0.5
-SHARE_UNIT = 2.0**-24
+WEIGHT_UNIT = 2.0**-24
 
 
 @launches.register
@@ -24,36 +24,36 @@ def _concatenate(op: Concatenate, *tensors: Tensor) -> list[Launch]:
     return copies
 
 
-class Gathering(NamedTuple):
+class GatherArgs(NamedTuple):
     x: Tensor
     table: Tensor
     y: Tensor
 
 
 @compiled
-def gather(a: Gathering, index: int) -> None:
+def gather(a: GatherArgs, index: int) -> None:
     image = index // a.table.image_stride
     element = index - image * a.table.image_stride
     total = f32(0)
     for term in range(a.table.batch):
         source = int(a.table.data[term * a.table.image_stride + element])
         if source >= 0:
-            total += get(a.x.data, _place(a.x, image, source))
-    put(a.y.data, _place(a.y, image, element), total)
+            total += get(a.x.data, _offset_of(a.x, image, source))
+    put(a.y.data, _offset_of(a.y, image, element), total)
 
 
 @compiled
-def _place(tensor: Tensor, image: int, element: int) -> int:
+def _offset_of(tensor: Tensor, image: int, element: int) -> int:
     gap = tensor.pixel_stride - tensor.channels
     return image * tensor.image_stride + element + (element // tensor.channels * gap if gap else 0)
 
 
 @launches.register
 def _gather(op: Gather, x: Tensor, table: Tensor, y: Tensor) -> list[Launch]:
-    return [Each(gather, Gathering(x, table, y), y.shape.size, 4 * table.batch)]
+    return [Each(gather, GatherArgs(x, table, y), y.shape.size, 4 * table.batch)]
 
 
-class Resampling(NamedTuple):
+class ResizeArgs(NamedTuple):
     images: Tensor
     rows: Tensor
     columns: Tensor
@@ -63,28 +63,28 @@ class Resampling(NamedTuple):
 @compiled
 def neighbours(table: Tensor, image: int, position: int) -> tuple[int, int, Scalar]:
     entry = image * table.image_stride + 3 * position
-    return int(table.data[entry]), int(table.data[entry + 1]), f32(table.data[entry + 2]) * f32(SHARE_UNIT)
+    return int(table.data[entry]), int(table.data[entry + 1]), f32(table.data[entry + 2]) * f32(WEIGHT_UNIT)
 
 
 @compiled
-def blend(pixels: Pointer, first: int, second: int, share: float, lanes: int) -> Lanes:
+def lerp(pixels: Pointer, first: int, second: int, weight: float, lanes: int) -> Lanes:
     near = load(pixels, first, lanes)
-    return near + share * (load(pixels, second, lanes) - near)
+    return near + weight * (load(pixels, second, lanes) - near)
 
 
 @compiled
-def resample(a: Resampling, at: At) -> None:
+def resize_bilinear(a: ResizeArgs, at: At) -> None:
     top, bottom, down = neighbours(a.rows, at.image, at.row)
     left, right, across = neighbours(a.columns, at.image, at.column)
     if top < 0 or left < 0:
         write(a.y, at, splat(LETTERBOX_GREY))
         return
     start = at.image * a.images.image_stride + at.channel
-    upper = blend(a.images.data, start + top + left, start + top + right, across, at.lanes)
-    lower = blend(a.images.data, start + bottom + left, start + bottom + right, across, at.lanes)
+    upper = lerp(a.images.data, start + top + left, start + top + right, across, at.lanes)
+    lower = lerp(a.images.data, start + bottom + left, start + bottom + right, across, at.lanes)
     write(a.y, at, (upper + down * (lower - upper)) * (1 / 255))
 
 
 @launches.register
-def _resample(op: ResizeBilinear, images: Tensor, rows: Tensor, columns: Tensor, y: Tensor) -> list[Launch]:
-    return [Map(resample, Resampling(images, rows, columns, y), y.shape)]
+def _resize_bilinear(op: ResizeBilinear, images: Tensor, rows: Tensor, columns: Tensor, y: Tensor) -> list[Launch]:
+    return [Map(resize_bilinear, ResizeArgs(images, rows, columns, y), y.shape)]

@@ -1,4 +1,4 @@
-"""Random numbers as a hash of their position, so that no thread or device changes them."""
+"""A counter-based random number generator: a hash of seed and position, the same on any thread or device."""
 
 from typing import NamedTuple
 
@@ -10,14 +10,14 @@ from darknet_cli.kernels.lang.memory import Pointer, Tensor
 WORD = 0xFFFFFFFF
 
 
-class Drawing(NamedTuple):
+class NoiseArgs(NamedTuple):
     seed: Pointer
     stream: int
     output: Tensor
 
 
 @compiled
-def scramble(word: int) -> int:
+def hash32(word: int) -> int:
     """A 32-bit hash. The factor is below 2³¹, so the products fit a signed 64-bit integer."""
     word &= WORD
     word = ((word ^ (word >> 16)) * 0x45D9F3B) & WORD
@@ -27,16 +27,16 @@ def scramble(word: int) -> int:
 
 @compiled
 def uniform(key: int, position: int) -> Scalar:
-    return f32(scramble(key ^ scramble(position)) >> 8) * f32(2.0**-24)
+    return f32(hash32(key ^ hash32(position)) >> 8) * f32(2.0**-24)
 
 
 @compiled
-def draw(a: Drawing, pixel: int) -> None:
-    key = scramble(scramble(int(a.seed[0])) + a.stream)
+def fill_uniform(a: NoiseArgs, pixel: int) -> None:
+    key = hash32(hash32(int(a.seed[0])) + a.stream)
     for channel in range(a.output.channels):
         put(a.output.data, pixel * a.output.pixel_stride + channel, uniform(key, pixel * a.output.channels + channel))
 
 
 @launches.register
 def _noise(op: Noise, seed: Tensor, output: Tensor) -> list[Launch]:
-    return [Each(draw, Drawing(seed.data, op.stream, output), output.shape.pixels, output.channels)]
+    return [Each(fill_uniform, NoiseArgs(seed.data, op.stream, output), output.shape.pixels, output.channels)]

@@ -1,4 +1,4 @@
-"""Sums over whole axes."""
+"""Sum reductions over whole axes."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from darknet_cli.kernels.lang.launch import Each, Launch, Map, Sum, compiled, la
 from darknet_cli.kernels.lang.memory import Tensor
 
 
-class Summing(NamedTuple):
+class ReduceArgs(NamedTuple):
     x: Tensor
     output: Tensor
     images: int  # How many of each go into one output.
@@ -17,17 +17,17 @@ class Summing(NamedTuple):
 
 
 @compiled
-def term(a: Summing, at: At) -> tuple[Lanes, Lanes]:
+def term(a: ReduceArgs, at: At) -> tuple[Lanes, Lanes]:
     return read(a.x, at), splat(0)
 
 
 @compiled
-def keep_total(a: Summing, at: At, total: Lanes, unused: Lanes) -> None:
+def store_total(a: ReduceArgs, at: At, total: Lanes, unused: Lanes) -> None:
     write(a.output, at, total)
 
 
 @compiled
-def sum_pixels(a: Summing, at: At) -> None:
+def sum_pixels(a: ReduceArgs, at: At) -> None:
     total = splat(0)
     for image in range(at.image, at.image + a.images):
         for row in range(at.row, at.row + a.rows):
@@ -37,7 +37,7 @@ def sum_pixels(a: Summing, at: At) -> None:
 
 
 @compiled
-def sum_channels(a: Summing, pixel: int) -> None:
+def sum_channels(a: ReduceArgs, pixel: int) -> None:
     first_image, first_row, first_column = pixel_at(a.output, pixel)
     total = f32(0)
     for image in range(first_image, first_image + a.images):
@@ -52,9 +52,9 @@ def sum_channels(a: Summing, pixel: int) -> None:
 
 @launches.register
 def _sum_to(op: SumTo, x: Tensor, output: Tensor) -> list[Launch]:
-    a = Summing(x, output, x.batch // output.batch, x.height // output.height, x.width // output.width)
+    a = ReduceArgs(x, output, x.batch // output.batch, x.height // output.height, x.width // output.width)
     if output.channels < x.channels:
         return [Each(sum_channels, a, output.shape.pixels, x.shape.size // output.shape.size)]
     if output.height == output.width == 1:
-        return [Sum(term, keep_total, a, x.shape, per_image=output.batch > 1)]
+        return [Sum(term, store_total, a, x.shape, per_image=output.batch > 1)]
     return [Map(sum_pixels, a, output.shape)]

@@ -1,17 +1,17 @@
-"""Softmax and the other activations of heads, over runs of channels."""
+"""Softmax and the other activations of heads, over segments of channels."""
 
 from typing import NamedTuple
 
-from darknet_cli.graph.losses import LOGISTIC, SOFTMAX, ActivateRuns
+from darknet_cli.graph.losses import LOGISTIC, SOFTMAX, SegmentActivation
 from darknet_cli.kernels.lang.lanes import exp, f32, index_of, lane_count, load, maximum, pixel_at, store
 from darknet_cli.kernels.lang.launch import Each, Launch, compiled, launches
 from darknet_cli.kernels.lang.memory import Pointer, Tensor
 from darknet_cli.kernels.ops.activations import logistic
 
 
-class Runs(NamedTuple):
+class SegmentArgs(NamedTuple):
     x: Tensor
-    runs: Pointer
+    segments: Pointer
     per_pixel: int
     temperature: float
     output: Tensor
@@ -31,13 +31,13 @@ def _softmax(x: Pointer, length: int, temperature: float, output: Pointer) -> No
 
 
 @compiled
-def activate_run(a: Runs, index: int) -> None:
+def activate_segment(a: SegmentArgs, index: int) -> None:
     pixel = index // a.per_pixel
     image, row, column = pixel_at(a.x, pixel)
-    run = a.runs + 3 * (index - pixel * a.per_pixel)
-    length, kind = int(run[1]), run[2]
-    x = a.x.data + index_of(a.x, image, row, column, run[0])
-    output = a.output.data + index_of(a.output, image, row, column, run[0])
+    segment = a.segments + 3 * (index - pixel * a.per_pixel)
+    length, kind = int(segment[1]), segment[2]
+    x = a.x.data + index_of(a.x, image, row, column, segment[0])
+    output = a.output.data + index_of(a.output, image, row, column, segment[0])
     if kind == SOFTMAX:
         _softmax(x, length, a.temperature, output)
         return
@@ -47,6 +47,6 @@ def activate_run(a: Runs, index: int) -> None:
 
 
 @launches.register
-def _activate_runs(op: ActivateRuns, x: Tensor, runs: Tensor, output: Tensor) -> list[Launch]:
-    a = Runs(x, runs.data, runs.width, op.temperature, output)
-    return [Each(activate_run, a, x.shape.pixels * runs.width, 4 * x.channels // runs.width)]
+def _segment_activation(op: SegmentActivation, x: Tensor, segments: Tensor, output: Tensor) -> list[Launch]:
+    a = SegmentArgs(x, segments.data, segments.width, op.temperature, output)
+    return [Each(activate_segment, a, x.shape.pixels * segments.width, 4 * x.channels // segments.width)]

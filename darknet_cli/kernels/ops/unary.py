@@ -1,4 +1,4 @@
-"""The functions of one value that an `Activation` can name: the activations, and plain maths for layers to build on."""
+"""The table of unary functions that an `Activation` can name: the activations, and plain maths for layers."""
 
 from darknet_cli.graph.activation import Activation
 from darknet_cli.kernels.lang.lanes import Lanes, Scalar, absolute, exp, log, select, splat, sqrt
@@ -17,12 +17,12 @@ def logarithm(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def root(x: Lanes, p: Scalar) -> Lanes:
+def square_root(x: Lanes, p: Scalar) -> Lanes:
     return sqrt(x)
 
 
 @compiled
-def root_slope(x: Lanes, p: Scalar) -> Lanes:
+def square_root_grad(x: Lanes, p: Scalar) -> Lanes:
     return 0.5 / sqrt(x)
 
 
@@ -32,7 +32,7 @@ def reciprocal(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def reciprocal_slope(x: Lanes, p: Scalar) -> Lanes:
+def reciprocal_grad(x: Lanes, p: Scalar) -> Lanes:
     return -1 / (x * x)
 
 
@@ -42,7 +42,7 @@ def power(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def power_slope(x: Lanes, p: Scalar) -> Lanes:
+def power_grad(x: Lanes, p: Scalar) -> Lanes:
     return p * power(x, p) / x
 
 
@@ -62,7 +62,7 @@ def above(x: Lanes, p: Scalar) -> Lanes:
 
 
 @compiled
-def flat(x: Lanes, p: Scalar) -> Lanes:
+def zero_grad(x: Lanes, p: Scalar) -> Lanes:
     return splat(0)
 
 
@@ -70,12 +70,12 @@ FORMULAS: dict[str, tuple[Body, Body]] = {
     **activations.FORMULAS,
     "exp": (exponential, exponential),
     "log": (logarithm, reciprocal),
-    "sqrt": (root, root_slope),
-    "reciprocal": (reciprocal, reciprocal_slope),
-    "power": (power, power_slope),
+    "sqrt": (square_root, square_root_grad),
+    "reciprocal": (reciprocal, reciprocal_grad),
+    "power": (power, power_grad),
     "absolute": (magnitude, sign),
-    "sign": (sign, flat),
-    "above": (above, flat),
+    "sign": (sign, zero_grad),
+    "above": (above, zero_grad),
 }
 
 

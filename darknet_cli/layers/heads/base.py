@@ -11,24 +11,24 @@ from numpy.typing import ArrayLike, NDArray
 from darknet_cli.formats.tree import read_map
 from darknet_cli.graph.boxes import BoxEncoding, Predictions
 from darknet_cli.graph.graph import Graph
-from darknet_cli.graph.losses import STAT_FIELDS, ActivateRuns
+from darknet_cli.graph.losses import STAT_FIELDS, SegmentActivation
 from darknet_cli.graph.op import Op
 from darknet_cli.graph.values import Shape, Value
-from darknet_cli.layers.arrange import planar_numbers
 from darknet_cli.layers.base import Layer, option
 from darknet_cli.layers.loss import Loss, LossStats
 from darknet_cli.layers.scope import Scope
+from darknet_cli.layers.tensor_ops import planar_indices
 
 MAX_CLASSES, MAX_ANCHORS, MAX_BOXES = 1_000_000, 10_000, 100_000
 DEFAULT_ANCHOR = 0.5
 SCALAR = Shape(1, 1, 1, 1)
 
-Run = tuple[int, int]
-"""A number of channels, and what `ActivateRuns` does to them."""
+Segment = tuple[int, int]
+"""A number of channels, and the activation that `SegmentActivation` applies to them."""
 
 
-class Tally(NamedTuple):
-    """A mini-batch's sums. The first fields are in the order that the loss ops write them."""
+class DetectionStats(NamedTuple):
+    """A detection loss's sums over a mini-batch. The first fields are in the order that the loss ops write them."""
 
     matches: float
     iou: float
@@ -84,7 +84,7 @@ class DetectionHead(Layer):
 
     @property
     def distance_exponent(self) -> float:
-        """NMS takes IoU − (Q/D) to this power for the overlap, or plain IoU for 0."""
+        """DIoU-NMS takes IoU − (Q/D) to this power for the overlap, or plain IoU for 0."""
         return 0.0
 
     @property
@@ -94,21 +94,23 @@ class DetectionHead(Layer):
 
     @abstractmethod
     def predictions(self, scope: Scope) -> Predictions:
-        """How to read this head's boxes, once the scope's layers are lowered."""
+        """How to decode this head's boxes, once the scope's layers are lowered."""
 
     @abstractmethod
-    def read(self, tally: Tally) -> LossStats:
+    def loss_stats(self, stats: DetectionStats) -> LossStats:
         """The cost and log line of a mini-batch."""
 
-    def report(self, scope: Scope, coding: BoxEncoding, delta: Value, tallies: Value) -> None:
+    def report(self, scope: Scope, coding: BoxEncoding, delta: Value, stats: Value) -> None:
         graph = scope.graph
-        totals = graph.concatenate([channel_sums(graph, tallies), channel_sums(graph, graph.multiply(delta, delta))])
+        totals = graph.concatenate([channel_sums(graph, stats), channel_sums(graph, graph.multiply(delta, delta))])
 
         def read(numbers: NDArray[np.float32]) -> LossStats:
             squares = numbers[STAT_FIELDS:].reshape(-1, coding.fields).sum(axis=0)
-            return self.read(Tally._make([*numbers[:STAT_FIELDS].tolist(), squares, delta.shape.batch, predictions]))
+            return self.loss_stats(
+                DetectionStats._make([*numbers[:STAT_FIELDS].tolist(), squares, delta.shape.batch, predictions])
+            )
 
-        predictions = tallies.shape.pixels
+        predictions = stats.shape.pixels
         scope.losses.append(Loss(self.index, totals, read))
 
 
@@ -138,7 +140,7 @@ class AnchoredHead(DetectionHead):
         return read_map(self.map_file, self.classes)[: self.classes] if self.map_file else super().label_map()
 
     def label_table(self) -> NDArray[np.int32]:
-        """The map, filled up with −1."""
+        """The map, padded with −1."""
         entries = self.label_map()
         return np.pad(entries, (0, self.classes - len(entries)), constant_values=-1)
 
@@ -160,18 +162,18 @@ def check_size(head: Layer, scope: Scope, found: int, needed: int, reason: str) 
     raise head.error(f"{need} values from the layer before it, which gives {found}")
 
 
-def activate_runs(graph: Graph, x: Value, runs: Sequence[Run], temperature: float = 1.0) -> Value:
-    """As in Darknet, δ of the result goes back to x as it is."""
-    lengths, kinds = np.array(runs).T
+def activate_segments(graph: Graph, x: Value, segments: Sequence[Segment], temperature: float = 1.0) -> Value:
+    """As in Darknet, δ passes straight through to x, without the activation's derivative."""
+    lengths, kinds = np.array(segments).T
     table = np.stack([np.cumsum(lengths) - lengths, lengths, kinds], axis=-1)
-    output = graph.apply(ActivateRuns(temperature), x, graph.constant(table, "int32"))
+    output = graph.apply(SegmentActivation(temperature), x, graph.constant(table, "int32"))
     graph.straight_through(output, x)
     return output
 
 
 def flatten_cells(graph: Graph, x: Value) -> Value:
-    """A flat vector, cell after cell. The older heads keep their outputs so, where other layers keep planes."""
-    return graph.gather(x, planar_numbers(x).transpose(1, 2, 0).ravel())
+    """Flatten in channels-last order. The older heads store their outputs so, where other layers are planar."""
+    return graph.gather(x, planar_indices(x).transpose(1, 2, 0).ravel())
 
 
 def scale_channels(graph: Graph, x: Value, gains: ArrayLike, shifts: ArrayLike) -> Value:
@@ -187,7 +189,7 @@ def report_sum(scope: Scope, costs: Value, read: Callable[[float], LossStats] = 
     scope.losses.append(Loss(scope.index, channel_sums(scope.graph, costs), lambda sums: read(float(sums.sum()))))
 
 
-def true_boxes(scope: Scope) -> Value:
+def ground_truth_boxes(scope: Scope) -> Value:
     last = [layer for layer in scope.layers if isinstance(layer, DetectionHead)][-1]
     return scope.graph.input("boxes", Shape(scope.input_shape.batch, 1, last.max_boxes, 6))
 
@@ -197,6 +199,6 @@ def images_seen(scope: Scope) -> Value:
 
 
 def outputs_of(scope: Scope, index: int, kind: type[Op]) -> tuple[Value, ...]:
-    """Of the op of this kind that an earlier layer applied; empty if it applied none."""
+    """The outputs of the op of this kind in an earlier layer; empty if it has none."""
     found = (node.outputs for node in reversed(scope.graph.nodes) if node.layer == index and isinstance(node.op, kind))
     return next(found, ())

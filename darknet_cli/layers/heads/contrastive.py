@@ -1,4 +1,4 @@
-"""[contrastive]."""
+"""[contrastive]: a supervised contrastive loss on embeddings, for re-identification."""
 
 from math import inf
 from typing import ClassVar
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from darknet_cli.graph.losses import ContrastiveLoss, ContrastiveOptions, YoloLoss
 from darknet_cli.graph.values import Value
 from darknet_cli.layers.base import Layer, LayerRef, dimensions, layer, option
-from darknet_cli.layers.heads.base import channel_sums, outputs_of, true_boxes
+from darknet_cli.layers.heads.base import channel_sums, ground_truth_boxes, outputs_of
 from darknet_cli.layers.heads.yolo import Yolo
 from darknet_cli.layers.loss import Loss, LossStats
 from darknet_cli.layers.scope import Scope
@@ -17,7 +17,7 @@ from darknet_cli.layers.scope import Scope
 
 @layer("contrastive")
 class Contrastive(Layer):
-    """Teaches embeddings, one for each prediction of a [yolo] layer, to tell objects of one class apart."""
+    """Trains embeddings, one for each prediction of a [yolo] layer, to tell objects of one class apart."""
 
     yolo_layer: LayerRef = option()
     temperature: float = option(default=1.0, minimum=1e-6)
@@ -39,22 +39,24 @@ class Contrastive(Layer):
                 f"{len(yolo.mask)} anchors, but its input is {dimensions(x.shape)}"
             )
         if scope.training:
-            graph, streams = scope.graph, x.shape.batch // scope.time_steps
-            rules = ContrastiveOptions(
-                self.temperature, self.cls_normalizer, self.max_delta, self.contrastive_neg_max, streams
+            graph, sequences = scope.graph, x.shape.batch // scope.time_steps
+            options = ContrastiveOptions(
+                self.temperature, self.cls_normalizer, self.max_delta, self.contrastive_neg_max, sequences
             )
-            owners = outputs_of(scope, yolo.index, YoloLoss)[2]
-            delta, verdicts, *_ = graph.apply_all(ContrastiveLoss(rules), x, owners, true_boxes(scope))
+            assignments = outputs_of(scope, yolo.index, YoloLoss)[2]
+            delta, accuracy_flags, *_ = graph.apply_all(
+                ContrastiveLoss(options), x, assignments, ground_truth_boxes(scope)
+            )
             graph.emit_delta(x, delta)
             totals = graph.concatenate(
-                [channel_sums(graph, verdicts), channel_sums(graph, graph.multiply(delta, delta))]
+                [channel_sums(graph, accuracy_flags), channel_sums(graph, graph.multiply(delta, delta))]
             )
             scope.losses.append(Loss(self.index, totals, _read))
         return x
 
 
 def _read(totals: NDArray[np.float32]) -> LossStats:
-    judged, right, cost = int(totals[0]), int(totals[1]), float(totals[2:].sum())
-    accuracy = 100 * right // judged if judged else -1
-    counts = f"all = {judged}, good = {right}, same = {judged}, diff = {judged}"
+    counted, correct, cost = int(totals[0]), int(totals[1]), float(totals[2:].sum())
+    accuracy = 100 * correct // counted if counted else -1
+    counts = f"all = {counted}, good = {correct}, same = {counted}, diff = {counted}"
     return LossStats(cost, f" Contrast accuracy = {accuracy:f} %, {counts} \n contrastive loss = {cost:f} \n")

@@ -1,20 +1,27 @@
-"""The losses that compare each value with its target: [cost], [logistic] and [iseg]."""
+"""The element-wise and per-pixel losses: [cost], [logistic] and [iseg]."""
 
 from typing import ClassVar, Literal
 
 from darknet_cli.graph.losses import COPY, LOGISTIC, CellTargets, ElementwiseLoss, InstanceLoss, LossKind
 from darknet_cli.graph.values import Shape, Value
 from darknet_cli.layers.base import Layer, layer, option
-from darknet_cli.layers.heads.base import MAX_CLASSES, activate_runs, check_size, flatten_cells, outputs_of, report_sum
+from darknet_cli.layers.heads.base import (
+    MAX_CLASSES,
+    activate_segments,
+    check_size,
+    flatten_cells,
+    outputs_of,
+    report_sum,
+)
 from darknet_cli.layers.scope import Scope
 
 MAX_INSTANCES = 90
 
-_COMPARISONS: dict[str, LossKind] = {"smooth": "smooth", "L1": "absolute", "wgan": "wasserstein"}
+_LOSS_KINDS: dict[str, LossKind] = {"smooth": "smooth", "L1": "absolute", "wgan": "wasserstein"}
 
 
 def targets_for(scope: Scope, x: Value) -> Value:
-    """The loader's targets, or those that a [detection] layer of 2015 has just made of the true boxes."""
+    """The loader's targets, or those that an early (2015) [detection] layer has just encoded from the ground truth."""
     if cells := outputs_of(scope, scope.index - 1, CellTargets):
         return flatten_cells(scope.graph, cells[0])
     known = scope.graph.inputs.get("targets")
@@ -24,8 +31,10 @@ def targets_for(scope: Scope, x: Value) -> Value:
     return scope.graph.input("targets", x.shape)
 
 
-def teach(scope: Scope, x: Value, output: Value, targets: Value, op: ElementwiseLoss, scale: float = 1.0) -> None:
-    """Send x the δ of its activated output."""
+def add_elementwise_loss(
+    scope: Scope, x: Value, output: Value, targets: Value, op: ElementwiseLoss, scale: float = 1.0
+) -> None:
+    """Seed back-propagation at x with the δ of its activated output, and report the cost."""
     delta, costs = scope.graph.apply_all(op, output, targets)
     scope.graph.emit_delta(x, scope.graph.scale(delta, scale))
     report_sum(scope, costs)
@@ -41,7 +50,7 @@ class Cost(Layer):
     thresh: float = option(default=0.0)
     smooth: float = option(default=0.0, minimum=0, maximum=1)
 
-    ignored: ClassVar[tuple[str, ...]] = ("ratio",)  # Darknet works out a threshold from it, and then uses 0.
+    ignored: ClassVar[tuple[str, ...]] = ("ratio",)  # Darknet computes a threshold from it, but applies 0.
 
     def summary(self) -> str:
         return self.type
@@ -51,22 +60,22 @@ class Cost(Layer):
             inputs = x.shape.size // x.shape.batch
             masks = self.type == "masked" or any(getattr(each, "tree", None) for each in scope.layers[: self.index])
             op = ElementwiseLoss(
-                _COMPARISONS.get(self.type, "squared"),
+                _LOSS_KINDS.get(self.type, "squared"),
                 masks,
                 zero_weight=self.noobj if self.type == "seg" else 1.0,
-                least_delta=self.thresh / inputs,
+                min_delta=self.thresh / inputs,
                 smoothing=(1 - self.smooth, self.smooth / inputs),
             )
-            teach(scope, x, x, targets_for(scope, x), op, self.scale)
+            add_elementwise_loss(scope, x, x, targets_for(scope, x), op, self.scale)
         return x
 
 
 @layer("logistic")
 class Logistic(Layer):
     def lower(self, scope: Scope, x: Value) -> Value:
-        output = activate_runs(scope.graph, x, [(x.shape.channels, LOGISTIC)])
+        output = activate_segments(scope.graph, x, [(x.shape.channels, LOGISTIC)])
         if scope.training:
-            teach(scope, x, output, targets_for(scope, x), ElementwiseLoss("binary_entropy"))
+            add_elementwise_loss(scope, x, output, targets_for(scope, x), ElementwiseLoss("binary_cross_entropy"))
         return output
 
 
@@ -80,7 +89,7 @@ class InstanceSegmentation(Layer):
     def lower(self, scope: Scope, x: Value) -> Value:
         graph = scope.graph
         check_size(self, scope, x.shape.channels, self.classes + self.ids, f"classes={self.classes} + ids={self.ids}")
-        output = activate_runs(graph, x, [(self.classes, LOGISTIC), (self.ids, COPY)])
+        output = activate_segments(graph, x, [(self.classes, LOGISTIC), (self.ids, COPY)])
         if scope.training:
             classes = graph.input("classes", Shape(x.shape.batch, 1, 1, MAX_INSTANCES))
             masks = graph.input("masks", x.shape._replace(channels=MAX_INSTANCES), "uint8")

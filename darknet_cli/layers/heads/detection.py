@@ -1,4 +1,4 @@
-"""[detection]: the head of YOLOv1, and its forerunner of March 2015.
+"""[detection]: the head of YOLOv1 (Redmon and others, 2016), and its early form of March 2015.
 
 Both read a flat vector. Gathering it into a grid of predictions, laid out as in the later heads, lets them share those
 heads' decoding.
@@ -12,24 +12,24 @@ from numpy.typing import NDArray
 
 from darknet_cli.graph.activation import ACTIVATIONS, Activation
 from darknet_cli.graph.boxes import PLAIN, SQUARE, BoxEncoding, Decoding, Predictions
-from darknet_cli.graph.losses import COPY, SOFTMAX, ActivateRuns, CellTargets, YoloV1Loss, YoloV1Options
+from darknet_cli.graph.losses import COPY, SOFTMAX, CellTargets, SegmentActivation, YoloV1Loss, YoloV1Options
 from darknet_cli.graph.values import CHANNELS, Value
-from darknet_cli.layers.arrange import planar_numbers
 from darknet_cli.layers.base import layer, option
 from darknet_cli.layers.heads.base import (
     MAX_ANCHORS,
     MAX_CLASSES,
     DetectionHead,
-    Tally,
-    activate_runs,
+    DetectionStats,
+    activate_segments,
     check_size,
     flatten_cells,
+    ground_truth_boxes,
     images_seen,
     outputs_of,
-    true_boxes,
 )
 from darknet_cli.layers.loss import LossStats
 from darknet_cli.layers.scope import Scope
+from darknet_cli.layers.tensor_ops import planar_indices
 
 RANDOM_IMAGES = 64000.0
 
@@ -38,7 +38,7 @@ RANDOM_IMAGES = 64000.0
 class Detection(DetectionHead):
     type_number = 6
 
-    classes = 0  # Settled on lowering, as the 2015 form may count the background among those that it lists.
+    classes = 0  # Set on lowering, as the 2015 form may count the background among those that it lists.
     listed_classes: int = option("classes", default=1, minimum=1, maximum=MAX_CLASSES)
     coords: int = option(default=1)
     num: int = option(default=1, minimum=1, maximum=MAX_ANCHORS)
@@ -53,7 +53,7 @@ class Detection(DetectionHead):
     coord_scale: float = option(default=1.0)
 
     ignored: ClassVar[tuple[str, ...]] = ("reorg",)
-    # Keys of the forms between those two, which lay their values out differently.
+    # Keys of the versions between the 2015 form and YOLOv1, whose outputs have other layouts.
     refused: ClassVar[tuple[str, ...]] = ("background", "nuisance", "joint", "objectness")
 
     def check(self) -> None:
@@ -64,7 +64,7 @@ class Detection(DetectionHead):
 
     @property
     def size_range(self) -> float:
-        return 0.0  # Here `random` draws the responsible box.
+        return 0.0  # Here `random` picks the responsible box at random, and does not mean multi-scale training.
 
     @property
     def values_per_class(self) -> int:
@@ -73,7 +73,7 @@ class Detection(DetectionHead):
     def lower(self, scope: Scope, x: Value) -> Value:
         inputs = x.shape.size // x.shape.batch
         needed = self.side**2 * (self.listed_classes + 5 * self.num)
-        # The old form has no loss of its own. With a scale for each cell it is as long as the new one's default.
+        # The input's length alone can fit both forms. The 2015 form has no loss of its own, so a [cost] follows it.
         feeds_cost = any(after.kind == "cost" for after in scope.layers[self.index + 1 : self.index + 2])
         self.is_2015 = not self.given("side") and not self.given("num") and (inputs != needed or feeds_cost)
         if self.is_2015:
@@ -83,12 +83,12 @@ class Detection(DetectionHead):
             self, scope, inputs, needed, f"side={self.side} squared x (classes={self.classes} + 5 x num={self.num})"
         )
         graph, table = scope.graph, self._grid_table()
-        grid = graph.gather(x, planar_numbers(x).ravel()[table])
-        activated = activate_runs(
+        grid = graph.gather(x, planar_indices(x).ravel()[table])
+        activated = activate_segments(
             graph, grid, [(5, COPY), (self.classes, SOFTMAX if self.softmax else COPY)] * self.num
         )
         if scope.training:
-            self._teach(scope, grid, activated)
+            self._add_loss(scope, grid, activated)
         return graph.gather(activated, np.unique(table, return_index=True)[1])
 
     def _grid_table(self) -> NDArray[np.intp]:
@@ -112,29 +112,29 @@ class Detection(DetectionHead):
     def _anchors(self, scope: Scope) -> Value:
         return scope.graph.constant(np.ones((self.num, 2)))
 
-    def _teach(self, scope: Scope, grid: Value, activated: Value) -> None:
+    def _add_loss(self, scope: Scope, grid: Value, activated: Value) -> None:
         graph = scope.graph
         scales = self.object_scale, self.noobject_scale, self.class_scale, self.coord_scale
-        rules = YoloV1Options(*scales, self.rescore, self.forced, RANDOM_IMAGES if self.random else 0.0)
+        options = YoloV1Options(*scales, self.rescore, self.forced, RANDOM_IMAGES if self.random else 0.0)
         noise = graph.noise(grid.shape._replace(channels=1))
-        inputs = activated, true_boxes(scope), self._anchors(scope), noise, images_seen(scope)
-        delta, tallies = graph.apply_all(YoloV1Loss(self._coding, rules), *inputs)
+        inputs = activated, ground_truth_boxes(scope), self._anchors(scope), noise, images_seen(scope)
+        delta, stats = graph.apply_all(YoloV1Loss(self._coding, options), *inputs)
         graph.emit_delta(grid, delta)
-        self.report(scope, self._coding, delta, tallies)
+        self.report(scope, self._coding, delta, stats)
 
-    def read(self, tally: Tally) -> LossStats:
+    def loss_stats(self, stats: DetectionStats) -> LossStats:
         line = (
-            f"Detection Avg IOU: {tally.mean(tally.iou):f}, Pos Cat: {tally.mean(tally.true_class):f}, "
-            f"All Cat: {tally.mean(tally.all_classes) / self.classes:f}, Pos Obj: {tally.mean(tally.objectness):f}, "
-            f"Any Obj: {tally.any_objectness / tally.predictions:f}, count: {tally.matches:.0f}"
+            f"Detection Avg IOU: {stats.mean(stats.iou):f}, Pos Cat: {stats.mean(stats.true_class):f}, "
+            f"All Cat: {stats.mean(stats.all_classes) / self.classes:f}, Pos Obj: {stats.mean(stats.objectness):f}, "
+            f"Any Obj: {stats.any_objectness / stats.predictions:f}, count: {stats.matches:.0f}"
         )
-        return LossStats(float(tally.squares.sum()), line)
+        return LossStats(float(stats.squares.sum()), line)
 
     def predictions(self, scope: Scope) -> Predictions:
-        values = self._grid_2015(scope) if self.is_2015 else outputs_of(scope, self.index, ActivateRuns)[0]
+        values = self._grid_2015(scope) if self.is_2015 else outputs_of(scope, self.index, SegmentActivation)[0]
         return Predictions(values, self._anchors(scope), None, Decoding(self._coding, bounded=False))
 
-    # March 2015: each cell holds a scale (with `rescore`), the classes, and y, x, height, width.
+    # The early form (March 2015): each cell holds a scale (with `rescore`), the classes, and y, x, height, width.
 
     def _lower_2015(self, scope: Scope, x: Value) -> Value:
         graph, listed, scaled = scope.graph, self.listed_classes, self.rescore or not self.given("rescore")
@@ -145,20 +145,22 @@ class Detection(DetectionHead):
                 f"[detection] without side= and num= reads a square grid of {fields} values a cell, with at least one "
                 f"class beside the background; the layer before it gives {inputs}"
             )
-        cells = graph.gather(x, planar_numbers(x).reshape(side, side, fields))
+        cells = graph.gather(x, planar_indices(x).reshape(side, side, fields))
         classes, box = graph.slice(cells, CHANNELS, scaled, listed), graph.slice(cells, CHANNELS, scaled + listed, 4)
         if not scaled:
             box = graph.activate(box, ACTIVATIONS["logistic"])
-        lit = classes
+        masked = classes
         if scope.training:
-            targets, light = graph.apply_all(CellTargets(side, listed, background=not scaled), true_boxes(scope))
+            targets, class_mask = graph.apply_all(
+                CellTargets(side, listed, background=not scaled), ground_truth_boxes(scope)
+            )
             has_object = graph.activate(graph.slice(targets, CHANNELS, listed + 2, 1), Activation("above"))
-            box, lit = graph.multiply(box, has_object), graph.multiply(classes, light)
+            box, masked = graph.multiply(box, has_object), graph.multiply(classes, class_mask)
         if scaled:
             classes = graph.multiply(classes, graph.slice(cells, CHANNELS, 0, 1))
         else:
-            classes = activate_runs(graph, classes, [(listed, SOFTMAX)])
-            graph.straight_through(classes, lit)  # By way of the product, δ is cleared in the dark zone.
+            classes = activate_segments(graph, classes, [(listed, SOFTMAX)])
+            graph.straight_through(classes, masked)  # δ goes through the class mask, which zeroes ignored classes.
         return flatten_cells(graph, graph.concatenate([classes, box]))
 
     def _grid_2015(self, scope: Scope) -> Value:

@@ -1,14 +1,14 @@
-"""Class trees, as [softmax] and [region] use them."""
+"""Class hierarchies (YOLO9000's WordTree), as [softmax] and [region] use them."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.formats.tree import Tree
 from darknet_cli.graph.losses import SOFTMAX
-from darknet_cli.layers.heads.base import Run
+from darknet_cli.layers.heads.base import Segment
 
 
-def tree_runs(tree: Tree) -> list[Run]:
+def tree_segments(tree: Tree) -> list[Segment]:
     return [(size, SOFTMAX) for size in np.diff(tree.group_starts).tolist()]
 
 
@@ -28,7 +28,7 @@ def absolute_probabilities(tree: Tree, outputs: NDArray[np.float32]) -> NDArray[
     """Each node's probability times those of its ancestors. The last axis runs over the nodes."""
     absolute, ancestors = np.array(outputs), tree.parents.copy()
     while len(below := np.flatnonzero(ancestors >= 0)):
-        # Each round doubles the stretch of the path that a node's product covers.
+        # Pointer jumping: each round doubles the length of the path that a node's product covers.
         absolute[..., below] *= absolute[..., ancestors[below]]
         ancestors[below] = ancestors[ancestors[below]]
     return absolute

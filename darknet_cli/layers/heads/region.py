@@ -1,4 +1,4 @@
-"""[region]: the head of YOLOv2 and YOLO9000."""
+"""[region]: the head of YOLOv2 and YOLO9000 (Redmon and Farhadi, 2017)."""
 
 from math import inf
 from pathlib import Path
@@ -6,19 +6,19 @@ from typing import ClassVar
 
 from darknet_cli.formats.tree import read_tree
 from darknet_cli.graph.boxes import BoxEncoding, Decoding, Predictions
-from darknet_cli.graph.losses import COPY, LOGISTIC, SOFTMAX, ActivateRuns, RegionLoss, RegionOptions
+from darknet_cli.graph.losses import COPY, LOGISTIC, SOFTMAX, RegionLoss, RegionOptions, SegmentActivation
 from darknet_cli.graph.values import Value
 from darknet_cli.layers.base import layer, option
 from darknet_cli.layers.heads.base import (
     AnchoredHead,
-    Tally,
-    activate_runs,
+    DetectionStats,
+    activate_segments,
     flatten_cells,
+    ground_truth_boxes,
     images_seen,
     outputs_of,
-    true_boxes,
 )
-from darknet_cli.layers.heads.hierarchy import flat_tree, node_table, tree_runs
+from darknet_cli.layers.heads.hierarchy import flat_tree, node_table, tree_segments
 from darknet_cli.layers.loss import LossStats
 from darknet_cli.layers.scope import Scope
 
@@ -60,14 +60,14 @@ class Region(AnchoredHead):
 
     def lower(self, scope: Scope, x: Value) -> Value:
         self.check_channels(scope, x, self.coding, self.num)
-        class_runs = tree_runs(self.tree) if self.tree else [(self.classes, SOFTMAX if self.softmax else COPY)]
-        activated = activate_runs(scope.graph, x, [(4, COPY), (1, LOGISTIC), *class_runs] * self.num)
+        class_segments = tree_segments(self.tree) if self.tree else [(self.classes, SOFTMAX if self.softmax else COPY)]
+        activated = activate_segments(scope.graph, x, [(4, COPY), (1, LOGISTIC), *class_segments] * self.num)
         if scope.training:
-            self._teach(scope, x, activated)
+            self._add_loss(scope, x, activated)
         return flatten_cells(scope.graph, activated)
 
     def predictions(self, scope: Scope) -> Predictions:
-        (activated,) = outputs_of(scope, self.index, ActivateRuns)
+        (activated,) = outputs_of(scope, self.index, SegmentActivation)
         tree = self.tree and scope.graph.constant(node_table(self.tree), "int32")
         decoding = Decoding(self.coding, self.softmax or bool(self.tree), 0.5 if self.classfix == -1 else -inf)
         return Predictions(activated, self._anchors(scope, activated), tree, decoding)
@@ -75,21 +75,21 @@ class Region(AnchoredHead):
     def _anchors(self, scope: Scope, x: Value) -> Value:
         return scope.graph.constant(self.anchors / (x.shape.width, x.shape.height))
 
-    def _teach(self, scope: Scope, x: Value, activated: Value) -> None:
+    def _add_loss(self, scope: Scope, x: Value, activated: Value) -> None:
         graph = scope.graph
-        rules = RegionOptions._make(getattr(self, name) for name in RegionOptions._fields)
-        delta, tallies, _ = graph.apply_all(
-            RegionLoss(self.coding, rules._replace(focal_loss=self.focal_loss and not self.tree)),
+        options = RegionOptions._make(getattr(self, name) for name in RegionOptions._fields)
+        delta, stats, _ = graph.apply_all(
+            RegionLoss(self.coding, options._replace(focal_loss=self.focal_loss and not self.tree)),
             activated,
-            true_boxes(scope),
+            ground_truth_boxes(scope),
             self._anchors(scope, x),
             graph.constant(self.label_table(), "int32"),
             graph.constant(node_table(self.tree or flat_tree(self.classes)), "int32"),
             images_seen(scope),
         )
         graph.emit_delta(x, delta)
-        self.report(scope, self.coding, delta, tallies)
+        self.report(scope, self.coding, delta, stats)
 
-    def read(self, tally: Tally) -> LossStats:
-        line = f"Region {tally.averages}, Avg Recall: {tally.mean(tally.over_50):f},  count: {tally.matches:.0f}"
-        return LossStats(float(tally.squares.sum()), line)
+    def loss_stats(self, stats: DetectionStats) -> LossStats:
+        line = f"Region {stats.averages}, Avg Recall: {stats.mean(stats.over_50):f},  count: {stats.matches:.0f}"
+        return LossStats(float(stats.squares.sum()), line)

@@ -1,4 +1,4 @@
-"""[yolo] and [Gaussian_yolo]."""
+"""[yolo], the head of YOLOv3 (Redmon and Farhadi, 2018) and later, and [Gaussian_yolo] (Choi and others, 2019)."""
 
 from abc import abstractmethod
 from math import inf
@@ -11,16 +11,23 @@ from darknet_cli.graph.boxes import EXPONENT, SQUARE, BoxEncoding, Decoding, Pre
 from darknet_cli.graph.losses import CIOU, COPY, DIOU, GIOU, IOU, LOGISTIC, MSE, YoloLoss, YoloOptions
 from darknet_cli.graph.values import Value
 from darknet_cli.layers.base import LayerRef, layer, option
-from darknet_cli.layers.heads.base import AnchoredHead, Run, Tally, activate_runs, scale_channels, true_boxes
+from darknet_cli.layers.heads.base import (
+    AnchoredHead,
+    DetectionStats,
+    Segment,
+    activate_segments,
+    ground_truth_boxes,
+    scale_channels,
+)
 from darknet_cli.layers.loss import LossStats
 from darknet_cli.layers.scope import Scope
 
-MEASURES = {"mse": MSE, "iou": IOU, "giou": GIOU, "diou": DIOU, "ciou": CIOU}
+IOU_KINDS = {"mse": MSE, "iou": IOU, "giou": GIOU, "diou": DIOU, "ciou": CIOU}
 GREEDY_EXPONENT = 0.6
 
 
-class MaskedHead(AnchoredHead):
-    """Predicts for some of the network's anchors, which are in pixels of its input."""
+class YoloHead(AnchoredHead):
+    """Predicts for the subset of the network's anchors that `mask` names. Anchors are in input pixels."""
 
     listed_mask: tuple[int, ...] = option("mask", default=(), minimum=0)
     scale_x_y: float = option(default=1.0)
@@ -48,7 +55,7 @@ class MaskedHead(AnchoredHead):
 
     @property
     @abstractmethod
-    def runs(self) -> list[Run]:
+    def segments(self) -> list[Segment]:
         """How one prediction is activated."""
 
     def check(self) -> None:
@@ -81,8 +88,8 @@ class MaskedHead(AnchoredHead):
         graph, coding, anchors = scope.graph, self.coding, len(self.mask)
         self.check_channels(scope, x, coding, anchors)
         if scope.training:
-            self._teach(scope, x)
-        output = activate_runs(graph, x, self.runs * anchors)
+            self._add_loss(scope, x)
+        output = activate_segments(graph, x, self.segments * anchors)
         if self.scale_x_y != 1:
             is_centre = np.tile(np.isin(np.arange(coding.fields), (0, coding.step)), anchors)
             output = scale_channels(
@@ -92,40 +99,43 @@ class MaskedHead(AnchoredHead):
         return output
 
     def predictions(self, scope: Scope) -> Predictions:
-        return Predictions(scope.input_of(self.index), self._own_anchors(scope), None, Decoding(self.coding))
+        return Predictions(scope.input_of(self.index), self._masked_anchors(scope), None, Decoding(self.coding))
 
-    def _fractions(self, scope: Scope) -> NDArray[np.float64]:
+    def _normalized_anchors(self, scope: Scope) -> NDArray[np.float64]:
         return np.asarray(self.anchors / (scope.input_shape.width, scope.input_shape.height), np.float64)
 
-    def _own_anchors(self, scope: Scope) -> Value:
-        return scope.graph.constant(self._fractions(scope)[self.mask] * (4 if self.coding.size == SQUARE else 1))
+    def _masked_anchors(self, scope: Scope) -> Value:
+        return scope.graph.constant(
+            self._normalized_anchors(scope)[self.mask] * (4 if self.coding.size == SQUARE else 1)
+        )
 
-    def _teach(self, scope: Scope, x: Value) -> None:
+    def _add_loss(self, scope: Scope, x: Value) -> None:
         graph = scope.graph
-        rules = YoloOptions._make(getattr(self, name) for name in YoloOptions._fields)._replace(
-            iou_loss=MEASURES[self.iou_loss], iou_thresh_kind=MEASURES[self.iou_thresh_kind]
+        options = YoloOptions._make(getattr(self, name) for name in YoloOptions._fields)._replace(
+            iou_loss=IOU_KINDS[self.iou_loss], iou_thresh_kind=IOU_KINDS[self.iou_thresh_kind]
         )
         if self.counters_per_class:
             counts = np.maximum(self.counters_per_class, 1)
             weights = np.minimum(counts.max() / counts, self.max_delta)
         else:
-            weights, rules = np.ones(self.classes), rules._replace(cls_normalizer=1.0)  # It acts only with counters.
-        delta, tallies, _ = graph.apply_all(
-            YoloLoss(self.coding, rules),
+            # As in Darknet, cls_normalizer acts only with counters_per_class.
+            weights, options = np.ones(self.classes), options._replace(cls_normalizer=1.0)
+        delta, stats, _ = graph.apply_all(
+            YoloLoss(self.coding, options),
             x,
-            true_boxes(scope),
-            self._own_anchors(scope),
-            graph.constant(self._fractions(scope)),
+            ground_truth_boxes(scope),
+            self._masked_anchors(scope),
+            graph.constant(self._normalized_anchors(scope)),
             graph.constant(self.mask, "int32"),
             graph.constant(self.label_table(), "int32"),
             graph.constant(weights),
         )
         graph.emit_delta(x, graph.scale(delta, self.delta_normalizer))
-        self.report(scope, self.coding, delta, tallies)
+        self.report(scope, self.coding, delta, stats)
 
 
 @layer("yolo")
-class Yolo(MaskedHead):
+class Yolo(YoloHead):
     type_number = 28
 
     new_coords: bool = option(default=False)
@@ -151,31 +161,31 @@ class Yolo(MaskedHead):
         return BoxEncoding(self.classes, EXPONENT if logistic else SQUARE, logistic, logistic, self.scale_x_y)
 
     @property
-    def runs(self) -> list[Run]:
+    def segments(self) -> list[Segment]:
         return (
             [(5 + self.classes, COPY)] if self.new_coords else [(2, LOGISTIC), (2, COPY), (1 + self.classes, LOGISTIC)]
         )
 
-    def read(self, tally: Tally) -> LossStats:
-        total, classes = float(tally.squares.sum()), self.obj_normalizer * float(tally.squares[4:].sum())
+    def loss_stats(self, stats: DetectionStats) -> LossStats:
+        total, classes = float(stats.squares.sum()), self.obj_normalizer * float(stats.squares[4:].sum())
         cost, details = total, ""
         if self.show_details:
-            details = f"class_loss = {classes / tally.images:f}, iou_loss = {(total - classes) / tally.images:f}, "
+            details = f"class_loss = {classes / stats.images:f}, iou_loss = {(total - classes) / stats.images:f}, "
             if self.iou_loss != "mse":
-                agreement = tally.giou if self.iou_loss == "giou" else tally.iou
-                cost = self.iou_normalizer * tally.mean(tally.matches - agreement) + classes
+                total_iou = stats.giou if self.iou_loss == "giou" else stats.iou
+                cost = self.iou_normalizer * stats.mean(stats.matches - total_iou) + classes
         line = (
             f"v3 ({self.iou_loss if self.iou_loss in ('mse', 'giou') else 'iou'} loss, Normalizer: "
             f"(iou: {self.iou_normalizer:.2f}, obj: {self.obj_normalizer:.2f}, cls: {self.cls_normalizer:.2f}) "
-            f"Region {self.index} Avg (IOU: {tally.mean(tally.iou):f}), count: {max(tally.matches, 1):.0f}, "
-            f"{details}total_loss = {total / tally.images:f} "
+            f"Region {self.index} Avg (IOU: {stats.mean(stats.iou):f}), count: {max(stats.matches, 1):.0f}, "
+            f"{details}total_loss = {total / stats.images:f} "
         )
         return LossStats(cost, line, to_stderr=True)
 
 
 @layer("Gaussian_yolo")
-class GaussianYolo(MaskedHead):
-    """Follows each of x, y, width and height with its uncertainty."""
+class GaussianYolo(YoloHead):
+    """Gaussian YOLOv3: each of x, y, width and height is followed by its uncertainty."""
 
     type_number = 29
 
@@ -187,15 +197,15 @@ class GaussianYolo(MaskedHead):
         return BoxEncoding(self.classes, scale_x_y=self.scale_x_y, step=2, corner=corner)
 
     @property
-    def runs(self) -> list[Run]:
+    def segments(self) -> list[Segment]:
         return [(4, LOGISTIC), (1, COPY), (1, LOGISTIC), (1, COPY), (2 + self.classes, LOGISTIC)]
 
-    def read(self, tally: Tally) -> LossStats:
-        squares = tally.squares / tally.images
+    def loss_stats(self, stats: DetectionStats) -> LossStats:
+        squares = stats.squares / stats.images
         line = (
-            f"Region {self.index} {tally.averages}, .5R: {tally.mean(tally.over_50):f}, "
-            f".75R: {tally.mean(tally.over_75):f},  count: {tally.matches:.0f}, class_loss = {squares[8:].sum():.2f}, "
+            f"Region {self.index} {stats.averages}, .5R: {stats.mean(stats.over_50):f}, "
+            f".75R: {stats.mean(stats.over_75):f},  count: {stats.matches:.0f}, class_loss = {squares[8:].sum():.2f}, "
             f"iou_loss = {squares[0:8:2].sum():.2f}, uc_loss = {squares[1:8:2].sum():.2f}, "
             f"total_loss = {squares.sum():.2f} "
         )
-        return LossStats(float(tally.squares.sum()), line, to_stderr=True)
+        return LossStats(float(stats.squares.sum()), line, to_stderr=True)

@@ -1,4 +1,4 @@
-"""Layers that join or combine the outputs of earlier layers."""
+"""Merge layers, which concatenate, add or multiply the outputs of earlier layers."""
 
 from functools import reduce
 from typing import Literal
@@ -9,17 +9,17 @@ from darknet_cli.graph.activation import Activation
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.values import BATCH, CHANNELS, Shape, Value
 from darknet_cli.graph.window import Span, Window
-from darknet_cli.layers.activations import EXP, RELU, activate, shares
-from darknet_cli.layers.arrange import check_table, flatten, gather_planar, planar_numbers, zeros
+from darknet_cli.layers.activations import EXP, RELU, activate, normalize_sum
 from darknet_cli.layers.base import Layer, LayerRef, dimensions, layer, option
 from darknet_cli.layers.scope import Scope
+from darknet_cli.layers.tensor_ops import check_table, flatten, gather_planar, planar_indices, zeros
 
 _READ_FLAT = ("connected", "rnn", "gru", "lstm", "softmax", "cost")
 
 
 @layer("route")
 class Route(Layer):
-    """Block `group_id` of the channels of each source, side by side."""
+    """Channel concatenation of the sources or, with `groups`, of split `group_id` of each."""
 
     sources: tuple[LayerRef, ...] = option("layers")
     groups: int = option(default=1, minimum=1)
@@ -30,7 +30,7 @@ class Route(Layer):
             raise self.error(f"group_id={self.group_id} must be less than groups={self.groups}", "group_id")
 
     @property
-    def taps(self) -> tuple[int, ...]:
+    def input_layers(self) -> tuple[int, ...]:
         return self.sources
 
     def lower(self, scope: Scope, x: Value) -> Value:
@@ -57,7 +57,7 @@ class Route(Layer):
 
 @layer("shortcut")
 class Shortcut(Layer):
-    """Adds earlier outputs to the input, wherever their channels and pixels meet its own."""
+    """Residual connection: adds earlier outputs to the input, where their channels and pixels overlap its own."""
 
     sources: tuple[LayerRef, ...] = option("from")
     activation: Activation = option(default="linear")
@@ -67,7 +67,7 @@ class Shortcut(Layer):
     beta: float = option(default=1.0)
 
     @property
-    def taps(self) -> tuple[int, ...]:
+    def input_layers(self) -> tuple[int, ...]:
         return (self.index - 1, *self.sources)
 
     def lower(self, scope: Scope, x: Value) -> Value:
@@ -84,7 +84,7 @@ class Shortcut(Layer):
             return graph.scale(x, self.alpha)
         check_table(x.shape.size // x.shape.batch)
         gains = np.ones((x.shape.channels, x.shape.height, x.shape.width), np.float32)
-        gains[_meeting(x.shape, source)] = self.alpha
+        gains[_overlap(x.shape, source)] = self.alpha
         return graph.multiply(x, graph.constant(gains.transpose(1, 2, 0)))
 
     def _weights(self, scope: Scope, terms: int, channels: int) -> Value:
@@ -95,9 +95,9 @@ class Shortcut(Layer):
         if self.weights_normalization == "softmax":
             rows = [graph.slice(weights, BATCH, row, 1) for row in range(terms)]
             largest = reduce(lambda a, b: graph.add(a, graph.activate(graph.subtract(b, a), RELU)), rows)
-            return shares(graph, graph.activate(graph.subtract(weights, largest), EXP), BATCH)
-        floor = 0.0 if graph.training else 0.001  # Darknet raises it when it folds the weights for inference.
-        return shares(graph, graph.scale(graph.activate(graph.scale(weights, 1, -floor), RELU), 1, floor), BATCH)
+            return normalize_sum(graph, graph.activate(graph.subtract(weights, largest), EXP), BATCH)
+        floor = 0.0 if graph.training else 0.001  # Darknet clamps the weights to this when it folds them.
+        return normalize_sum(graph, graph.scale(graph.activate(graph.scale(weights, 1, -floor), RELU), 1, floor), BATCH)
 
     def summary(self) -> str:
         return " ".join(map(str, self.sources))
@@ -106,8 +106,8 @@ class Shortcut(Layer):
         return len(self.sources) * output.size
 
 
-def _meeting(shape: Shape, other: Shape) -> tuple[slice, ...]:
-    """The channels, rows and columns of a shape that meet the other's: the larger one is sampled evenly."""
+def _overlap(shape: Shape, other: Shape) -> tuple[slice, ...]:
+    """The channels, rows and columns of a shape that overlap the other's: the larger one is subsampled."""
     spans = [slice(min(shape.channels, other.channels))]
     for mine, theirs in zip(shape[1:3], other[1:3], strict=True):
         step = max(1, mine // theirs)
@@ -116,30 +116,30 @@ def _meeting(shape: Shape, other: Shape) -> tuple[slice, ...]:
 
 
 def _aligned(graph: Graph, source: Value, shape: Shape) -> Value:
-    """The source in this shape, with zeros where the two do not meet."""
-    _, rows, columns = _meeting(source.shape, shape)
+    """The source in this shape, with zeros where the two do not overlap."""
+    _, rows, columns = _overlap(source.shape, shape)
     sampling = Window(Span(stride=rows.step), Span(stride=columns.step))
     if sampling.slide(source.shape, shape.channels) == shape:
         # The cases of the ResNets, without the slower `gather`.
-        met = graph.slice(source, CHANNELS, 0, min(source.shape.channels, shape.channels))
-        met = met if sampling == Window() else graph.pool(met, sampling, "sum")
-        missing = shape.channels - met.shape.channels
-        return graph.concatenate([met, zeros(graph, shape._replace(channels=missing))]) if missing else met
+        common = graph.slice(source, CHANNELS, 0, min(source.shape.channels, shape.channels))
+        common = common if sampling == Window() else graph.pool(common, sampling, "sum")
+        missing = shape.channels - common.shape.channels
+        return graph.concatenate([common, zeros(graph, shape._replace(channels=missing))]) if missing else common
     check_table(shape.size // shape.batch)
     table = np.full((shape.channels, shape.height, shape.width), -1, np.int32)
-    table[_meeting(shape, source.shape)] = planar_numbers(source)[_meeting(source.shape, shape)]
+    table[_overlap(shape, source.shape)] = planar_indices(source)[_overlap(source.shape, shape)]
     return gather_planar(graph, source, table)
 
 
 @layer("sam")
 class SpatialAttention(Layer):
-    """Scales each value of an earlier layer's output by this layer's input."""
+    """Spatial attention module (SAM): multiplies an earlier layer's output by this layer's input."""
 
     source: LayerRef = option("from")
     activation: Activation = option(default="linear")
 
     @property
-    def taps(self) -> tuple[int, ...]:
+    def input_layers(self) -> tuple[int, ...]:
         return self.index - 1, self.source
 
     def lower(self, scope: Scope, x: Value) -> Value:
@@ -158,7 +158,7 @@ class SpatialAttention(Layer):
 
 @layer("scale_channels")
 class ScaleChannels(SpatialAttention):
-    """The same, with one factor for each channel or, with `scale_wh`, for each pixel."""
+    """Squeeze-and-excitation's scaling: one factor for each channel or, with `scale_wh`, for each pixel."""
 
     scale_wh: bool = option(default=False)
 

@@ -9,7 +9,7 @@ from darknet_cli.layers.base import Layer, dimensions, option
 from darknet_cli.layers.net import MAX_SIDE
 
 
-class Sliding(Layer):
+class WindowLayer(Layer):
     size: int = option(default=1, minimum=1, maximum=MAX_SIDE)
     stride: int = option(default=1, minimum=1, maximum=MAX_SIDE)
 
@@ -18,7 +18,7 @@ class Sliding(Layer):
         """Down and across."""
         return self.stride, self.stride
 
-    def fitted(self, window: Window, x: Value) -> Window:
+    def checked_window(self, window: Window, x: Value) -> Window:
         if min(window.slide(x.shape, 1)) < 1:
             message = (
                 f"layer {self.index} has size={self.size}, which its input of {dimensions(x.shape)} is too small for"
@@ -31,7 +31,7 @@ class Sliding(Layer):
         return f"{self.size} x {self.size} / {across}" + (f" x {down}" if down != across else "")
 
 
-class Strided(Sliding):
+class StridedLayer(WindowLayer):
     stride_x: int = option(default=0, maximum=MAX_SIDE)
     stride_y: int = option(default=0, maximum=MAX_SIDE)
 
@@ -40,8 +40,8 @@ class Strided(Sliding):
         return max(self.stride_y, 0) or self.stride, max(self.stride_x, 0) or self.stride
 
 
-class Antialiased(Strided):
-    """With `antialiasing` the layer runs at stride 1, and a fixed blur applies the stride."""
+class AntialiasedLayer(StridedLayer):
+    """BlurPool (Zhang, 2019): with `antialiasing` the layer runs at stride 1, and a fixed blur applies the stride."""
 
     antialiasing: int = option(default=0, minimum=0, maximum=2)
 
@@ -55,4 +55,4 @@ class Antialiased(Strided):
         taps, padding = ([0.25, 0.5, 0.25], 1) if self.antialiasing == 1 else ([0.5, 0.5], 0)
         window = Window(*(Span(len(taps), stride, padding, padding) for stride in self.strides))
         weights = graph.constant(np.tile(np.outer(taps, taps), (x.shape.channels, 1, 1, 1)))
-        return graph.convolve(x, weights, self.fitted(window, x), groups=x.shape.channels)
+        return graph.convolve(x, weights, self.checked_window(window, x), groups=x.shape.channels)

@@ -1,4 +1,4 @@
-"""Layers that normalise their input."""
+"""Normalisation layers: batch norm, local response norm and L2 norm."""
 
 import numpy as np
 
@@ -6,17 +6,19 @@ from darknet_cli.formats.weights import Header, StoredArray
 from darknet_cli.graph.activation import LINEAR, Activation
 from darknet_cli.graph.values import Role, Value
 from darknet_cli.graph.window import Window
-from darknet_cli.layers.arrange import check_table
 from darknet_cli.layers.base import Layer, layer, option
-from darknet_cli.layers.block import NORM_ROLES, declare_per_channel, finish
+from darknet_cli.layers.block import NORM_ROLES, declare_per_channel, norm_activate
 from darknet_cli.layers.scope import Scope
+from darknet_cli.layers.tensor_ops import check_table
 
 
 @layer("batchnorm")
-class BatchNorm(Layer):
+class BatchNormLayer(Layer):
     def lower(self, scope: Scope, x: Value) -> Value:
         roles: tuple[Role, ...] = ("bias", *NORM_ROLES)
-        return finish(scope, x, {role: declare_per_channel(scope, role, x.shape.channels) for role in roles}, LINEAR)
+        return norm_activate(
+            scope, x, {role: declare_per_channel(scope, role, x.shape.channels) for role in roles}, LINEAR
+        )
 
     def stored_arrays(self, scope: Scope, header: Header) -> list[StoredArray]:
         return super().stored_arrays(scope, header)[0 if header.has_batchnorm_bias else 1 :]
@@ -47,5 +49,5 @@ class L2Norm(Layer):
     def lower(self, scope: Scope, x: Value) -> Value:
         graph = scope.graph
         squares = graph.sum_to(graph.multiply(x, x), x.shape._replace(channels=1))
-        # Too small to change a sum, but a pixel of zeros stays zero where Darknet divides by it.
+        # The epsilon changes no other sum, but keeps a pixel of zeros at zero, where Darknet divides 0 by 0.
         return graph.multiply(x, graph.activate(graph.scale(squares, 1, 1e-20), Activation("power", -0.5)))

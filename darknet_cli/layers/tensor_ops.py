@@ -1,4 +1,4 @@
-"""Rearrangements that several layers need. Darknet's memory order is planar: (channel, row, column)."""
+"""Tensor ops that layers compose: reshape, flatten, detach. Darknet's memory order is planar (CHW)."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,7 @@ from darknet_cli.graph.graph import Graph, element_numbers
 from darknet_cli.graph.movement import Slice
 from darknet_cli.graph.values import CHANNELS, Shape, Value
 from darknet_cli.graph.window import Span, Window
+from darknet_cli.integers import ceil_div
 
 MAX_TABLE = 1 << 27
 
@@ -18,7 +19,7 @@ def check_table(size: int) -> None:
         raise DarknetError(f"it would rearrange {size:,} values of each image, and the limit is {MAX_TABLE:,}")
 
 
-def planar_numbers(x: Value) -> NDArray[np.int32]:
+def planar_indices(x: Value) -> NDArray[np.int32]:
     """`element_numbers` as (channels, height, width)."""
     check_table(x.shape.size // x.shape.batch)
     return element_numbers(x).transpose(2, 0, 1)
@@ -33,7 +34,7 @@ def reshape(graph: Graph, x: Value, channels: int, height: int = 1, width: int =
     """The same values in Darknet's memory order, under another shape."""
     if x.shape[1:] == (height, width, channels):
         return x
-    return gather_planar(graph, x, planar_numbers(x).reshape(channels, height, width))
+    return gather_planar(graph, x, planar_indices(x).reshape(channels, height, width))
 
 
 def flatten(graph: Graph, x: Value) -> Value:
@@ -43,10 +44,10 @@ def flatten(graph: Graph, x: Value) -> Value:
 def channel_maximum(graph: Graph, x: Value, groups: int = 1) -> Value:
     """Output channel g is the maximum over channels g, g + groups, ... of the same pixel."""
     _, height, width, channels = x.shape
-    depth = -(-channels // groups)
+    depth = ceil_div(channels, groups)
     members = np.arange(depth * groups).reshape(depth, groups)
     members = np.where(members < channels, members, members[0])  # A short group repeats its first member.
-    side_by_side = gather_planar(graph, x, planar_numbers(x)[members].transpose(1, 2, 3, 0).reshape(groups, height, -1))
+    side_by_side = gather_planar(graph, x, planar_indices(x)[members].transpose(1, 2, 3, 0).reshape(groups, height, -1))
     assert side_by_side.shape.width == width * depth
     return graph.pool(side_by_side, Window(columns=Span(depth, depth)), "max")
 
@@ -55,8 +56,8 @@ def zeros(graph: Graph, shape: Shape) -> Value:
     return graph.broadcast(graph.constant(0.0), shape)
 
 
-def without_gradient(graph: Graph, x: Value) -> Value:
-    """The same values. δ that reaches them goes no further, while other readers of x still pass theirs back."""
+def detach(graph: Graph, x: Value) -> Value:
+    """Stop-gradient: a view of x that passes no δ back. Other consumers of x still pass theirs."""
     view = graph.apply(Slice(CHANNELS, 0, x.shape.channels), x)
     graph.straight_through(view, None)
     return view
