@@ -30,7 +30,7 @@ class Call(NamedTuple):
 
 class BuildOptions(NamedTuple):
     training: bool
-    streams: int = 1  # Twins that will run side by side.
+    streams: int = 1  # Replicas that will run side by side.
 
 
 class Executable(Protocol):
@@ -44,11 +44,24 @@ class Executable(Protocol):
         """Run the `step` calls one by one, and give the seconds that each took."""
 
 
+class AllReduce(Protocol):
+    """An asynchronous sum over the devices of all ranks."""
+
+    def start(self, values: Pointer, count: int) -> None:
+        """Begin to sum these floats in place, once the work asked of the device so far has written them."""
+
+    def finish(self) -> None:
+        """Work that is asked of the device from now on sees all the sums."""
+
+
 class Backend(ABC):
     """Uploads, runs and downloads take effect in the order in which they are asked for."""
 
     description: str
+    name = "cpu"  # The physical device, such as "cuda:0". Back ends with other settings may share it.
+    threads: int  # The CPU threads that may work for it, those that decode images included.
     is_gpu = False
+    host_memory: bool = True  # Whether NumPy can reach its buffers.
     most_streams = 1
 
     @abstractmethod
@@ -71,7 +84,7 @@ class Backend(ABC):
         return self.download(source, count)
 
     @abstractmethod
-    def build(self, setup: Sequence[Call], step: Sequence[Call], purpose: BuildOptions) -> Executable: ...
+    def build(self, setup: Sequence[Call], step: Sequence[Call], options: BuildOptions) -> Executable: ...
 
     def replica(self, executable: Any, stream: int, moved: Mapping[Buffer, Buffer]) -> Executable:
         """The same step on other memory, for another stream. It relies on what the original has prepared."""
@@ -80,3 +93,11 @@ class Backend(ABC):
     def peak_rate(self) -> float | None:
         """The float32 operations a second that the device can do at best, if it can tell."""
         return None
+
+    def nccl_problem(self) -> str:
+        """Why NCCL cannot sum this device's buffers; empty if it can."""
+        return "it needs a GPU"
+
+    def open_communicator(self) -> AllReduce:
+        """An NCCL communicator. Every rank calls this together, once none has an `nccl_problem`."""
+        raise DarknetError(self.nccl_problem())
