@@ -17,30 +17,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from darknet_cli import defaults
 from darknet_cli.api.bindings.boxes import BOX as BOX
 from darknet_cli.api.bindings.boxes import DETECTION as DETECTION
-from darknet_cli.api.bindings.boxes import Box, Boxes, Found
+from darknet_cli.api.bindings.boxes import Box, DetectionArray, DetectionTuple
 from darknet_cli.api.bindings.image import IMAGE as IMAGE
 from darknet_cli.api.bindings.image import resized
-from darknet_cli.api.bindings.net import Net, Outputs, Query
+from darknet_cli.api.bindings.net import DetectRequest, Net, Outputs
 from darknet_cli.api.model import read_data
 from darknet_cli.backends.device import Device
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.images import ImageArray, read_image
 from darknet_cli.inference.boxes import corners
 from darknet_cli.inference.preprocess import letterbox
-from darknet_cli.media.drawing import Mark, class_colour, draw_marks
+from darknet_cli.inference.views import letterboxed, stretched
+from darknet_cli.media.drawing import LabelledBox, class_colour, draw_labelled_boxes
 from darknet_cli.media.text import Colour
-from darknet_cli.tasks.classifier.views import letterboxed, stretched
 
 _Path = str | bytes | PathLike[str]
+
+_THRESH = 0.5  # The original's functions have a default of their own.
 
 _device = Device()
 
 
 class DETNUMPAIR(NamedTuple):
     num: int
-    dets: Boxes
+    dets: DetectionArray
 
 
 class METADATA(NamedTuple):
@@ -123,27 +126,32 @@ def detect_image(
     network: Net,
     class_names: Sequence[str],
     image: IMAGE,
-    thresh: float = 0.5,
-    hier_thresh: float = 0.5,
-    nms: float = 0.45,
-) -> list[Found]:
+    thresh: float = _THRESH,
+    hier_thresh: float = defaults.HIER,
+    nms: float = defaults.NMS,
+) -> list[DetectionTuple]:
     """(name, percentage as text, centre and size in pixels), in the original's order: ascending by that text."""
-    boxes = Boxes(network, Query(image.image(), thresh, hier_thresh, False), image.w, image.h)
+    boxes = DetectionArray(network, DetectRequest(image.image(), thresh, hier_thresh, False), image.w, image.h)
     if nms:  # Always the plain kind, whatever the cfg's nms_kind.
         boxes.suppress_by_class(nms)
     return sorted(decode_detection(boxes.listed(class_names)), key=lambda each: each[1])
 
 
 def detect(
-    net: Net, meta: METADATA, image: _Path, thresh: float = 0.5, hier_thresh: float = 0.5, nms: float = 0.45
+    net: Net,
+    meta: METADATA,
+    image: _Path,
+    thresh: float = _THRESH,
+    hier_thresh: float = defaults.HIER,
+    nms: float = defaults.NMS,
 ) -> list[tuple[bytes, float, Box]]:
-    """Of pjreddie's module, which letterboxes: (name, probability, centre and size in pixels), surest first."""
+    """Of pjreddie's module, which letterboxes: (name, probability, centre and size in pixels), best first."""
     loaded = load_image(image)
-    boxes = Boxes(net, Query(loaded.image(), thresh, hier_thresh, True), loaded.w, loaded.h)
+    boxes = DetectionArray(net, DetectRequest(loaded.image(), thresh, hier_thresh, True), loaded.w, loaded.h)
     if nms:
         boxes.suppress_by_objectness(nms)
-    found = boxes.listed([name.decode() for name in meta.names])
-    return sorted(((name.encode(), score, box) for name, score, box in found), key=lambda each: -each[1])
+    detections = boxes.listed([name.decode() for name in meta.names])
+    return sorted(((name.encode(), score, box) for name, score, box in detections), key=lambda each: -each[1])
 
 
 def classify(net: Net, meta: METADATA, im: IMAGE) -> list[tuple[bytes, float]]:
@@ -169,15 +177,15 @@ def network_predict(net: Net, data: Any) -> Outputs:
 
 def get_network_boxes(
     net: Net, w: int, h: int, thresh: float, hier: float, map: None, relative: int, pnum: Any, letter: int = 0
-) -> Boxes:
+) -> DetectionArray:
     if net.last is None:
         raise DarknetError("call predict_image before get_network_boxes")
-    boxes = _boxes(net, Query(net.last, thresh, hier, bool(letter)), w, h, map, relative)
+    boxes = _boxes(net, DetectRequest(net.last, thresh, hier, bool(letter)), w, h, map, relative)
     pnum[0] = len(boxes)
     return boxes
 
 
-def make_network_boxes(net: Net) -> Boxes:
+def make_network_boxes(net: Net) -> DetectionArray:
     """Only C code could fill the original's array."""
     raise DarknetError("make_network_boxes has no use here; get_network_boxes makes the array and fills it")
 
@@ -195,29 +203,31 @@ def network_predict_batch(
     letter: int,
 ) -> list[DETNUMPAIR]:
     arrays = images.batch(net.shape(batch))
-    each = [_boxes(net, Query(image, thresh, hier, bool(letter)), w, h, map, relative) for image in arrays]
+    each = [_boxes(net, DetectRequest(image, thresh, hier, bool(letter)), w, h, map, relative) for image in arrays]
     return [DETNUMPAIR(len(boxes), boxes) for boxes in each]
 
 
-def _boxes(net: Net, query: Query, width: int, height: int, class_map: None, relative: int) -> Boxes:
+def _boxes(net: Net, request: DetectRequest, width: int, height: int, class_map: None, relative: int) -> DetectionArray:
     if class_map is not None:
         raise DarknetError("a class map is not supported here; pass None, or use `darknet detector valid`")
-    return Boxes(net, query, *((1, 1) if relative else (width, height)))
+    return DetectionArray(net, request, *((1, 1) if relative else (width, height)))
 
 
-def do_nms_sort(detections: Boxes, num: int, classes: int, thresh: float) -> None:
+def do_nms_sort(detections: DetectionArray, num: int, classes: int, thresh: float) -> None:
     detections.suppress_by_class(thresh)
 
 
-def do_nms_obj(detections: Boxes, num: int, classes: int, thresh: float) -> None:
+def do_nms_obj(detections: DetectionArray, num: int, classes: int, thresh: float) -> None:
     detections.suppress_by_objectness(thresh)
 
 
-def remove_negatives(detections: Boxes, class_names: Sequence[str], num: int = 0) -> list[Found]:
+def remove_negatives(detections: DetectionArray, class_names: Sequence[str], num: int = 0) -> list[DetectionTuple]:
     return detections.listed(class_names)
 
 
-def remove_negatives_faster(detections: Boxes, class_names: Sequence[str], num: int = 0) -> list[Found]:
+def remove_negatives_faster(
+    detections: DetectionArray, class_names: Sequence[str], num: int = 0
+) -> list[DetectionTuple]:
     return detections.listed(class_names, only_best=True)
 
 
@@ -234,7 +244,7 @@ def non_max_suppression_fast(detections: Sequence[Sequence[Any]], overlap_thresh
     return [detections[index] for index in kept]
 
 
-def decode_detection(detections: Iterable[Found]) -> list[Found]:
+def decode_detection(detections: Iterable[DetectionTuple]) -> list[DetectionTuple]:
     return [(name, str(round(100 * probability, 2)), box) for name, probability, box in detections]
 
 
@@ -247,7 +257,7 @@ def class_colors(names: Iterable[str]) -> dict[str, Colour]:
     return {name: class_colour(number) for number, name in enumerate(names)}
 
 
-def print_detections(detections: Iterable[Found], coordinates: bool = False) -> None:
+def print_detections(detections: Iterable[DetectionTuple], coordinates: bool = False) -> None:
     """As in the original, `left_x` and `top_y` are really the centre."""
     print("\nObjects:")
     for name, confidence, box in detections:
@@ -255,14 +265,14 @@ def print_detections(detections: Iterable[Found], coordinates: bool = False) -> 
         print(f"{name}: {confidence}%{place if coordinates else ''}")
 
 
-def draw_boxes(detections: Iterable[Found], image: ImageArray, colors: Mapping[str, Colour]) -> ImageArray:
+def draw_boxes(detections: Iterable[DetectionTuple], image: ImageArray, colors: Mapping[str, Colour]) -> ImageArray:
     """Draw in place, and give the same array."""
     ids = {name: number for number, name in enumerate(colors)}
     marks = [
-        Mark(bbox2points(box), name, ids[name], _probability(score), tuple(colors[name]))
+        LabelledBox(bbox2points(box), name, ids[name], _probability(score), tuple(colors[name]))
         for name, score, box in detections
     ]
-    draw_marks(image, marks)
+    draw_labelled_boxes(image, marks)
     return image
 
 

@@ -12,7 +12,7 @@ import onnx
 
 from benchmarks.cpu.setting import ROOT, print_header, print_row
 from darknet_cli.inference.forward import Forward
-from darknet_cli.inference.preprocess import Placement
+from darknet_cli.inference.preprocess import ResizeGeometry
 from darknet_cli.onnx.export import raw_model
 
 IMAGES = 500
@@ -35,7 +35,7 @@ def detector(setting, name):
     network, image = setting.seeded_network(cfg), cv2.imread(str(first_image(setting)), cv2.IMREAD_COLOR)[..., ::-1]
     flat = network.store.read_weights()
     for head in network.architecture.heads:
-        logits = Forward(network, layer=head.index - 1).images([image], [Placement(416, 416)])[0]
+        logits = Forward(network, layer=head.index - 1).images([image], [ResizeGeometry(416, 416)])[0]
         mean, deviation = np.array(([COORDINATES] * 4 + [OBJECTNESS] + [CLASSES] * head.classes) * len(head.mask)).T
         gain = deviation / logits.std((1, 2))
         bias, weights = (flat[array.span] for array in network.parameters if array.layer == head.index - 1)

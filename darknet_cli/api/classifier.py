@@ -4,14 +4,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from darknet_cli import defaults
 from darknet_cli.api.model import Image, Model, Names, read_data
 from darknet_cli.backends.device import Device
-from darknet_cli.formats.images import ImageArray
 from darknet_cli.formats.text import PathName
-from darknet_cli.inference.batching import Skipped
-from darknet_cli.metrics.accuracy import Accuracy, top_k_accuracy
+from darknet_cli.inference.classifier import ClassificationPredictor, Scores, top_k
+from darknet_cli.inference.pipeline import predict
+from darknet_cli.inference.reading import Skipped
+from darknet_cli.metrics.accuracy import Accuracy
 from darknet_cli.progress import Listener
-from darknet_cli.tasks.classifier.scoring import Scorer, best, class_names, output_count
+from darknet_cli.tasks.classifier.classes import class_names, output_count
+from darknet_cli.tasks.classifier.evaluate import evaluate
 
 
 class Prediction(NamedTuple):
@@ -25,21 +28,24 @@ class Classifier(Model):
 
     def __init__(self, cfg: PathName, weights: PathName, names: Names = None, *, device: Device | None = None) -> None:
         super().__init__(cfg, weights, device)
-        self.names = class_names(self._network, self._naming(names, output_count(self._network)), "names")
-        self._scorer = Scorer(self._network)
+        self.names = class_names(self._network, self._names_file(names, output_count(self._network)), "names")
+        self._predictor = ClassificationPredictor(self._network)
 
-    def classify(self, image: Image, top: int = 5) -> list[Prediction]:
+    def classify(self, image: Image, top: int = defaults.TOP) -> list[Prediction]:
         """The `top` likeliest classes, best first."""
-        return self._classify([self._borrowed(image)], top)[0]
+        decoded = self._decode_without_copy(image)
+        with self._lock:
+            (scores,) = predict(self._predictor, [decoded])
+        return self._to_predictions(scores, top)
 
-    def classify_batch(self, images: Iterable[Image], top: int = 5) -> list[list[Prediction]]:
+    def classify_batch(self, images: Iterable[Image], top: int = defaults.TOP) -> list[list[Prediction]]:
         """`classify` for each of any number of images, decoding ahead and running them together."""
-        return [ranked for batch in self._batches(images) for ranked in self._classify(batch, top)]
+        return [self._to_predictions(scores, top) for _, scores in self._predict_each(self._predictor, images)]
 
     def evaluate(self, data: PathName, top: int = 0, *, progress: Listener | None = None) -> Accuracy:
         """What `darknet classifier valid` ends with. `progress` hears (images done, images in all)."""
-        with self._turn, Skipped() as skipped:
-            return top_k_accuracy(self._network, read_data(data, self.names), top, skipped, progress)
+        with self._lock, Skipped() as skipped:
+            return evaluate(self._network, read_data(data, self.names), top, skipped, progress)
 
     def export(
         self, out: PathName, *, batch: int | None = None, width: int | None = None, height: int | None = None
@@ -47,10 +53,5 @@ class Classifier(Model):
         """`darknet export`, with this classifier's names."""
         return self._export(out, self.names, None, batch=batch, width=width, height=height)
 
-    def _classify(self, images: list[ImageArray], top: int) -> list[list[Prediction]]:
-        with self._turn:
-            scores = self._scorer.score(images)
-        return [
-            [Prediction(class_id, self.names[class_id], float(row[class_id])) for class_id in ranking]
-            for row, ranking in zip(scores, best(scores, top).tolist(), strict=True)
-        ]
+    def _to_predictions(self, scores: Scores, top: int) -> list[Prediction]:
+        return [Prediction(each, self.names[each], float(scores[each])) for each in top_k(scores, top).tolist()]

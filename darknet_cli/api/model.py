@@ -1,4 +1,4 @@
-"""What the API's classes share: loading, taking turns on a device, and reading the caller's images."""
+"""What the API's classes share: loading, locking the device, and reading the caller's images."""
 
 import os
 import threading
@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 
 from darknet_cli.backends.base import Backend
 from darknet_cli.backends.device import Device
-from darknet_cli.data import prefetch
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.bundled import find_file
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.formats.images import ImageArray, from_opencv, read_image
 from darknet_cli.formats.paths import locate
 from darknet_cli.formats.text import PathName
-from darknet_cli.inference.batching import HELD_BYTES, bounded_batches, pace_for
+from darknet_cli.inference.pipeline import Output, Predictor, predict_iterable
 from darknet_cli.network.network import Network
 from darknet_cli.onnx import check_target
 
@@ -28,19 +27,19 @@ Image = PathName | NDArray[Any]
 Names = PathName | Sequence[str] | None
 """A names file, a data file, or the names themselves."""
 
-_opening = threading.RLock()
-_turns: dict[Backend, "threading.RLock"] = {}
+_registry_lock = threading.RLock()
+_device_locks: dict[str, "threading.RLock"] = {}
 
 
 def _before_fork() -> None:
     """A fork waits for calls in other threads, or the child would inherit locks that nobody is left to release."""
-    _opening.acquire()
-    for turn in _turns.values():
-        turn.acquire()
+    _registry_lock.acquire()
+    for lock in _device_locks.values():
+        lock.acquire()
 
 
 def _after_fork() -> None:
-    for lock in (*_turns.values(), _opening):
+    for lock in (*_device_locks.values(), _registry_lock):
         lock.release()
 
 
@@ -48,28 +47,28 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
-def turn_on(backend: Backend) -> "threading.RLock":
-    """The lock to hold while using a device."""
-    with _opening:
-        return _turns.setdefault(backend, threading.RLock())
+def device_lock(backend: Backend) -> "threading.RLock":
+    """The lock to hold while using a device. Back ends with other threads or precision share it."""
+    with _registry_lock:
+        return _device_locks.setdefault(backend.name, threading.RLock())
 
 
 class Model:
     def __init__(self, cfg: PathName, weights: PathName | None, device: Device | None) -> None:
-        with _opening:
+        with _registry_lock:
             file = None if weights is None else locate(os.fspath(weights))
             self._network = Network.load(cfg, file, device or Device(), quiet=True)
-            self._turn = turn_on(self._network.store.backend)
+            self._lock = device_lock(self._network.store.backend)
         net = self._network.architecture.net
         self.width, self.height, self.channels = net.width, net.height, net.channels
 
     def reset(self) -> None:
         """Have recurrent layers forget the frames so far."""
-        with self._turn:
+        with self._lock:
             self._network.reset_state()
 
     def _export(
-        self, out: PathName, names: Sequence[str], rules: tuple[float, float, int] | None, **size: int | None
+        self, out: PathName, names: Sequence[str], nms_options: tuple[float, float, int] | None, **size: int | None
     ) -> Path:
         check_target(path := Path(out).expanduser())
         from darknet_cli.onnx.export import export_model, save
@@ -77,31 +76,34 @@ class Model:
 
         if wrong := [key for key, value in size.items() if value is not None and value < 1]:
             raise DarknetError(f"{wrong[0]} is at least 1, not {size[wrong[0]]}")
-        with self._turn:
-            model = export_model(self._network, names, rules and NmsOptions(*rules), **size)
+        with self._lock:
+            model = export_model(self._network, names, nms_options and NmsOptions(*nms_options), **size)
         save(model, path)
         return path
 
-    def _image(self, image: Image, channels: int | None = None) -> ImageArray:
+    def _decode(self, image: Image, channels: int | None = None) -> ImageArray:
         if isinstance(image, str | os.PathLike):
             return read_image(locate(os.fspath(image)), channels or self.channels)
         return from_opencv(_checked(image), channels or self.channels)
 
-    def _borrowed(self, image: Image) -> ImageArray:
+    def _decode_without_copy(self, image: Image) -> ImageArray:
         """For use within one call. A BGR array is not copied: its channels are swapped on the way to the device."""
         if isinstance(image, np.ndarray) and self.channels == 3 and image.shape[2:] == (3,):
             return _checked(image)[..., ::-1]
-        return self._image(image)
+        return self._decode(image)
 
-    def _batches(self, images: Iterable[Image]) -> Iterator[list[ImageArray]]:
+    def _predict_each(
+        self, predictor: Predictor[Output], images: Iterable[Image]
+    ) -> Iterator[tuple[ImageArray, Output]]:
         if isinstance(images, str | os.PathLike):
             raise DarknetError("expected a list of images, not one path", images)
         # A video reader may hand out one array again and again, so arrays are converted before the next is asked for.
-        sources = (image if isinstance(image, str | os.PathLike) else self._image(image) for image in images)
-        arrays = prefetch(lambda each: each if isinstance(each, np.ndarray) else self._image(each), sources)
-        return bounded_batches(arrays, pace_for(self._network).worthwhile, lambda decoded: decoded, HELD_BYTES)
+        sources = (image if isinstance(image, str | os.PathLike) else self._decode(image) for image in images)
+        return predict_iterable(
+            predictor, sources, lambda each: each if isinstance(each, np.ndarray) else self._decode(each), self._lock
+        )
 
-    def _naming(self, names: Names, classes: int) -> DataFile:
+    def _names_file(self, names: Names, classes: int) -> DataFile:
         """Without names, a .names file beside the cfg serves, or else each class's number."""
         cfg = Path(self._network.architecture.path)
         if names is None:

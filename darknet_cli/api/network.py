@@ -23,10 +23,10 @@ class Network(Model):
 
     def predict(self, image: Image, layer: int = -1) -> NDArray[np.float32]:
         """(channels, height, width) for an image stretched to the network's size, as `classifier test` does."""
-        decoded = self._borrowed(image)
-        placement = stretch(decoded.shape[1], decoded.shape[0], self.width, self.height)
-        with self._turn:
-            outputs: NDArray[np.float32] = self._forward(layer=self._index(layer)).images([decoded], [placement])[0]
+        decoded = self._decode_without_copy(image)
+        geometry = stretch(decoded.shape[1], decoded.shape[0], self.width, self.height)
+        with self._lock:
+            outputs: NDArray[np.float32] = self._forward(layer=self._index(layer)).images([decoded], [geometry])[0]
         return outputs
 
     def forward(self, inputs: ArrayLike, layer: int = -1) -> NDArray[np.float32]:
@@ -45,7 +45,7 @@ class Network(Model):
         if not values.size:
             raise DarknetError(f"the inputs are empty: their shape is {values.shape}")
         size = (values.shape[3], values.shape[2]) if net.takes_images else ()
-        with self._turn:
+        with self._lock:
             return self._forward(len(values), *size, layer=self._index(layer)).floats(values.transpose(0, 2, 3, 1))
 
     def _index(self, layer: int) -> int:

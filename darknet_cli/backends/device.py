@@ -3,12 +3,13 @@
 import ctypes
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
 from typing import Literal
 
 from darknet_cli.backends.base import Backend
+from darknet_cli.cores import usable_cores
 from darknet_cli.errors import DarknetError
 
 DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
@@ -20,36 +21,59 @@ NO_DRIVER = "no NVIDIA driver is installed"
 class Device:
     """What the user asked for. None leaves a choice to us."""
 
-    gpu: int | Literal[False] | None = None  # `-i N` demands a card, and `-nogpu` (False) declines all.
+    gpu: int | Literal[False] | None = None  # `-i N` demands that GPU, and `-nogpu` (False) declines all.
     threads: int | None = None
     precision: Literal["fp32", "half"] | None = None
+    _cpu_only: bool = field(init=False, repr=False)  # In Python False == 0, so `gpu` alone cannot tell devices apart.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_cpu_only", self.gpu is False)
 
 
 def open_backend(device: Device) -> Backend:
-    """The first usable card, or else the CPU, whose description then says why a card that is present went unused."""
-    return _open(device, device.gpu is False)  # To a cache, card 0 equals False.
+    """The first usable GPU, or else the CPU, whose description then says why a GPU that is present went unused."""
+    return _open(device)
 
 
 @cache
-def _open(device: Device, declined: bool) -> Backend:
-    reason = ""
+def _open(device: Device) -> Backend:
+    threads, reason = device.threads or usable_cores(), ""
     # The simulator is far too slow to be anyone's default.
-    if not declined and (device.gpu is not None or (_has_driver() and not _simulating())):
+    if device.gpu is not False and (device.gpu is not None or (_has_driver() and not _simulating())):
         try:
-            return _open_gpu(device)
+            backend = _open_gpu(device)
         except DarknetError as error:
             if device.gpu is not None:
                 raise DarknetError(f"GPU {device.gpu} cannot be used: {error}. Leave out -i to use the CPU") from None
             reason = f" (no GPU is used: {error})"
+        else:
+            backend.threads = threads
+            return backend
+    return _open_cpu(threads, device.precision or "fp32", reason)
+
+
+@cache
+def _open_cpu(threads: int, precision: Literal["fp32", "half"], reason: str) -> Backend:
     from darknet_cli.backends.cpu.backend import CpuBackend
 
-    backend = CpuBackend(device.threads, half=device.precision == "half")
+    backend = CpuBackend(threads, half=precision == "half")
     backend.description += reason
     return backend
 
 
+def gpu_count() -> int:
+    """The GPUs that the driver finds; 0 without a driver or the CUDA packages."""
+    try:
+        _require_cuda()
+        from darknet_cli.backends.cuda import opening
+
+        return opening.gpu_count()
+    except DarknetError:
+        return 0
+
+
 def gpu_report() -> list[str]:
-    """Lines on the driver, the cards and the toolkit."""
+    """Lines on the driver, the GPUs and the toolkit."""
     try:
         _require_cuda()
         from darknet_cli.backends.cuda.opening import report
@@ -60,16 +84,16 @@ def gpu_report() -> list[str]:
 
 
 def _open_gpu(device: Device) -> Backend:
-    half = device.precision != "fp32"
+    precision = device.precision or "half"
     if _simulating() and find_spec("numba_cuda"):
         from darknet_cli.backends.cuda.backend import CudaBackend
         from darknet_cli.backends.cuda.simulator import SimulatedGpu
 
-        return CudaBackend(SimulatedGpu(), half)
+        return CudaBackend(SimulatedGpu(), precision)
     _require_cuda()
     from darknet_cli.backends.cuda.opening import open_gpu
 
-    return open_gpu(device.gpu, half)
+    return open_gpu(device.gpu, precision)
 
 
 def _require_cuda() -> None:

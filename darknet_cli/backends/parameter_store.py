@@ -1,4 +1,4 @@
-"""A network's lasting memory on its device."""
+"""A network's persistent memory on its device."""
 
 from functools import cached_property
 from typing import Any
@@ -12,14 +12,14 @@ from darknet_cli.kernels.lang.memory import Pointer
 
 
 class ParameterStore:
-    """The flat weights, their summed δ and all states. Programs of any size or mode can share one."""
+    """The flat weights, their accumulated gradients and all states. Programs of any size or mode can share one."""
 
     def __init__(self, backend: Backend, parameter_count: int) -> None:
         self.backend = backend
         self.parameter_count = parameter_count
         self.weights = self._floats(parameter_count)
         self.states: dict[tuple[str, Shape], Pointer] = {}
-        self.version = 0  # Moves whenever the weights may have, so that programs know to prepare again.
+        self.version = 0  # Rises whenever the weights may have changed, so that programs know to prepare again.
 
     def _floats(self, count: int) -> Pointer:
         return Pointer(self.backend.allocate(4 * count))

@@ -40,31 +40,31 @@ class Program:
         self._outputs = set(outputs)
         self._plan = plan = make_plan(graph, outputs, self._backend.layout(graph.training))
         self._arena = self._backend.allocate(plan.arena_bytes)
-        # The arena's first part. Twins share it, and have the rest to themselves.
+        # The arena's first part. Replicas share it, and have the rest to themselves.
         self._setup_memory = Buffer(self._arena.address, self._arena.owner)
         self._setup_roots = {plan.placements[value].root for node in plan.setup for value in node.outputs}
         self._roots: dict[Value, Pointer] = {}
         self._changes_weights = any(
             node.op.has_effects and value.storage is Storage.PARAMETER for node in plan.step for value in node.operands
         )
-        purpose = BuildOptions(graph.training, streams)
-        self._executable = (build or self._backend.build)(self._calls(plan.setup), self._calls(plan.step), purpose)
+        options = BuildOptions(graph.training, streams)
+        self._executable = (build or self._backend.build)(self._calls(plan.setup), self._calls(plan.step), options)
         self._prepared_for = -1
         self._sources: dict[str, object] = {}
 
     def replica(self, stream: int) -> "Program":
-        """The same program with its own inputs and maps. It may run whenever this one is prepared."""
+        """The same program with its own inputs and activations. It may run whenever this one is prepared."""
         sizes = {self._root(value).buffer: _bytes_of(value) for value in self.inputs.values()}
         sizes[self._arena] = self._plan.arena_bytes
         moved = {buffer: self._backend.allocate(size) for buffer, size in sizes.items()}
-        twin = copy(self)
-        twin._arena, twin._sources = moved[self._arena], {}
-        twin._roots = {value: pointer.moved(moved) for value, pointer in self._roots.items()}
-        twin._executable = self._backend.replica(self._executable, stream, moved)
-        return twin
+        replica = copy(self)
+        replica._arena, replica._sources = moved[self._arena], {}
+        replica._roots = {value: pointer.moved(moved) for value, pointer in self._roots.items()}
+        replica._executable = self._backend.replica(self._executable, stream, moved)
+        return replica
 
     def is_new(self, name: str, source: object) -> bool:
-        """Whether what an input is made from differs from the last time of asking, so that it must be written."""
+        """Whether an input is out of date: `source`, which it is made from, has changed since the last call."""
         earlier, self._sources[name] = self._sources.get(name), source
         return earlier != source
 
@@ -75,14 +75,14 @@ class Program:
         assert start + array.size <= value.shape.size
         self._backend.upload(self._root(value) + start, array)
 
-    def host_memory(self, name: str, count: int, start: int = 0) -> NDArray[Any] | None:
+    def input_view(self, name: str, count: int, start: int = 0) -> NDArray[Any] | None:
         """Elements of an input, to be filled in place; None on a device with memory of its own."""
         return None if self._backend.is_gpu else (self._root(self.inputs[name]) + start).view(count)
 
     def run(self) -> None:
         self.prepare()
         self._executable.run()
-        # What a program changes itself (rolling statistics, an update) is nothing that its own setup reads.
+        # A program that changes weights (rolling statistics, an update) outdates the others' setup, but not its own.
         self._store.version += self._changes_weights
         self._prepared_for = self._store.version
 

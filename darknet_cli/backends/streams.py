@@ -1,4 +1,4 @@
-"""One program for several threads at once."""
+"""Multi-stream inference: replicas of one program, which several threads run at once."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from darknet_cli.graph.values import Value
 
 
 class Streams:
-    """Twins that each have a share of the device. On a list they beat one program, as no core waits for another."""
+    """Each replica has a share of the cores. On a list they beat one program, as they need no barrier between them."""
 
     def __init__(self, graph: Graph, outputs: Sequence[Value], store: ParameterStore, count: int = 1) -> None:
         self._first = Program(graph, outputs, store, streams=count)

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from darknet_cli.cli.common import data_argument, network_arguments, together
+from darknet_cli.cli.common import chosen_device, data_argument, network_arguments, together
 
 if TYPE_CHECKING:
-    from darknet_cli.tasks.check import Inspector
+    from darknet_cli.tasks.check import Checker
 
 _arguments = together(
     data_argument,
@@ -21,26 +21,24 @@ _arguments = together(
 @_arguments
 def detector_check(data: Path, cfg: Path, weights: Path | None, clear: bool) -> None:
     """Find the mistakes in a cfg, weights, images and labels, all at once."""
-    from darknet_cli.tasks.check import inspect_detector
+    from darknet_cli.tasks.check import check_detector
 
-    _run(inspect_detector, data, cfg, weights, clear)
+    _run(check_detector, data, cfg, weights, clear)
 
 
 @click.command()
 @_arguments
 def classifier_check(data: Path, cfg: Path, weights: Path | None, clear: bool) -> None:
     """Find the mistakes in a cfg, weights, images and labels, all at once."""
-    from darknet_cli.tasks.check import inspect_classifier
+    from darknet_cli.tasks.check import check_classifier
 
-    _run(inspect_classifier, data, cfg, weights, clear)
+    _run(check_classifier, data, cfg, weights, clear)
 
 
-def _run(inspect: "Inspector", data: Path, cfg: Path, weights: Path | None, clear: bool) -> None:
-    from darknet_cli.data.threads import limit_threads
+def _run(check: "Checker", data: Path, cfg: Path, weights: Path | None, clear: bool) -> None:
     from darknet_cli.tasks.check import check_files
 
-    limit_threads(click.get_current_context().find_root().params["threads"])
-    report = check_files(inspect, data, cfg, weights, clear)
+    report = check_files(check, data, cfg, weights, clear, chosen_device().threads)
     click.echo("\n".join([*report.findings.lines(), report.summary()]))
     if report.findings.error_count:
         raise SystemExit(1)

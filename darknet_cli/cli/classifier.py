@@ -1,21 +1,24 @@
 """`darknet classifier`, apart from training and checking, and `darknet classify`."""
 
-import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from darknet_cli import defaults
 from darknet_cli.cli.common import (
     data_argument,
+    demo_options,
     images_argument,
     load_network,
     network_arguments,
-    playback_options,
     read_data,
 )
 from darknet_cli.cli.parallel import on_all_ranks
 from darknet_cli.errors import DarknetError
+
+if TYPE_CHECKING:
+    from darknet_cli.backends.device import Device
 
 IMAGENET = Path("cfg/imagenet1k.data")
 
@@ -35,10 +38,10 @@ def classifier_predict(data: Path, cfg: Path, weights: Path | None, images: tupl
     IMAGES are files, folders, patterns or .txt lists. Without any, paths are read from standard input.
     """
     from darknet_cli.tasks.classifier.predict import print_predictions
-    from darknet_cli.tasks.requests import Requests
+    from darknet_cli.tasks.image_paths import ImagePaths
 
-    described, requests = read_data(data), Requests(images)
-    print_predictions(load_network(cfg, weights), described, requests, top)
+    data_file, inputs = read_data(data), ImagePaths(images)
+    print_predictions(load_network(cfg, weights), data_file, inputs, top)
 
 
 @click.command()
@@ -51,21 +54,21 @@ def classify(ctx: click.Context, /, top: int, **flags: Any) -> None:
     if not IMAGENET.exists():
         advice = "Run this in a Darknet folder, or name a data file: darknet classifier predict DATA CFG WEIGHTS IMAGE"
         raise DarknetError(f"no such file. {advice}", IMAGENET)
-    ctx.invoke(classifier_predict, data=IMAGENET, top=top or 5, **flags)
+    ctx.invoke(classifier_predict, data=IMAGENET, top=top or defaults.TOP, **flags)
 
 
 @click.command()
 @data_argument
 @network_arguments
 @top_option
-@playback_options
+@demo_options
 def classifier_demo(data: Path, cfg: Path, weights: Path | None, top: int, **flags: Any) -> None:
     """Classify each frame of a video file, a stream or a camera."""
     from darknet_cli.tasks.classifier.demo import run_demo
-    from darknet_cli.tasks.demo import Playback
+    from darknet_cli.tasks.demo import DemoOptions
 
-    described = read_data(data)
-    run_demo(load_network(cfg, weights), described, top, Playback(**flags))
+    data_file = read_data(data)
+    run_demo(load_network(cfg, weights), data_file, top, DemoOptions(**flags))
 
 
 @click.command()
@@ -75,8 +78,8 @@ def classifier_label(data: Path, cfg: Path, weights: Path | None) -> None:
     """Print the best class's name for each image of the `test` list."""
     from darknet_cli.tasks.classifier.predict import print_labels
 
-    described = read_data(data)
-    print_labels(load_network(cfg, weights), described)
+    data_file = read_data(data)
+    print_labels(load_network(cfg, weights), data_file)
 
 
 @click.command()
@@ -87,8 +90,8 @@ def classifier_test(data: Path, cfg: Path, weights: Path | None, layer: int | No
     """Print any network's raw outputs for each image of the `test` list."""
     from darknet_cli.tasks.classifier.predict import print_outputs
 
-    described = read_data(data)
-    print_outputs(load_network(cfg, weights), described, layer)
+    data_file = read_data(data)
+    print_outputs(load_network(cfg, weights), data_file, layer)
 
 
 def _validation(verb: str, how: str) -> click.Command:
@@ -97,18 +100,11 @@ def _validation(verb: str, how: str) -> click.Command:
     @network_arguments
     @top_option
     @on_all_ranks
-    def validate(data: Path, cfg: Path, weights: Path | None, top: int) -> None:
-        from darknet_cli.inference.batching import Skipped
-        from darknet_cli.metrics.accuracy import running_accuracy
-        from darknet_cli.tasks.classifier.views import BY_VERB
+    def validate(data: Path, cfg: Path, weights: Path | None, top: int, device: "Device") -> None:
+        from darknet_cli.tasks.classifier.evaluate import print_accuracy
 
-        described, network, start = read_data(data), load_network(cfg, weights), time.perf_counter()
-        with Skipped() as skipped:
-            for running in running_accuracy(network, described, BY_VERB[verb], top, skipped):
-                if verb == "validcrop":
-                    print(f"{running[-1].line()}, {time.perf_counter() - start:f} seconds, {running[-1].images} images")
-                else:
-                    print("\n".join(accuracy.line() for accuracy in running))
+        data_file = read_data(data)
+        print_accuracy(load_network(cfg, weights, device), data_file, verb, top)
 
     return validate
 

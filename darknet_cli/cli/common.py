@@ -55,7 +55,7 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 data_argument = click.argument("data", type=FILE)
 network_arguments = together(click.argument("cfg", type=FILE), click.argument("weights", type=FILE, required=False))
 images_argument = click.argument("images", nargs=-1)
-playback_options = together(
+demo_options = together(
     click.argument("video", required=False),
     click.option("-c", "camera", type=click.IntRange(0, 1 << 20), default=0, help="The camera, if no video is named."),
     click.option("-s", "skip", type=click.IntRange(min=0), default=0, help="Frames to skip after each one used."),
@@ -81,13 +81,11 @@ def chosen_device() -> "Device":
     return Device(False if declined else flags["gpu"], flags["threads"], flags["precision"])
 
 
-def open_device() -> "Device":
-    """The chosen device, after saying on stderr which it turned out to be."""
+def open_device(device: "Device | None" = None) -> "Device":
+    """That device, or else the chosen one, after saying on stderr which it turned out to be."""
     from darknet_cli.backends.device import open_backend
-    from darknet_cli.data.threads import limit_threads
 
-    device = chosen_device()
-    limit_threads(device.threads)
+    device = device or chosen_device()
     note(f"Device: {open_backend(device).description}")
     return device
 
@@ -99,8 +97,8 @@ def read_data(path: Path) -> "DataFile":
     return DataFile.read(find_file(path))
 
 
-def load_network(cfg: Path, weights: Path | None) -> "Network":
-    """A network for inference, on the device that the global flags ask for."""
+def load_network(cfg: Path, weights: Path | None, device: "Device | None" = None) -> "Network":
+    """A network for inference, by default on the device that the global flags ask for."""
     from darknet_cli.network.network import Network
 
-    return Network.load(cfg, weights, open_device())
+    return Network.load(cfg, weights, open_device(device))

@@ -6,30 +6,35 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from darknet_cli import defaults
 from darknet_cli.cli.common import (
     FILE,
     FRACTION,
     POSITIVE,
+    chosen_device,
     data_argument,
+    demo_options,
     images_argument,
     load_network,
     network_arguments,
-    playback_options,
     read_data,
     together,
 )
 from darknet_cli.cli.parallel import on_all_ranks
 
 if TYPE_CHECKING:
+    from darknet_cli.backends.device import Device
     from darknet_cli.formats.datafile import DataFile
-    from darknet_cli.inference.predictor import Predictor
+    from darknet_cli.inference.detector import DetectionPredictor
 
 
-def search_options(thresh: float = 0.25, nms: float = 0.45) -> Callable[[Any], Any]:
+def detect_options(thresh: float = defaults.THRESH, nms: float = defaults.NMS) -> Callable[[Any], Any]:
     return together(
         click.option("-thresh", type=FRACTION, default=thresh, help="Keep scores above this."),
         click.option("-nms", type=FRACTION, default=nms, help="Of boxes that overlap more, keep one; 0 keeps all."),
-        click.option("-hier", type=FRACTION, default=0.5, help="Go down a class tree while it is surer than this."),
+        click.option(
+            "-hier", type=FRACTION, default=defaults.HIER, help="Go down a class tree while it is surer than this."
+        ),
         click.option("-classes", metavar="A,B,...", help="Keep only these classes, by name or id."),
         click.option("-letter_box", is_flag=True, help="Keep the image's proportions, as letter_box=1 does."),
         click.option("-tile", is_flag=True, help="Look at overlapping tiles too, for small objects in large images."),
@@ -52,7 +57,7 @@ results_option = click.option("-out", metavar="NAME", help="In place of the form
 @data_argument
 @network_arguments
 @images_argument
-@search_options()
+@detect_options()
 @saving_options
 def detector_test(data: Path, **flags: Any) -> None:
     """Find objects in images, print them and draw them into predictions.jpg.
@@ -65,8 +70,8 @@ def detector_test(data: Path, **flags: Any) -> None:
 @click.command()
 @data_argument
 @network_arguments
-@search_options()
-@playback_options
+@detect_options()
+@demo_options
 def detector_demo(data: Path, **flags: Any) -> None:
     """Find objects in a video file, a stream or a camera's images."""
     demo(read_data(data), **flags)
@@ -77,12 +82,12 @@ def detector_demo(data: Path, **flags: Any) -> None:
 @network_arguments
 @results_option
 @on_all_ranks
-def detector_valid(data: Path, cfg: Path, weights: Path | None, out: str | None) -> None:
+def detector_valid(data: Path, cfg: Path, weights: Path | None, out: str | None, device: "Device") -> None:
     """Write detections for the `valid` list in the format that `eval` names: voc, coco, imagenet, kitti or bdd."""
     from darknet_cli.tasks.detector.valid import write_results
 
-    described = read_data(data)
-    write_results(load_network(cfg, weights), described, out)
+    data_file = read_data(data)
+    write_results(load_network(cfg, weights, device), data_file, out)
 
 
 @click.command()
@@ -90,30 +95,35 @@ def detector_valid(data: Path, cfg: Path, weights: Path | None, out: str | None)
 @network_arguments
 @results_option
 @on_all_ranks
-def detector_valid2(data: Path, cfg: Path, weights: Path | None, out: str | None) -> None:
+def detector_valid2(data: Path, cfg: Path, weights: Path | None, out: str | None, device: "Device") -> None:
     """Like `valid`, with each image's outputs averaged with its mirror image's."""
     from darknet_cli.tasks.detector.valid import write_results
 
-    described = read_data(data)
-    write_results(load_network(cfg, weights), described, out, mirror=True)
+    data_file = read_data(data)
+    write_results(load_network(cfg, weights, device), data_file, out, mirror=True)
 
 
 @click.command()
 @data_argument
 @network_arguments
-@click.option("-thresh", type=FRACTION, default=0.25, help="The score at which TP, FP and F1 are counted.")
-@click.option("-iou_thresh", type=FRACTION, default=0.5, help="The overlap that makes a match.")
-@click.option("-points", type=click.IntRange(0, 1 << 20), default=0, help="0: exact area; 11: VOC 2007; 101: COCO.")
+@click.option("-thresh", type=FRACTION, default=defaults.THRESH, help="The score at which TP, FP and F1 are counted.")
+@click.option("-iou_thresh", type=FRACTION, default=defaults.IOU_THRESH, help="The overlap that makes a match.")
+@click.option(
+    "-points", type=click.IntRange(0, 1 << 20), default=defaults.POINTS, help="0: exact area; 11: VOC 2007; 101: COCO."
+)
 @click.option("-report", type=FILE, metavar="DIR", help="Write DIR/report.html: curves, confusions and worst mistakes.")
 @on_all_ranks
-def detector_map(data: Path, cfg: Path, weights: Path | None, report: Path | None, **rules: Any) -> None:
+def detector_map(
+    data: Path, cfg: Path, weights: Path | None, report: Path | None, device: "Device", **options: Any
+) -> None:
     """Print average precision on the `valid` list: by class, as the mean, and by COCO's rules."""
-    if rules["points"] == 1:
+    if options["points"] == 1:
         raise click.BadParameter("use 0 for the exact area, or at least 2.", param_hint="-points")
-    from darknet_cli.tasks.detector.scoring import report_scores
+    from darknet_cli.metrics.map import MapOptions
+    from darknet_cli.tasks.detector.evaluate import evaluate
 
-    described = read_data(data)
-    report_scores(load_network(cfg, weights), described, f"{(weights or cfg).name} on {data.name}", report, **rules)
+    data_file, title = read_data(data), f"{(weights or cfg).name} on {data.name}"
+    evaluate(load_network(cfg, weights, device), data_file, MapOptions(**options), title, report, verbose=True)
 
 
 @click.command()
@@ -123,8 +133,8 @@ def detector_recall(data: Path, cfg: Path, weights: Path | None) -> None:
     """Count the objects of the `valid` list that any box covers, whatever its class."""
     from darknet_cli.tasks.detector.recall import report_recall
 
-    described = read_data(data)
-    report_recall(load_network(cfg, weights), described)
+    data_file = read_data(data)
+    report_recall(load_network(cfg, weights), data_file)
 
 
 @click.command()
@@ -138,24 +148,24 @@ def detector_calc_anchors(data: Path, num_of_clusters: int, width: int, height: 
     """Work out anchors from the `train` list's labels, and write anchors.txt."""
     from darknet_cli.tasks.detector.anchors import report_anchors
 
-    report_anchors(read_data(data), num_of_clusters, width, height, show)
+    report_anchors(read_data(data), num_of_clusters, width, height, show, chosen_device().threads)
 
 
 def test(data: "DataFile", images: tuple[str, ...], **flags: Any) -> None:
-    from darknet_cli.tasks.detector.test import Outputs, run_test
-    from darknet_cli.tasks.requests import Requests
+    from darknet_cli.tasks.detector.test import SaveOptions, run_test
+    from darknet_cli.tasks.image_paths import ImagePaths
 
-    requests = Requests(images)
-    seeker, names, rest = _prepare(data, images=len(requests.given), **flags)
-    run_test(seeker, names, requests, Outputs(**rest))
+    inputs = ImagePaths(images)
+    predictor, names, rest = _prepare(data, images=len(inputs.given), **flags)
+    run_test(predictor, names, inputs, SaveOptions(**rest))
 
 
 def demo(data: "DataFile", ext_output: bool, **flags: Any) -> None:
-    from darknet_cli.tasks.demo import Playback
+    from darknet_cli.tasks.demo import DemoOptions
     from darknet_cli.tasks.detector.demo import run_demo
 
-    seeker, names, rest = _prepare(data, images=1, **flags)
-    run_demo(seeker, names, Playback(**rest), ext_output)
+    predictor, names, rest = _prepare(data, images=1, **flags)
+    run_demo(predictor, names, DemoOptions(**rest), ext_output)
 
 
 def _prepare(
@@ -171,12 +181,13 @@ def _prepare(
     tile: bool,
     tile_size: int | None,
     **rest: Any,
-) -> tuple["Predictor", list[str], dict[str, Any]]:
+) -> tuple["DetectionPredictor", list[str], dict[str, Any]]:
     """Act on the flags that `test` and `demo` share, and hand back the others."""
-    from darknet_cli.inference.predictor import DetectOptions, Predictor, shown_classes, tile_shape
+    from darknet_cli.inference.detector import DetectionPredictor, DetectOptions, tile_shape
+    from darknet_cli.tasks.detector.class_filter import shown_classes
 
     network = load_network(cfg, weights)
     tiles = tile_shape(network, tile_size or tile)
-    search = DetectOptions(thresh, nms, hier, classes=shown_classes(data.names(), classes), tile=tiles)
-    seeker = Predictor(network, search, images, letter_box=letter_box or None)
-    return seeker, data.names(classes=seeker.classes), rest
+    options = DetectOptions(thresh, nms, hier, classes=shown_classes(data.names(), classes), tile=tiles)
+    predictor = DetectionPredictor(network, options, images, letter_box=letter_box or None)
+    return predictor, data.names(classes=predictor.classes), rest

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
+from darknet_cli import defaults
 from darknet_cli.cli.common import FILE, FRACTION, POSITIVE, read_data
 from darknet_cli.onnx import MOST_CANDIDATES, check_target
 from darknet_cli.progress import note
@@ -16,9 +17,12 @@ from darknet_cli.progress import note
 @click.argument("out", type=FILE)
 @click.option("-names", type=FILE, help="Store the class names of this names, .data or .yaml file.")
 @click.option("-nms", type=FRACTION, help="Give finished detections, with NMS at this overlap, such as 0.45.")
-@click.option("-thresh", type=FRACTION, default=0.25, help="With -nms, keep scores above this.")
+@click.option("-thresh", type=FRACTION, default=defaults.THRESH, help="With -nms, keep scores above this.")
 @click.option(
-    "-candidates", type=click.IntRange(1, MOST_CANDIDATES), default=1000, help="With -nms, look at so many scores."
+    "-candidates",
+    type=click.IntRange(1, MOST_CANDIDATES),
+    default=defaults.CANDIDATES,
+    help="With -nms, look at so many scores.",
 )
 @click.option("-batch", type=POSITIVE, help="Fix the number of images.  [default: any]")
 @click.option("-width", type=POSITIVE, help="In place of the cfg's.")

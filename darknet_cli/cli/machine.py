@@ -14,12 +14,12 @@ from darknet_cli.cli.common import FILE, POSITIVE, chosen_device, open_device
 def speed(cfg: Path, count: int, benchmark_layers: bool) -> None:
     """Time COUNT forward passes at batch 1, with random weights."""
     from darknet_cli.network.network import Network
-    from darknet_cli.tasks.speed import Stopwatch
+    from darknet_cli.tasks.speed import ForwardBenchmark
 
-    stopwatch = Stopwatch(Network.load(cfg, device=open_device(), seed=0, quiet=True))
+    benchmark = ForwardBenchmark(Network.load(cfg, device=open_device(), seed=0, quiet=True))
     if benchmark_layers:
-        print(stopwatch.layer_table())
-    print(stopwatch.report(count), end="")
+        print(benchmark.layer_table())
+    print(benchmark.report(count), end="")
 
 
 @click.command()

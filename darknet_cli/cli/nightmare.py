@@ -32,13 +32,13 @@ def nightmare(cfg: Path, weights: Path, image: Path, prefix: Path, **flags: Any)
     """Change an image so that it excites a layer."""
     from darknet_cli.formats.atomic import prepare_folder
     from darknet_cli.formats.images import read_image, write_image
-    from darknet_cli.tasks.nightmare import Dream, nightmares
+    from darknet_cli.tasks.nightmare import NightmareOptions, nightmares
     from darknet_cli.tasks.samples import image_channels
     from darknet_cli.training.checkpoint.files import base_name
 
-    folder, network, dream = prepare_folder(prefix), load_network(cfg, weights), Dream(**flags)
+    folder, network, options = prepare_folder(prefix), load_network(cfg, weights), NightmareOptions(**flags)
     decoded = read_image(image, image_channels(network.architecture.net))
-    for number, dreamt in enumerate(nightmares(network, decoded, dream)):
-        name = folder / f"{base_name(image)}_{base_name(cfg)}_{dream.layer}_{number:06}"
-        write_image(f"{name}.jpg", dreamt)
+    for number, result in enumerate(nightmares(network, decoded, options)):
+        name = folder / f"{base_name(image)}_{base_name(cfg)}_{options.layer}_{number:06}"
+        write_image(f"{name}.jpg", result)
         print(number, name, flush=True)

@@ -1,4 +1,4 @@
-"""Sharing a verb's work among the ranks of a launcher, or among several cards."""
+"""Sharing a verb's work among the ranks of a launcher, or among several GPUs."""
 
 import os
 import shutil
@@ -6,39 +6,43 @@ import sys
 import time
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from darknet_cli.cli.common import chosen_device
 from darknet_cli.errors import DarknetError
 from darknet_cli.ranks import Ranks, join_ranks, launched_world_size
+
+if TYPE_CHECKING:
+    from darknet_cli.backends.device import Device
 
 # All ranks meet most errors together. The others give the first this long to report one and end the run.
 _SECONDS_TO_DEFER = 3
 
 
 def on_all_ranks(verb: Callable[..., None]) -> Callable[..., None]:
-    """Goes directly above the function of a verb whose task knows about `ranks()`."""
+    """Goes directly above the function of a verb whose task knows about `ranks()`. It gets this rank's `device`."""
 
-    @click.option("-gpus", callback=_cards, metavar="0,1,...", help="Use these cards, with one process for each.")
+    @click.option("-gpus", callback=_parse_gpus, metavar="0,1,...", help="Use these GPUs, with one process for each.")
     @wraps(verb)
     def shared(gpus: list[int], **arguments: Any) -> None:
         if len(gpus) > 1 and launched_world_size() == 1:
             _relaunch(len(gpus))
         ranks = join_ranks()
-        _share_machine(ranks, gpus)
+        device = device_for_rank(chosen_device(), ranks, gpus)
         if ranks.world_size == 1:
-            verb(**arguments)
+            verb(device=device, **arguments)
         else:
-            _run_together(ranks, lambda: verb(**arguments))
+            _run_together(ranks, lambda: verb(device=device, **arguments))
 
     return shared
 
 
-def _cards(ctx: click.Context, option: click.Parameter, text: str | None) -> list[int]:
+def _parse_gpus(ctx: click.Context, option: click.Parameter, text: str | None) -> list[int]:
     words = [] if text is None else [word.strip() for word in text.split(",")]
     if not all(word.isdecimal() for word in words):
-        raise click.BadParameter("give card numbers with commas between them, as in 0,1")
+        raise click.BadParameter("give GPU numbers with commas between them, as in 0,1")
     return list(map(int, words))
 
 
@@ -46,27 +50,23 @@ def _relaunch(count: int) -> None:
     """Become `mpiexec -n COUNT` of the same command line."""
     path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])  # noqa: PTH120
     if not (launcher := shutil.which("mpiexec", path=path)):
-        raise DarknetError('several cards need MPI: pip install "darknet-cli[mpi]" mpich')
+        raise DarknetError('several GPUs need MPI: pip install "darknet-cli[mpi]" mpich')
     if os.environ.get("DARKNET_RELAUNCHED"):
         raise DarknetError(f"{launcher} has started this process without telling it of the others")
     command = [launcher, "-n", str(count), sys.executable, *sys.orig_argv[1:]]
     os.execve(launcher, command, os.environ | {"DARKNET_RELAUNCHED": "1"})
 
 
-def _share_machine(ranks: Ranks, gpus: list[int]) -> None:
-    """Settle the global flags that the user has left open."""
-    flags = click.get_current_context().find_root().params
-    if gpus:
-        flags["gpu"] = gpus[ranks.local_rank % len(gpus)]
-    elif ranks.world_size > 1 and flags["gpu"] is None and not flags["nogpu"] and (cards := _card_count()):
-        flags["gpu"] = ranks.local_rank % cards
-    flags["threads"] = flags["threads"] or ranks.cores
+def device_for_rank(device: "Device", ranks: Ranks, gpus: list[int]) -> "Device":
+    """The chosen device, with this rank's GPU and its share of the cores where the user has left those open."""
+    from dataclasses import replace
 
+    from darknet_cli.backends.device import gpu_count
 
-def _card_count() -> int:
-    from darknet_cli.backends.device import gpu_report
-
-    return sum(line.startswith("GPU ") for line in gpu_report())
+    if not gpus and device.gpu is None and ranks.world_size > 1:
+        gpus = list(range(gpu_count()))
+    gpu = gpus[ranks.local_rank % len(gpus)] if gpus and device.gpu is not False else device.gpu
+    return replace(device, gpu=gpu, threads=device.threads or ranks.cores)
 
 
 def _run_together(ranks: Ranks, work: Callable[[], None]) -> None:

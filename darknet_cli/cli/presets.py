@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from darknet_cli.cli import detector
-from darknet_cli.cli.common import images_argument, load_network, network_arguments, playback_options, read_data
+from darknet_cli.cli.common import demo_options, images_argument, load_network, network_arguments, read_data
 from darknet_cli.cli.parallel import on_all_ranks
 
 if TYPE_CHECKING:
+    from darknet_cli.backends.device import Device
     from darknet_cli.formats.datafile import DataFile
 
 
@@ -35,7 +36,7 @@ COCO = Preset("coco", "data/coco.trainval.txt", "data/coco_val_5k.list", 0.01)
 @click.command()
 @network_arguments
 @images_argument
-@detector.search_options(thresh=0.24)
+@detector.detect_options(thresh=0.24)
 @detector.saving_options
 def detect(**flags: Any) -> None:
     """`detector test` with cfg/coco.data."""
@@ -46,29 +47,29 @@ def _verbs(preset: Preset) -> tuple[click.Command, ...]:
     @click.command(help="Find objects in images, print them and draw them into predictions.jpg.")
     @network_arguments
     @images_argument
-    @detector.search_options(thresh=0.2, nms=0.4)
+    @detector.detect_options(thresh=0.2, nms=0.4)
     @detector.saving_options
     def test(**flags: Any) -> None:
         detector.test(preset.data(), **flags)
 
     @click.command(help="Find objects in a video file, a stream or a camera's images.")
     @network_arguments
-    @detector.search_options(thresh=0.2)
-    @playback_options
+    @detector.detect_options(thresh=0.2)
+    @demo_options
     def demo(**flags: Any) -> None:
         detector.demo(preset.data(), **flags)
 
     @click.command(help=f"Write detections for {preset.valid} into results/.")
     @network_arguments
     @on_all_ranks
-    def valid(cfg: Path, weights: Path | None) -> None:
-        from darknet_cli.inference.predictor import DetectOptions
+    def valid(cfg: Path, weights: Path | None, device: "Device") -> None:
+        from darknet_cli.inference.detector import DetectOptions
         from darknet_cli.tasks.detector.result_files import VocFromZero
         from darknet_cli.tasks.detector.valid import write_results
 
-        search = DetectOptions(preset.valid_thresh, nms=0.5, in_pixels=True)
+        options = DetectOptions(preset.valid_thresh, nms=0.5, in_pixels=True)
         writer = VocFromZero if preset is YOLO else None
-        write_results(load_network(cfg, weights), preset.data(), search=search, writer=writer)
+        write_results(load_network(cfg, weights, device), preset.data(), options=options, writer=writer)
 
     @click.command(help=f"Count the objects of {preset.valid} that any box covers.")
     @network_arguments

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from darknet_cli.cli.common import FILE, POSITIVE
+from darknet_cli.cli.common import FILE, POSITIVE, chosen_device
 from darknet_cli.progress import note
 
 
@@ -22,16 +22,16 @@ from darknet_cli.progress import note
 @click.option("-batch", type=POSITIVE, help="Images in an iteration.  [default: the model's]")
 @click.option("-width", type=POSITIVE, help="The network's width.  [default: fits the images]")
 @click.option("-height", type=POSITIVE, help="The network's height.  [default: fits the images]")
-def detector_new(folder: Path, **wishes: Any) -> None:
+def detector_new(folder: Path, **options: Any) -> None:
     """Make a project from a folder of labelled images.
 
     The labels may be Darknet's, VOC XML or COCO JSON, or be described by an Ultralytics data.yaml. No file that is
     there changes.
     """
     from darknet_cli.tasks.download import backbone_of
-    from darknet_cli.tasks.project.create import Wishes, create_project
+    from darknet_cli.tasks.project.create import ProjectOptions, create_project
 
-    project = create_project(folder, Wishes(**wishes))
+    project = create_project(folder, ProjectOptions(**options, threads=chosen_device().threads))
     for line in project.findings.lines():
         note(line)
     counts = f"{len(project.names)} classes, {project.train:,} training and {project.valid:,} validation images"

@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from darknet_cli.tasks.weights.edit import Weights
 
 
-def _unused(context: click.Context, parameter: click.Parameter, out: Path) -> Path:
+def _must_be_new(context: click.Context, parameter: click.Parameter, out: Path) -> Path:
     """If it is forgotten, the first of the trained models is taken for OUT."""
     if out.is_file():
         raise DarknetError("this file exists, and `average` replaces none; OUT comes before the weights", out)
     return out
 
 
-def _no_input(context: click.Context, parameter: click.Parameter, out: Path) -> Path:
+def _must_not_be_an_input(context: click.Context, parameter: click.Parameter, out: Path) -> Path:
     inputs = context.params["cfg"], context.params["weights"]
     if out.exists() and any(path.exists() and path.samefile(out) for path in inputs):
         raise DarknetError("this file is being read; give OUT another name", out)
@@ -29,7 +29,7 @@ def _no_input(context: click.Context, parameter: click.Parameter, out: Path) -> 
 
 
 _cfg, _weights = (click.argument(name, type=FILE) for name in ("cfg", "weights"))
-_rewriting = together(_cfg, _weights, click.argument("out", type=FILE, callback=_no_input))
+_rewriting = together(_cfg, _weights, click.argument("out", type=FILE, callback=_must_not_be_an_input))
 
 
 def _architecture(cfg: Path) -> "Architecture":
@@ -64,13 +64,13 @@ def partial(cfg: Path, weights: Path, out: Path, layers: int) -> None:
 
 @click.command()
 @_cfg
-@click.argument("out", type=FILE, callback=_unused)
+@click.argument("out", type=FILE, callback=_must_be_new)
 @click.argument("weights", type=FILE, nargs=-1, required=True)
 def average(cfg: Path, out: Path, weights: tuple[Path, ...]) -> None:
     """Average several weights files. OUT comes before them."""
-    from darknet_cli.tasks.weights import edit as surgery
+    from darknet_cli.tasks.weights import edit
 
-    _save(surgery.average(_architecture(cfg), weights), out)
+    _save(edit.average(_architecture(cfg), weights), out)
 
 
 @click.command()
@@ -113,9 +113,9 @@ def rescale(cfg: Path, weights: Path, out: Path) -> None:
 @_weights
 def statistics(cfg: Path, weights: Path) -> None:
     """Print statistics of the connected and recurrent layers that have batch normalisation."""
-    from darknet_cli.tasks.weights import summary as survey
+    from darknet_cli.tasks.weights import summary
 
-    click.echo("\n".join(survey.statistics(_read(cfg, weights))))
+    click.echo("\n".join(summary.statistics(_read(cfg, weights))))
 
 
 @click.command()

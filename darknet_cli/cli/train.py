@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from darknet_cli import defaults
 from darknet_cli.cli.common import (
     FILE,
     FRACTION,
@@ -21,6 +22,7 @@ from darknet_cli.cli.parallel import on_all_ranks
 from darknet_cli.cli.presets import COCO, YOLO, Preset
 
 if TYPE_CHECKING:
+    from darknet_cli.backends.device import Device
     from darknet_cli.training.task import TrainOptions
 
 SEED = click.IntRange(0, 2**63 - 1)
@@ -39,19 +41,21 @@ show_option = click.option("-show_imgs", is_flag=True, help="Save the first augm
 chart_option = click.option("-chart", hidden=True, expose_value=False)
 
 
-def read_options(**flags: Any) -> "TrainOptions":
+def read_options(device: "Device", **flags: Any) -> "TrainOptions":
     from darknet_cli.training.task import TrainOptions
 
-    return TrainOptions(device=open_device(), **flags)
+    return TrainOptions(device=open_device(device), **flags)
 
 
 @click.command()
 @data_argument
 @network_arguments
 @click.option("-map", "measure", is_flag=True, help="Measure mAP on the `valid` list, and keep the best weights.")
-@click.option("-mAP_epochs", "epochs", type=POSITIVE, default=4, help="Epochs between measurements.")
-@click.option("-thresh", type=FRACTION, default=0.25, help="The score above which -map counts hits and misses.")
-@click.option("-iou_thresh", type=FRACTION, default=0.5, help="The IoU that -map needs for a match.")
+@click.option("-mAP_epochs", "epochs", type=POSITIVE, default=defaults.MAP_EPOCHS, help="Epochs between measurements.")
+@click.option(
+    "-thresh", type=FRACTION, default=defaults.THRESH, help="The score above which -map counts hits and misses."
+)
+@click.option("-iou_thresh", type=FRACTION, default=defaults.IOU_THRESH, help="The IoU that -map needs for a match.")
 @image_options
 @show_option
 @chart_option
@@ -60,9 +64,10 @@ def detector_train(
     data: Path, cfg: Path, measure: bool, epochs: int, thresh: float, iou_thresh: float, show_imgs: bool, **flags: Any
 ) -> None:
     """Train a detector, from nothing, from a backbone or from a checkpoint."""
+    from darknet_cli.metrics.map import MapOptions
     from darknet_cli.tasks.detector.train import MapSettings, train_detector
 
-    scoring = MapSettings(epochs, thresh, iou_thresh) if measure else None
+    scoring = MapSettings(epochs, MapOptions(thresh, iou_thresh)) if measure else None
     train_detector(read_data(data), cfg, read_options(**flags), scoring, show_imgs)
 
 
@@ -75,7 +80,7 @@ def _preset_train(preset: Preset) -> click.Command:
     def train(cfg: Path, show_imgs: bool, **flags: Any) -> None:
         from darknet_cli.tasks.detector.train import train_detector
 
-        train_detector(preset.data(), cfg, read_options(**flags), show_samples=show_imgs, first_form=True)
+        train_detector(preset.data(), cfg, read_options(**flags), show_samples=show_imgs, yolov1_style=True)
 
     return train
 

@@ -1,4 +1,4 @@
-"""Mini-batches, made ahead of the engine by a pool of threads."""
+"""The data loader: mini-batches, made ahead of the engine by a pool of threads."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol, Self
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_cli.data.threads import default_threads, prefetch
+from darknet_cli.data.threads import pool_size, prefetch
 
 # Arrays keyed by the name of the graph input that they feed. The first axis counts samples.
 Batch = dict[str, NDArray[Any]]
@@ -39,7 +39,7 @@ def blank_pixels(request: BatchRequest, channels: int) -> NDArray[np.uint8]:
     return np.empty((request.count, request.height, request.width, channels), np.uint8)
 
 
-class _Share(NamedTuple):
+class _Chunk(NamedTuple):
     batch: Batch
     request: BatchRequest
     rows: range
@@ -48,16 +48,16 @@ class _Share(NamedTuple):
 class Loader:
     """Yields a batch for each request, in order. It reads `requests` a few batches ahead. Close it when done."""
 
-    def __init__(self, sampler: Sampler, requests: Iterable[BatchRequest], threads: int | None = None) -> None:
+    def __init__(self, sampler: Sampler, requests: Iterable[BatchRequest], threads: int | None) -> None:
         self._sampler = sampler
-        self._threads = threads or default_threads()
-        self._done = prefetch(self._fill, self._shares(requests), self._threads)
+        self._threads = pool_size(threads)
+        self._done = prefetch(self._fill, self._chunks(requests), self._threads)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Batch:
-        return next(share.batch for share in self._done if share.rows.stop == share.request.count)
+        return next(chunk.batch for chunk in self._done if chunk.rows.stop == chunk.request.count)
 
     def __enter__(self) -> Self:
         return self
@@ -68,15 +68,15 @@ class Loader:
     def close(self) -> None:
         self._done.close()
 
-    def _shares(self, requests: Iterable[BatchRequest]) -> Iterator[_Share]:
-        """One run of rows for each thread: a task for each small image would cost more than the image."""
+    def _chunks(self, requests: Iterable[BatchRequest]) -> Iterator[_Chunk]:
+        """One chunk of rows for each thread: a task for each small image would cost more than the image."""
         for request in requests:
             batch = self._sampler.allocate(request)
             step = -(-request.count // self._threads)
             for start in range(0, request.count, step):
-                yield _Share(batch, request, range(start, min(start + step, request.count)))
+                yield _Chunk(batch, request, range(start, min(start + step, request.count)))
 
-    def _fill(self, share: _Share) -> _Share:
-        for row in share.rows:
-            self._sampler.fill(share.batch, row, share.request)
-        return share
+    def _fill(self, chunk: _Chunk) -> _Chunk:
+        for row in chunk.rows:
+            self._sampler.fill(chunk.batch, row, chunk.request)
+        return chunk

@@ -1,4 +1,4 @@
-"""An ordered, bounded, threaded map, for everything that streams images."""
+"""Prefetching: an ordered, bounded map over a thread pool, for everything that streams images."""
 
 import threading
 from collections import deque
@@ -14,32 +14,26 @@ from darknet_cli.cores import usable_cores
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Beyond this, threads only queue for the interpreter's lock.
-_MOST_THREADS = 16
+# Beyond this, threads only queue for the GIL.
+_MAX_THREADS = 16
 
-_limit: int | None = None
 _lock = threading.Lock()
 _saved_counts: list[int] = []
 
 
-def limit_threads(count: int | None) -> None:
-    """Bound every later pool of this process, as `-threads` asks. None lifts the bound."""
-    global _limit
-    _limit = count
-
-
-def default_threads() -> int:
-    return min(_limit or usable_cores(), _MOST_THREADS)
+def pool_size(threads: int | None) -> int:
+    """The size of a pool that may use so many threads. As in `Device`, None stands for all cores."""
+    return min(threads or usable_cores(), _MAX_THREADS)
 
 
 def prefetch(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None, ahead: int | None = None
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None, ahead: int | None = None
 ) -> Generator[Result, None, None]:
     """Yield `function(item)` for each item in order, with at most `ahead` results waiting or under way.
 
     `items` is advanced in the caller's thread. An exception is raised where its result was due, and ends the map.
     """
-    threads = threads or default_threads()
+    threads = pool_size(threads)
     ahead = ahead or 2 * threads
     pending: deque[Future[Result]] = deque()
     with opencv_pool_off():

@@ -1,4 +1,4 @@
-"""Reading every image and label of a data set, in parallel, to find its mistakes before a run does."""
+"""Data set validation: reading every image and label, in parallel, to find the mistakes before a run does."""
 
 import zlib
 from collections import Counter
@@ -23,7 +23,7 @@ _IMAGES_PER_TASK = 32
 
 
 @dataclass
-class Inspection:
+class ImageCheck:
     """One image. Its labels' classes include those out of range, from which the cause can be guessed."""
 
     image: str
@@ -33,32 +33,36 @@ class Inspection:
     has_label_file: bool | None = None
 
 
-LabelReader = Callable[[Inspection], None]
+LabelReader = Callable[[ImageCheck], None]
 
 
 @dataclass
-class Survey:
-    """One list."""
+class ListStats:
+    """What one list holds."""
 
     images: int = 0
     # Images with and without a label file.
     labelled: int = 0
     unlabelled: int = 0
-    most_labels: int = 0
-    examples: Counter[int] = field(default_factory=Counter)
+    max_labels: int = 0
+    class_counts: Counter[int] = field(default_factory=Counter)
     usable: list[str] = field(default_factory=list)
     fingerprints: set[int] = field(default_factory=set)
 
 
-def survey(
-    places: Sequence[Path], read_labels: LabelReader, findings: Findings, training: Survey | None = None
-) -> Survey:
-    """Inspect the images of these lists or folders. Any that `training` has too, under any name, gets a warning."""
+def validate_lists(
+    places: Sequence[Path],
+    read_labels: LabelReader,
+    findings: Findings,
+    threads: int | None,
+    training: ListStats | None = None,
+) -> ListStats:
+    """Check the images of these lists or folders. Any that `training` has too, under any name, gets a warning."""
     entries = chain.from_iterable(map(list_entries, places))
     tasks = iter(lambda: list(islice(entries, _IMAGES_PER_TASK)), [])
-    inspections = chain.from_iterable(prefetch(lambda task: [_inspect(entry, read_labels) for entry in task], tasks))
-    result = Survey()
-    for each in progress(inspections, label="Checking"):
+    done = prefetch(lambda task: [_check_image(entry, read_labels) for entry in task], tasks, threads)
+    result = ListStats()
+    for each in progress(chain.from_iterable(done), label="Checking"):
         if training and each.fingerprint in training.fingerprints:
             each.problems.append(Problem(Kind.IN_BOTH, "the training list has this image too", each.image))
         for problem in each.problems:
@@ -66,30 +70,30 @@ def survey(
         result.images += 1
         result.labelled += each.has_label_file is True
         result.unlabelled += each.has_label_file is False
-        result.most_labels = max(result.most_labels, len(each.classes))
-        result.examples.update(each.classes)
+        result.max_labels = max(result.max_labels, len(each.classes))
+        result.class_counts.update(each.classes)
         if each.fingerprint is not None and all(problem.kind in WARNINGS for problem in each.problems):
             result.usable.append(each.image)
             result.fingerprints.add(each.fingerprint)
     return result
 
 
-def _inspect(entry: Entry, read_labels: LabelReader) -> Inspection:
-    inspection = Inspection(entry.image)
+def _check_image(entry: Entry, read_labels: LabelReader) -> ImageCheck:
+    checked = ImageCheck(entry.image)
     try:
         data = image_bytes(entry.image)
         # An eighth of the size is enough: the decoder still reads every byte.
         decode_image(data, entry.image, at_least=(1, 1))
-        inspection.fingerprint = zlib.crc32(data) << 32 | zlib.adler32(data)
+        checked.fingerprint = zlib.crc32(data) << 32 | zlib.adler32(data)
     except Problem as problem:
         if problem.kind is Kind.MISSING_IMAGE:
-            inspection.problems.append(
+            checked.problems.append(
                 Problem(problem.kind, f"{entry.image[:200]!r} is not there", entry.place, entry.line)
             )
-            return inspection
-        inspection.problems.append(problem.with_traceback(None))
-    read_labels(inspection)
-    return inspection
+            return checked
+        checked.problems.append(problem.with_traceback(None))
+    read_labels(checked)
+    return checked
 
 
 def box_reader(classes: int | None, max_boxes: int | None = None, boxless_classes: int | None = None) -> LabelReader:
@@ -97,56 +101,56 @@ def box_reader(classes: int | None, max_boxes: int | None = None, boxless_classe
     return partial(_read_boxes, classes, max_boxes, boxless_classes)
 
 
-def _read_boxes(classes: int | None, max_boxes: int | None, boxless_classes: int | None, found: Inspection) -> None:
-    path = label_path(found.image)
-    found.has_label_file = exists(path)  # noqa: PTH110
-    if not found.has_label_file:
-        found.problems.append(Problem(Kind.NO_LABEL, f"there is no {path}", found.image))
+def _read_boxes(classes: int | None, max_boxes: int | None, boxless_classes: int | None, checked: ImageCheck) -> None:
+    path = label_path(checked.image)
+    checked.has_label_file = exists(path)  # noqa: PTH110
+    if not checked.has_label_file:
+        checked.problems.append(Problem(Kind.NO_LABEL, f"there is no {path}", checked.image))
         return
-    for line, fields in _records(path, found):
+    for line, fields in _records(path, checked):
         try:
             label, x, y, width, height = parse_box(fields, path, line, classes, boxless_classes)
         except Problem as problem:
-            found.problems.append(problem.with_traceback(None))
+            checked.problems.append(problem.with_traceback(None))
             if problem.kind is Kind.CLASS_RANGE:
-                found.classes.append(int(float(fields[0])))
+                checked.classes.append(int(float(fields[0])))
             continue
-        found.classes.append(int(label))
+        checked.classes.append(int(label))
         if x == y == 0 and boxless_classes == 0:
-            found.problems.append(Problem(Kind.EMPTY_BOX, "only [region] learns from labels at 0, 0", path, line))
+            checked.problems.append(Problem(Kind.EMPTY_BOX, "only [region] learns from labels at 0, 0", path, line))
         elif (x or y) and not (width and height):
-            found.problems.append(Problem(Kind.EMPTY_BOX, "its width or height is 0", path, line))
-    if max_boxes is not None and len(found.classes) > max_boxes:
-        found.problems.append(Problem(Kind.CROWDED, f"{len(found.classes)} boxes, and max={max_boxes}", path))
+            checked.problems.append(Problem(Kind.EMPTY_BOX, "its width or height is 0", path, line))
+    if max_boxes is not None and len(checked.classes) > max_boxes:
+        checked.problems.append(Problem(Kind.CROWDED, f"{len(checked.classes)} boxes, and max={max_boxes}", path))
 
 
-def _records(path: str, found: Inspection) -> Iterator[tuple[int, list[str]]]:
+def _records(path: str, checked: ImageCheck) -> Iterator[tuple[int, list[str]]]:
     try:
         yield from read_records(path)
     except DarknetError as error:
-        found.problems.append(Problem(Kind.BAD_LABEL, error.message, error.path, error.line))
+        checked.problems.append(Problem(Kind.BAD_LABEL, error.message, error.path, error.line))
 
 
 def target_reader(read_targets: Callable[[str], object]) -> LabelReader:
     """For regressors and segmenters, whose label files are either right or of no use."""
 
-    def read(found: Inspection) -> None:
+    def read(checked: ImageCheck) -> None:
         try:
-            if not found.problems:
-                read_targets(found.image)
+            if not checked.problems:
+                read_targets(checked.image)
         except DarknetError as error:
-            found.problems.append(Problem(Kind.BAD_TARGET, error.message, error.path, error.line))
+            checked.problems.append(Problem(Kind.BAD_TARGET, error.message, error.path, error.line))
 
     return read
 
 
 def class_reader(labels: Sequence[str]) -> LabelReader:
-    finder = ClassFinder(labels)
+    class_of = ClassFinder(labels)
 
-    def read(found: Inspection) -> None:
+    def read(checked: ImageCheck) -> None:
         try:
-            found.classes.append(finder(found.image))
+            checked.classes.append(class_of(checked.image))
         except Problem as problem:
-            found.problems.append(problem.with_traceback(None))
+            checked.problems.append(problem.with_traceback(None))
 
     return read

@@ -1,1 +1,1 @@
-"""The inference pipeline: shard, decode, batch, run."""
+"""The inference pipeline: shard, decode, batch, run. It starts in pipeline.py."""

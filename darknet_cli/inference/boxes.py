@@ -10,8 +10,10 @@ from darknet_cli.inference.detections import Detections
 Boxes = NDArray[np.float32]
 
 
-def rows(found: Detections, which: NDArray[Any]) -> Detections:
-    return Detections(found.boxes[which], found.classes[which], found.scores[which], found.predictions[which])
+def rows(detections: Detections, which: NDArray[Any]) -> Detections:
+    return Detections(
+        detections.boxes[which], detections.classes[which], detections.scores[which], detections.predictions[which]
+    )
 
 
 def corners(boxes: Boxes, width: int = 1, height: int = 1) -> Boxes:
@@ -22,7 +24,7 @@ def corners(boxes: Boxes, width: int = 1, height: int = 1) -> Boxes:
 
 
 def iou(first: Boxes, second: Boxes) -> NDArray[np.float32]:
-    """The overlap of each of `first`, down the rows, with each of `second`."""
+    """Intersection over union (IoU) of each of `first`, down the rows, with each of `second`."""
     a, b = corners(first).T[:, :, None], corners(second).T[:, None]
     width, height = (np.maximum(np.minimum(a[i + 2], b[i + 2]) - np.maximum(a[i], b[i]), 0) for i in (0, 1))
     shared = width * height
@@ -31,13 +33,13 @@ def iou(first: Boxes, second: Boxes) -> NDArray[np.float32]:
     return overlap
 
 
-def classes_by_box(found: Detections) -> list[NDArray[np.intp]]:
+def classes_by_box(detections: Detections) -> list[NDArray[np.intp]]:
     """The rows of each box, best class first, with the boxes from left to right."""
-    order = np.lexsort((-found.scores, found.predictions, corners(found.boxes)[:, 0]))
-    return np.split(order, np.flatnonzero(np.diff(found.predictions[order])) + 1) if len(found) else []
+    order = np.lexsort((-detections.scores, detections.predictions, corners(detections.boxes)[:, 0]))
+    return np.split(order, np.flatnonzero(np.diff(detections.predictions[order])) + 1) if len(detections) else []
 
 
-def best_classes(found: Detections) -> Detections:
+def best_classes(detections: Detections) -> Detections:
     """One row for each box."""
-    order = np.argsort(-found.scores, kind="stable")
-    return rows(found, order[np.sort(np.unique(found.predictions[order], return_index=True)[1])])
+    order = np.argsort(-detections.scores, kind="stable")
+    return rows(detections, order[np.sort(np.unique(detections.predictions[order], return_index=True)[1])])

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from darknet_cli import defaults
 from darknet_cli.backends.program import Program
 from darknet_cli.backends.streams import Streams
 from darknet_cli.errors import DarknetError
@@ -23,7 +24,7 @@ from darknet_cli.network.network import Network
 class DetectProgram:
     """Finds boxes in up to `batch` images at a time, of any sizes, for up to `streams` threads at once.
 
-    `letter_box` overrides the cfg's. `mirror` averages each head's values with those for the mirrored image.
+    `letter_box` overrides the cfg's. `mirror` is flip test-time augmentation, averaged over the heads' values.
     With a class tree, `class_map` names the nodes to report. `by_objectness` ignores classes: every box is of class 0,
     is scored by its objectness, and is suppressed by plain IoU.
     """
@@ -57,16 +58,16 @@ class DetectProgram:
             raise last.error(f"the map file names class {nodes.max()}, but classes={last.classes}", "classes")
         self.classes = 1 if by_objectness else last.classes if nodes is None else len(nodes)
         exponent = 0.0 if by_objectness else last.distance_exponent
-        self._sifter = Postprocessor(graph, heads, self.classes, exponent, by_objectness, nodes)
-        self._streams = Streams(graph, [self._sifter.output], network.store, streams)
+        self._postprocessor = Postprocessor(graph, heads, self.classes, exponent, by_objectness, nodes)
+        self._streams = Streams(graph, [self._postprocessor.output], network.store, streams)
 
     def find(
         self,
         images: Sequence[ImageArray],
         thresh: float,
-        nms: float = 0.45,
+        nms: float = defaults.NMS,
         *,
-        hier: float = 0.5,
+        hier: float = defaults.HIER,
         in_pixels: bool = False,
     ) -> list[Detections]:
         """`nms` 0 keeps overlapping boxes. The DIoU kinds measure in fractions of the image, or `in_pixels`."""
@@ -75,28 +76,30 @@ class DetectProgram:
             return []
         _, height, width, _ = self._input.shape
         fit = letterbox if self._letter_box else stretch
-        places = [fit(image.shape[1], image.shape[0], width, height) for image in images]
+        geometries = [fit(image.shape[1], image.shape[0], width, height) for image in images]
         settings = []
-        for image, place in zip(images, places, strict=True):
-            aspect = (width * place.height) / (height * place.width)
+        for image, geometry in zip(images, geometries, strict=True):
+            aspect = (width * geometry.height) / (height * geometry.width)
             settings.append((thresh, nms, hier, aspect * image.shape[1] / image.shape[0] if in_pixels else aspect))
         with self._streams.borrow() as program:
-            self._write(program, list(images), places)
-            found = self._sifter.run(program, settings)
-        return list(map(self._without_border, found, places)) if self._letter_box else found
+            self._write(program, list(images), geometries)
+            outputs = self._postprocessor.run(program, settings)
+        return list(map(self._undo_letterbox, outputs, geometries)) if self._letter_box else outputs
 
-    def _write(self, program: Program, images: list[ImageArray], places: list[ResizeGeometry]) -> None:
+    def _write(self, program: Program, images: list[ImageArray], geometries: list[ResizeGeometry]) -> None:
         if self._mirror:
             spare = self.batch - len(images)
-            images, places = (images + images[:1] * spare) * 2, places + places[:1] * spare
-            places += [place._replace(mirrored=True) for place in places]
-        self._input.write(program, images, places)
+            images, geometries = (images + images[:1] * spare) * 2, geometries + geometries[:1] * spare
+            geometries += [geometry._replace(mirrored=True) for geometry in geometries]
+        self._input.write(program, images, geometries)
 
-    def _without_border(self, found: Detections, place: ResizeGeometry) -> Detections:
+    def _undo_letterbox(self, detections: Detections, geometry: ResizeGeometry) -> Detections:
         """As in Darknet, the border counts as equal on both sides, even where it is an odd number of pixels."""
-        across, down = self._input.shape.width / place.width, self._input.shape.height / place.height
+        across, down = self._input.shape.width / geometry.width, self._input.shape.height / geometry.height
         gains = np.array([across, down, across, down], np.float32)
-        return replace(found, boxes=found.boxes * gains + np.array([1 - across, 1 - down, 0, 0], np.float32) / 2)
+        return replace(
+            detections, boxes=detections.boxes * gains + np.array([1 - across, 1 - down, 0, 0], np.float32) / 2
+        )
 
 
 def last_head(architecture: Architecture, mirror: bool = False) -> DetectionHead:

@@ -49,10 +49,10 @@ class Forward:
             program.write("input", array)
             return _run(program, output, len(array))
 
-    def images(self, images: Sequence[ImageArray], placements: Sequence[ResizeGeometry]) -> Floats:
+    def images(self, images: Sequence[ImageArray], geometries: Sequence[ResizeGeometry]) -> Floats:
         source, streams, output = self._for_images
         with streams.borrow() as program:
-            source.write(program, images, placements)
+            source.write(program, images, geometries)
             return _run(program, output, len(images))
 
     def build_for_images(self) -> "Forward":

@@ -1,4 +1,4 @@
-"""Decoding and NMS as the end of a program, and reading back only the boxes that are kept."""
+"""Postprocessing: box decoding and NMS as the end of a program, and reading back only the boxes that are kept."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -16,12 +16,12 @@ from darknet_cli.graph.values import Shape
 from darknet_cli.inference.detections import Detections
 
 SETTINGS = "box settings"
-USUAL_ROWS = 256
+TYPICAL_ROWS = 256
 
 Settings = tuple[float, float, float, float]
 """For one image: the score threshold, the NMS threshold, the tree threshold and the aspect."""
 
-_NOTHING: Settings = (np.inf, 0.0, 0.0, 1.0)
+_UNUSED_SLOT: Settings = (np.inf, 0.0, 0.0, 1.0)
 
 
 class Postprocessor:
@@ -41,18 +41,18 @@ class Postprocessor:
             None if class_map is None else graph.constant(class_map, "int32"),
             *(value for head in heads for value in (head.values, head.anchors, head.tree)),
         )
-        self._expected_rows = USUAL_ROWS
+        self._expected_rows = TYPICAL_ROWS
 
     def run(self, program: Program, settings: list[Settings]) -> list[Detections]:
         """Run the program for as many images as there are settings. Boxes are fractions of the network's input."""
         if program.is_new(SETTINGS, settings):
-            program.write(SETTINGS, settings + [_NOTHING] * (self._batch - len(settings)))
+            program.write(SETTINGS, settings + [_UNUSED_SLOT] * (self._batch - len(settings)))
         program.run()
         data = self._read(program, self._expected_rows)
         ends = data[: len(settings)].view(np.int32).tolist()
         if self._batch + ends[-1] * ROW_FIELDS > len(data):
             data = self._read(program, ends[-1])
-        self._expected_rows = USUAL_ROWS + ends[-1] * 3 // 2  # So that one download nearly always brings them all.
+        self._expected_rows = TYPICAL_ROWS + ends[-1] * 3 // 2  # So that one download nearly always brings them all.
         rows = data[self._batch :].reshape(-1, ROW_FIELDS)
         return [_detections(rows[start:end]) for start, end in pairwise([0, *ends])]
 
@@ -64,30 +64,30 @@ def _detections(rows: NDArray[np.float32]) -> Detections:
     return Detections(rows[:, 3:].copy(), rows[:, 0].astype(np.int32), rows[:, 2].copy(), rows[:, 1].astype(np.int32))
 
 
-def suppress(found: Detections, nms: float, backend: Backend) -> Detections:
+def suppress(detections: Detections, nms: float, backend: Backend) -> Detections:
     """NMS by plain IoU, for boxes from anywhere. Their scores must be positive."""
-    if not len(found):
-        return found
-    labels, columns = np.unique(found.classes, return_inverse=True)
-    values = np.zeros((_room_for(len(found)), 5 + _room_for(len(labels))), np.float32)
-    values[: len(found), :4], values[: len(found), 4] = found.boxes, found.scores
-    values[np.arange(len(found)), 5 + columns] = 1
-    sifter, program = _suppressor(*values.shape, backend)
+    if not len(detections):
+        return detections
+    labels, columns = np.unique(detections.classes, return_inverse=True)
+    values = np.zeros((_next_power_of_two(len(detections)), 5 + _next_power_of_two(len(labels))), np.float32)
+    values[: len(detections), :4], values[: len(detections), 4] = detections.boxes, detections.scores
+    values[np.arange(len(detections)), 5 + columns] = 1
+    postprocessor, program = _nms_program(*values.shape, backend)
     program.write("boxes", values)
-    (kept,) = sifter.run(program, [(0.0, nms, 0.0, 1.0)])
-    return Detections(kept.boxes, labels[kept.classes], kept.scores, found.predictions[kept.predictions])
+    (kept,) = postprocessor.run(program, [(0.0, nms, 0.0, 1.0)])
+    return Detections(kept.boxes, labels[kept.classes], kept.scores, detections.predictions[kept.predictions])
 
 
-def _room_for(count: int) -> int:
+def _next_power_of_two(count: int) -> int:
     return 1 << (count - 1).bit_length()  # Few sizes, so that programs are used again.
 
 
 @lru_cache(8)
-def _suppressor(count: int, fields: int, backend: Backend) -> tuple[Postprocessor, Program]:
-    """The boxes pose as the predictions of a head with one cell."""
+def _nms_program(count: int, fields: int, backend: Backend) -> tuple[Postprocessor, Program]:
+    """DecodeNms takes heads, so the boxes are laid out as the anchors of a head with one cell."""
     graph, coding = Graph(), BoxEncoding(fields - 5, PLAIN, logistic_centre=False, logistic_scores=False)
     values = graph.input("boxes", Shape(1, 1, 1, count * fields))
-    sifter = Postprocessor(
+    postprocessor = Postprocessor(
         graph, [Predictions(values, graph.constant(np.ones((count, 2))), None, Decoding(coding))], fields - 5
     )
-    return sifter, Program(graph, [sifter.output], ParameterStore(backend, 1))
+    return postprocessor, Program(graph, [postprocessor.output], ParameterStore(backend, 1))

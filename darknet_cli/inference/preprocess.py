@@ -1,4 +1,4 @@
-"""Feeding images of any size to a graph, through Darknet's resize on the device."""
+"""Preprocessing: images of any size enter a graph through Darknet's resize on the device."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -59,34 +59,38 @@ class ImageInput:
             graph.input("image columns", Shape(shape.batch, 1, shape.width, 3), "int32"),
         )
 
-    def write(self, program: Program, images: Sequence[ImageArray], placements: Sequence[ResizeGeometry]) -> None:
+    def write(self, program: Program, images: Sequence[ImageArray], geometries: Sequence[ResizeGeometry]) -> None:
         """Images are (height, width, channels). With fewer than a batch, the rest keep what they held."""
         all_rows, all_columns = [], []
-        for number, (image, place) in enumerate(zip(images, placements, strict=True)):
+        for number, (image, geometry) in enumerate(zip(images, geometries, strict=True)):
             image = image.reshape(*image.shape[:2], self.shape.channels)
             reversed_view = image.shape[2] == 3 and image.strides[2] < 0  # Such as bgr[..., ::-1].
             if reversed_view:
                 image = image[..., ::-1]
-            rows = _neighbours(image.shape[0], place.height, place.top, self.shape.height, place.grey_border)
-            columns = _neighbours(image.shape[1], place.width, place.left, self.shape.width, place.grey_border)
+            rows = _bilinear_table(
+                image.shape[0], geometry.height, geometry.top, self.shape.height, geometry.grey_border
+            )
+            columns = _bilinear_table(
+                image.shape[1], geometry.width, geometry.left, self.shape.width, geometry.grey_border
+            )
             if image.size > self._capacity:
-                image, rows = _only_needed(image, rows, 0)
+                image, rows = _drop_unsampled(image, rows, 0)
             if image.size > self._capacity:
-                image, columns = _only_needed(image, columns, 1)
+                image, columns = _drop_unsampled(image, columns, 1)
             if reversed_view:
                 _write_reversed(program, image, number * self._capacity)
             else:
                 program.write("images", image, number * self._capacity)
             all_rows.append((rows, image[0].size))
-            all_columns.append(columns[:: -1 if place.mirrored else 1])
-        if program.is_new("image rows", ([image.shape for image in images], list(placements))):
+            all_columns.append(columns[:: -1 if geometry.mirrored else 1])
+        if program.is_new("image rows", ([image.shape for image in images], list(geometries))):
             program.write("image rows", [rows * np.array([line, line, 1], np.int32) for rows, line in all_rows])
             program.write("image columns", np.array(all_columns) * np.array([*[self.shape.channels] * 2, 1], np.int32))
 
 
 def _write_reversed(program: Program, bgr: ImageArray, start: int) -> None:
     """Swapping the channels on their way into the program's memory costs about as much as the copy alone."""
-    memory = program.host_memory("images", bgr.size, start)
+    memory = program.input_view("images", bgr.size, start)
     if memory is None:
         program.write("images", cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), start)
     else:
@@ -94,23 +98,23 @@ def _write_reversed(program: Program, bgr: ImageArray, start: int) -> None:
 
 
 @lru_cache(maxsize=256)
-def _neighbours(source: int, resized: int, start: int, length: int, grey_border: bool) -> Table:
-    """For each place along one axis of the input, the two source places around it and the second one's share.
+def _bilinear_table(source: int, resized: int, start: int, length: int, grey_border: bool) -> Table:
+    """Bilinear interpolation along one axis: for each position, its two source pixels and the second one's weight.
 
-    Corners are aligned, and the arithmetic is float32, as Darknet's is.
+    As in Darknet, corners are aligned (PyTorch's `align_corners`) and the arithmetic is float32.
     """
-    places = np.arange(length) - start
-    inside = places.clip(0, resized - 1)
+    positions = np.arange(length) - start
+    inside = positions.clip(0, resized - 1)
     exact = inside.astype(np.float32) * (np.float32(source - 1) / np.float32(max(resized - 1, 1)))
     exact[inside == resized - 1] = source - 1
     first = exact.astype(np.int32)
     table = np.stack([first, np.minimum(first + 1, source - 1), (exact - first) * 2**24], 1).astype(np.int32)
     if grey_border:
-        table[places != inside] = -1, 0, 0
+        table[positions != inside] = -1, 0, 0
     return table
 
 
-def _only_needed(image: ImageArray, table: Table, axis: int) -> tuple[ImageArray, Table]:
+def _drop_unsampled(image: ImageArray, table: Table, axis: int) -> tuple[ImageArray, Table]:
     """Drop the rows or columns that the table does not name."""
     kept, renumbered = np.unique(table[:, :2].clip(0), return_inverse=True)
     table = np.column_stack([np.where(table[:, :2] < 0, -1, renumbered.reshape(-1, 2)), table[:, 2]])

@@ -1,48 +1,49 @@
-"""Splitting a list of images among the ranks, so that what follows sees the results of a single process."""
+"""Data-parallel inference: each rank takes a shard of the list, and an all-gather puts the results back in order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import chain
 from operator import itemgetter
 from typing import TypeVar
 
 from darknet_cli.errors import DarknetError
-from darknet_cli.inference.batching import Skipped
-from darknet_cli.network.network import Network
+from darknet_cli.inference.reading import Skipped
 from darknet_cli.ranks import ranks
 
 Result = TypeVar("Result")
 
-_IMAGES_IN_A_ROUND = 64  # For each rank. Results are exchanged in rounds, so that memory does not grow with the list.
+_IMAGES_PER_ROUND = 64  # For each rank. Results are gathered in rounds, so that memory does not grow with the list.
 
 
-class _HeldBack(Skipped):
-    def __init__(self) -> None:
-        self.errors: list[DarknetError] = []
+class Shard:
+    """This rank's part of a list of `count` images. Unless it may be `split`, each rank takes all of it."""
 
-    def add(self, error: DarknetError) -> None:
-        self.errors.append(error)
+    def __init__(self, count: int, skipped: Skipped, split: bool = True) -> None:
+        world = ranks()
+        self.is_split = split and world.world_size > 1
+        self.positions = range(world.rank, count, world.world_size) if self.is_split else range(count)
+        self._count, self._skipped = count, skipped
+        self._errors: list[DarknetError] = []
 
+    def skip(self, error: DarknetError) -> None:
+        """Report an unreadable image. The other ranks hear of it in the next round."""
+        if self.is_split:
+            self._errors.append(error)
+        else:
+            self._skipped.add(error)
 
-def spread(
-    network: Network, count: int, work: Callable[[range, Skipped], Iterator[tuple[int, Result]]], skipped: Skipped
-) -> Iterator[Result]:
-    """Every rank gets all results, in order. `work` yields (position, result) for the positions that it can use.
-
-    To a recurrent network the list is one sequence, so each rank then goes through all of it.
-    """
-    team = ranks()
-    if team.world_size == 1 or network.architecture.is_recurrent:
-        yield from map(itemgetter(1), work(range(count), skipped))
-        return
-    held = _HeldBack()
-    results = work(range(team.rank, count, team.world_size), held)
-    waiting, stride = next(results, None), _IMAGES_IN_A_ROUND * team.world_size
-    for start in range(0, count, stride):
-        own = []
-        while waiting and waiting[0] < start + stride:
-            own.append(waiting)
-            waiting = next(results, None)
-        all_results, all_errors = zip(*team.all_gather((own, held.errors)), strict=True)
-        held.errors = []
-        for error in (error for errors in all_errors for error in errors):
-            skipped.add(error)
-        yield from map(itemgetter(1), sorted((each for theirs in all_results for each in theirs), key=itemgetter(0)))
+    def gather(self, results: Iterator[tuple[int, Result]]) -> Iterator[Result]:
+        """From this rank's (position, result) pairs, the results of all ranks in the list's order."""
+        if not self.is_split:
+            yield from map(itemgetter(1), results)
+            return
+        pending, stride = next(results, None), _IMAGES_PER_ROUND * ranks().world_size
+        for start in range(0, self._count, stride):
+            own = []
+            while pending and pending[0] < start + stride:
+                own.append(pending)
+                pending = next(results, None)
+            all_results, all_errors = zip(*ranks().all_gather((own, self._errors)), strict=True)
+            self._errors = []
+            for error in chain.from_iterable(all_errors):
+                self._skipped.add(error)
+            yield from map(itemgetter(1), sorted(chain.from_iterable(all_results), key=itemgetter(0)))

@@ -1,4 +1,4 @@
-"""Finding small objects in a large image by looking at overlapping parts of it."""
+"""Tiled (sliced) inference, as in SAHI (Akyon and others, 2022): small objects are found in overlapping tiles."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,14 +13,14 @@ OVERLAP = 0.25
 _EDGE = 0.02  # A box this near to a cut, as a share of the tile, is taken for part of an object.
 
 
-class Tile(NamedTuple):
+class ImageTile(NamedTuple):
     left: int
     top: int
     width: int
     height: int
 
 
-def cover(width: int, height: int, tile_width: int, tile_height: int) -> Iterator[Tile]:
+def tile_pyramid(width: int, height: int, tile_width: int, tile_height: int) -> Iterator[ImageTile]:
     """Tiles of that size, then of twice that size, and so on up to the whole image.
 
     An object that is too large for the overlap of one size lies whole in a larger tile, and is large enough there.
@@ -28,9 +28,9 @@ def cover(width: int, height: int, tile_width: int, tile_height: int) -> Iterato
     while tile_width < width or tile_height < height:
         for top in _starts(height, tile_height):
             for left in _starts(width, tile_width):
-                yield Tile(left, top, min(tile_width, width), min(tile_height, height))
+                yield ImageTile(left, top, min(tile_width, width), min(tile_height, height))
         tile_width, tile_height = 2 * tile_width, 2 * tile_height
-    yield Tile(0, 0, width, height)
+    yield ImageTile(0, 0, width, height)
 
 
 def _starts(length: int, tile: int) -> list[int]:
@@ -39,11 +39,11 @@ def _starts(length: int, tile: int) -> list[int]:
     return [step * spare // max(steps, 1) for step in range(steps + 1)]
 
 
-def assemble(tiles: Sequence[Tile], found: Sequence[Detections], width: int, height: int) -> Detections:
+def merge_tiles(tiles: Sequence[ImageTile], outputs: Sequence[Detections], width: int, height: int) -> Detections:
     """The tiles' boxes as boxes of the image, without those that a tile cuts. Duplicates are left for NMS."""
     boxes, classes, scores, predictions, numbered = [], [], [], [], 0
     size = np.array([width, height, width, height], np.float32)
-    for tile, part in zip(tiles, found, strict=True):
+    for tile, part in zip(tiles, outputs, strict=True):
         cuts = [tile.left > 0, tile.top > 0, tile.left + tile.width < width, tile.top + tile.height < height]
         clear = np.abs(corners(part.boxes).clip(0, 1) - [0, 0, 1, 1]) > _EDGE
         whole = rows(part, clear[:, cuts].all(axis=1))

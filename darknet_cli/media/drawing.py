@@ -11,10 +11,10 @@ import numpy as np
 from darknet_cli.formats.images import ImageArray
 from darknet_cli.inference.boxes import best_classes, corners
 from darknet_cli.inference.detections import Detections
-from darknet_cli.media.text import Colour, caption, line_height, stamp
+from darknet_cli.media.text import Colour, caption, line_height, put_text
 
 
-class Mark(NamedTuple):
+class LabelledBox(NamedTuple):
     box: Sequence[float]  # Left, top, right and bottom, in pixels.
     name: str
     class_id: int
@@ -29,15 +29,17 @@ def class_colour(class_id: int) -> Colour:
     return red, green, blue
 
 
-def draw(canvas: ImageArray, found: Detections, names: Sequence[str], bgr: bool = False) -> None:
+def draw(canvas: ImageArray, detections: Detections, names: Sequence[str], bgr: bool = False) -> None:
     """Draw each box, with its best class, on a three-channel image, in place."""
-    best = best_classes(found)
+    best = best_classes(detections)
     boxes, classes = corners(best.boxes, canvas.shape[1], canvas.shape[0]).tolist(), best.classes.tolist()
-    draw_marks(canvas, list(map(Mark, boxes, [names[each] for each in classes], classes, best.scores.tolist())), bgr)
+    draw_labelled_boxes(
+        canvas, list(map(LabelledBox, boxes, [names[each] for each in classes], classes, best.scores.tolist())), bgr
+    )
 
 
-def draw_marks(canvas: ImageArray, marks: Sequence[Mark], bgr: bool = False) -> None:
-    """Labels go over all the boxes, and the surest on top."""
+def draw_labelled_boxes(canvas: ImageArray, marks: Sequence[LabelledBox], bgr: bool = False) -> None:
+    """Labels go over all the boxes, and the highest-scored on top."""
     (height, width), text_height = canvas.shape[:2], line_height(canvas)
     marks = sorted(marks, key=lambda mark: mark.score)
     edges = np.reshape([mark.box for mark in marks], (-1, 4)).clip(0, [width - 1, height - 1] * 2)
@@ -46,4 +48,4 @@ def draw_marks(canvas: ImageArray, marks: Sequence[Mark], bgr: bool = False) -> 
     for box, colour in zip(boxes, colours, strict=True):
         cv2.rectangle(canvas, box[:2], box[2:], colour, max(1, round(text_height / 9)))
     for (left, top, _, _), colour, mark in zip(boxes, colours, marks, strict=True):
-        stamp(canvas, caption(mark.name, mark.class_id, mark.score, text_height), left, top - text_height, colour)
+        put_text(canvas, caption(mark.name, mark.class_id, mark.score, text_height), left, top - text_height, colour)

@@ -1,4 +1,4 @@
-"""Sending a video's frames or results to whoever connects, over HTTP."""
+"""MJPEG and JSON streaming: an HTTP server that sends a video's frames or results to each client."""
 
 import socket
 import threading
@@ -26,7 +26,7 @@ MJPEG = Framing("multipart/x-mixed-replace; boundary=frame", _PART, b"\r\n" + _P
 JSON_ARRAY = Framing("application/json", b"[\n", b", \n", b"\n]", 1000)
 
 
-class Broadcast(ThreadingHTTPServer):
+class StreamServer(ThreadingHTTPServer):
     """Serves from its creation until it is closed."""
 
     daemon_threads = False  # Closing waits for each client to get the end of its stream.
@@ -61,7 +61,7 @@ class Broadcast(ThreadingHTTPServer):
 
 
 class _Client(BaseHTTPRequestHandler):
-    server: Broadcast
+    server: StreamServer
     timeout = 5
 
     def do_GET(self) -> None:
@@ -96,7 +96,7 @@ class _Client(BaseHTTPRequestHandler):
             return waiting.popleft() if waiting else None
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Requests are not news."""
+        """Log no requests."""
 
 
 def _is_loopback(host: str) -> bool:

@@ -16,7 +16,7 @@ from darknet_cli.formats.images import ImageArray, as_image
 from darknet_cli.progress import note
 
 _CODECS = {".mp4": "mp4v", ".m4v": "mp4v", ".mov": "mp4v", ".webm": "VP80"}
-_USUAL_RATE = 25.0
+_DEFAULT_FPS = 25.0
 _FRAMES_AHEAD = 4
 
 
@@ -25,7 +25,7 @@ class Frame(NamedTuple):
     bgr: ImageArray
 
 
-class Source:
+class VideoSource:
     """Decodes in a thread of its own. A recording gives every frame; a live source gives its newest."""
 
     def __init__(self, source: str | int, skip: int = 0) -> None:
@@ -36,7 +36,7 @@ class Source:
         self.length = max(int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
         self.is_live = isinstance(source, int) or not (self.length or Path(source).is_file())
         rate = self._capture.get(cv2.CAP_PROP_FPS)
-        self.rate = (rate if 0 < rate <= 1000 else _USUAL_RATE) / (skip + 1)
+        self.rate = (rate if 0 < rate <= 1000 else _DEFAULT_FPS) / (skip + 1)
         self._frames: deque[Frame] = deque(maxlen=1 if self.is_live else None)
         self._changed = threading.Condition()
         self._ended = False

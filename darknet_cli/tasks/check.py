@@ -6,7 +6,7 @@ from pathlib import Path
 
 from darknet_cli.data.classes import ClassFinder, ClassifiedImages
 from darknet_cli.data.findings import Findings
-from darknet_cli.data.validate import LabelReader, Survey, box_reader, class_reader, survey, target_reader
+from darknet_cli.data.validate import LabelReader, ListStats, box_reader, class_reader, target_reader, validate_lists
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.cifar import batch_files
 from darknet_cli.formats.datafile import DataFile
@@ -22,10 +22,11 @@ from darknet_cli.training.checkpoint.resume import iterations_done
 
 
 @dataclass
-class Report:
+class CheckReport:
+    threads: int | None  # That may read images.
     findings: Findings = field(default_factory=Findings)
-    train: Survey = field(default_factory=Survey)
-    valid: Survey = field(default_factory=Survey)
+    train: ListStats = field(default_factory=ListStats)
+    valid: ListStats = field(default_factory=ListStats)
     # Training without validation does not need the `valid` list to be there.
     needs_valid: bool = True
 
@@ -35,12 +36,14 @@ class Report:
         return f"Checked {images}: {_counted(errors, 'error')}, {_counted(warnings, 'warning')}."
 
 
-Inspector = Callable[[Report, DataFile, Architecture | None], None]
+Checker = Callable[[CheckReport, DataFile, Architecture | None], None]
 
 
-def check_files(inspect: Inspector, data: Path, cfg: Path, weights: Path | None, clear: bool = False) -> Report:
-    """Check each of the three as far as the others' mistakes allow."""
-    report, architecture = Report(), None
+def check_files(
+    check: Checker, data: Path, cfg: Path, weights: Path | None, clear: bool, threads: int | None
+) -> CheckReport:
+    """Check the cfg, the weights and the data, each as far as the mistakes in the others allow."""
+    report, architecture = CheckReport(threads), None
     with report.findings.catching():
         architecture = Architecture.read(cfg)
         report.findings.warnings += map(str, architecture.warnings)
@@ -52,25 +55,25 @@ def check_files(inspect: Inspector, data: Path, cfg: Path, weights: Path | None,
                 supplied_arrays(architecture, file, partial=True, resuming=True)
                 iterations_done(architecture, 0 if clear else file.header.seen, weights)
     with report.findings.catching():
-        inspect(report, DataFile.read(data), architecture)
+        check(report, DataFile.read(data), architecture)
     return report
 
 
 def checked_detector_images(
-    data: DataFile, architecture: Architecture, skip_bad: bool = False, validating: bool = False
+    data: DataFile, architecture: Architecture, threads: int | None, skip_bad: bool = False, validating: bool = False
 ) -> list[str]:
     """The images to train on. An error stops the run, unless `skip_bad` can leave out the file that has it."""
-    report = Report(needs_valid=validating)
-    inspect_detector(report, data, architecture)
+    report = CheckReport(threads, needs_valid=validating)
+    check_detector(report, data, architecture)
     return _usable(report, skip_bad)
 
 
 def checked_classifier_images(
-    data: DataFile, architecture: Architecture, skip_bad: bool = False, validating: bool = False
+    data: DataFile, architecture: Architecture, threads: int | None, skip_bad: bool = False, validating: bool = False
 ) -> ClassifiedImages:
     """As `checked_detector_images`."""
-    report = Report(needs_valid=validating)
-    inspect_classifier(report, data, architecture)
+    report = CheckReport(threads, needs_valid=validating)
+    check_classifier(report, data, architecture)
     images = _usable(report, skip_bad)
     if batch_files(data.file("train"), training=True):
         return ClassifiedImages.read(data, "train")
@@ -78,21 +81,25 @@ def checked_classifier_images(
     return ClassifiedImages.of(labels, images, map(ClassFinder(labels), images))
 
 
-def checked_regressor_images(data: DataFile, outputs: int, skip_bad: bool = False) -> list[str]:
-    return _checked_with_targets(data, lambda image: values_of(image, outputs), skip_bad)
+def checked_regressor_images(data: DataFile, outputs: int, threads: int | None, skip_bad: bool = False) -> list[str]:
+    return _checked_with_targets(data, lambda image: values_of(image, outputs), threads, skip_bad)
 
 
-def checked_segmenter_images(data: DataFile, classes: int, skip_bad: bool = False) -> list[str]:
-    return _checked_with_targets(data, lambda image: runs_of(image, read_image(image, 1).size, classes), skip_bad)
+def checked_segmenter_images(data: DataFile, classes: int, threads: int | None, skip_bad: bool = False) -> list[str]:
+    return _checked_with_targets(
+        data, lambda image: runs_of(image, read_image(image, 1).size, classes), threads, skip_bad
+    )
 
 
-def _checked_with_targets(data: DataFile, read_targets: Callable[[str], object], skip_bad: bool) -> list[str]:
-    report = Report()
-    report.train = survey(data.files("train"), target_reader(read_targets), report.findings)
+def _checked_with_targets(
+    data: DataFile, read_targets: Callable[[str], object], threads: int | None, skip_bad: bool
+) -> list[str]:
+    report = CheckReport(threads)
+    report.train = validate_lists(data.files("train"), target_reader(read_targets), report.findings, threads)
     return _usable(report, skip_bad)
 
 
-def inspect_detector(report: Report, data: DataFile, architecture: Architecture | None) -> None:
+def check_detector(report: CheckReport, data: DataFile, architecture: Architecture | None) -> None:
     findings, head, classes = report.findings, None, None
     with findings.catching():
         if architecture and not architecture.heads:
@@ -106,7 +113,7 @@ def inspect_detector(report: Report, data: DataFile, architecture: Architecture 
     names = _names(findings, data, "names", head.classes if head else None) if data.has_names() and not mapped else []
     classes = classes or len(names) or None
     reader = box_reader(classes, head.max_boxes, boxless_classes(head)) if head else box_reader(classes)
-    _survey_lists(report, data, reader)
+    _validate_lists(report, data, reader)
 
     if report.train.unlabelled and not report.train.labelled:
         del findings.counts[Kind.NO_LABEL]
@@ -116,7 +123,7 @@ def inspect_detector(report: Report, data: DataFile, architecture: Architecture 
         )
     elif classes:
         _note_unused(report, data, range(classes), names)
-        ids = report.train.examples + report.valid.examples
+        ids = report.train.class_counts + report.valid.class_counts
         if ids and min(ids) >= 1 and max(ids) == classes:
             findings.hints[Kind.CLASS_RANGE] = "The ids seem to start at 1, but they start at 0: subtract 1 from each."
 
@@ -126,7 +133,7 @@ def boxless_classes(head: DetectionHead) -> int:
     return head.classes if head.kind == "region" else 0
 
 
-def inspect_classifier(report: Report, data: DataFile, architecture: Architecture | None) -> None:
+def check_classifier(report: CheckReport, data: DataFile, architecture: Architecture | None) -> None:
     findings, outputs = report.findings, None
     if architecture and architecture.heads:
         findings.errors.append(f"{architecture.path}: this network is a detector; use `darknet detector`")
@@ -135,9 +142,9 @@ def inspect_classifier(report: Report, data: DataFile, architecture: Architectur
     labels = _names(findings, data, "labels", outputs)
     with findings.catching():
         if labels and batch_files(data.file("train"), training=True):
-            _survey_batches(report, data)
+            _validate_cifar(report, data)
             return
-    _survey_lists(report, data, class_reader(labels) if labels else lambda _: None)
+    _validate_lists(report, data, class_reader(labels) if labels else lambda _: None)
     # The inner nodes of a hierarchy learn from their descendants' images.
     tree = (
         next(filter(None, (getattr(layer, "tree", None) for layer in architecture.layers)), None)
@@ -159,11 +166,11 @@ def _names(findings: Findings, data: DataFile, key: str, classes: int | None) ->
     return names
 
 
-def _survey_lists(report: Report, data: DataFile, read_labels: LabelReader) -> None:
+def _validate_lists(report: CheckReport, data: DataFile, read_labels: LabelReader) -> None:
     findings, training = report.findings, []
     with findings.catching():
         training = data.files("train")
-        report.train = survey(training, read_labels, findings)
+        report.train = validate_lists(training, read_labels, findings, report.threads)
     with findings.catching(fatal=report.needs_valid):
         if "valid" not in data.values:
             return
@@ -171,10 +178,10 @@ def _survey_lists(report: Report, data: DataFile, read_labels: LabelReader) -> N
             warning = data.error("valid", "`valid` is the training list, so validation will flatter the model")
             findings.warnings.append(str(warning))
         else:
-            report.valid = survey(places, read_labels, findings, report.train)
+            report.valid = validate_lists(places, read_labels, findings, report.threads, report.train)
 
 
-def _survey_batches(report: Report, data: DataFile) -> None:
+def _validate_cifar(report: CheckReport, data: DataFile) -> None:
     """CIFAR's batches are checked whole as they are read."""
     for key, result in ("train", report.train), ("valid", report.valid):
         with report.findings.catching(fatal=key == "train" or report.needs_valid):
@@ -183,14 +190,14 @@ def _survey_batches(report: Report, data: DataFile) -> None:
                 result.images = len(result.usable)
 
 
-def _note_unused(report: Report, data: DataFile, classes: Sequence[int], names: Sequence[str]) -> None:
+def _note_unused(report: CheckReport, data: DataFile, classes: Sequence[int], names: Sequence[str]) -> None:
     for index in classes if report.train.usable else ():
-        if not report.train.examples[index]:
+        if not report.train.class_counts[index]:
             name = f" ({names[index]})" if index < len(names) else ""
             report.findings.add(Problem(Kind.UNUSED_CLASS, f"class {index}{name} has none", data.file("train")))
 
 
-def _usable(report: Report, skip_bad: bool) -> list[str]:
+def _usable(report: CheckReport, skip_bad: bool) -> list[str]:
     findings = report.findings
     note("\n".join([*findings.lines(), report.summary()]))
     if findings.errors or not report.train.usable:

@@ -12,62 +12,62 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import cv2
 
-from darknet_cli.data import prefetch
+from darknet_cli.data.threads import prefetch
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import prepare_folder, write_atomically
-from darknet_cli.formats.images import ImageArray
+from darknet_cli.formats.images import ImageArray, from_opencv
 from darknet_cli.formats.paths import locate
-from darknet_cli.media.video import Frame, Source, VideoWriter
+from darknet_cli.inference.pipeline import Output, Predictor, predict_stream
+from darknet_cli.media.video import Frame, VideoSource, VideoWriter
 from darknet_cli.progress import note
 from darknet_cli.tasks.json_array import open_json_array
 from darknet_cli.training.interrupts import Interrupts
 
 if TYPE_CHECKING:
-    from darknet_cli.media.mjpeg import Broadcast, Framing
+    from darknet_cli.media.mjpeg import Framing, StreamServer
 
 _WINDOW = "Demo"
 _ESCAPE = 27
 
 
 @dataclass(frozen=True)
-class Playback:
+class DemoOptions:
     """Where the frames come from and where they go. The names are those of the flags."""
 
-    video: str | None = None
-    camera: int = 0
-    skip: int = 0
-    time_limit_sec: float = 0
-    out_filename: Path | None = None
-    prefix: str | None = None  # Text, as a Path would lose the slash of `frames/`.
-    json_file_output: Path | None = None
-    mjpeg_port: int = -1
-    json_port: int = -1
-    host: str = "127.0.0.1"
-    dont_show: bool = False
-    dontdraw_bbox: bool = False
-    benchmark: bool = False
+    video: str | None
+    camera: int
+    skip: int
+    time_limit_sec: float
+    out_filename: Path | None
+    prefix: str | None  # Text, as a Path would lose the slash of `frames/`.
+    json_file_output: Path | None
+    mjpeg_port: int
+    json_port: int
+    host: str
+    dont_show: bool
+    dontdraw_bbox: bool
+    benchmark: bool
 
 
-class Reading(NamedTuple):
-    """What a network made of a frame. Each part is worked out in the output thread, and only if it is wanted."""
+class FrameResult(NamedTuple):
+    """A frame's output in three forms. Each part is worked out in the output thread, and only if it is wanted."""
 
     text: Callable[[], str]
     record: Callable[[], bytes]
     draw: Callable[[ImageArray], None]
 
 
-Reader = Callable[[Iterator[Frame], int], Iterator[tuple[Frame, Reading]]]
-"""Takes the frames, and how many of them could be had without waiting."""
-
-
-def play(read: Reader, playback: Playback) -> None:
+def play(predictor: Predictor[Output], describe: Callable[[Frame, Output], FrameResult], options: DemoOptions) -> None:
     """Until the video ends, the time is up, or the user stops it. In each case the files are finished properly."""
     with ExitStack() as stack:
-        source = stack.enter_context(closing(Source(_source_name(playback), playback.skip)))
-        outputs = _Outputs(playback, source.rate, stack)
+        source = stack.enter_context(closing(VideoSource(_source_name(options), options.skip)))
+        outputs = _Outputs(options, source.rate, stack)
         interrupts = stack.enter_context(Interrupts())
-        frames = _until_stopped(source, interrupts, playback.time_limit_sec)
-        shown = prefetch(outputs.put, read(frames, 1 if source.is_live else source.length), threads=1, ahead=1)
+        frames = _until_stopped(source, interrupts, options.time_limit_sec)
+        decoded = ((frame, from_opencv(frame.bgr, predictor.channels)) for frame in frames)
+        predicted = predict_stream(predictor, decoded, 1 if source.is_live else source.length)
+        results = ((frame, describe(frame, output)) for frame, output in predicted)
+        shown = prefetch(outputs.put, results, threads=1, ahead=1)
         for image in stack.enter_context(closing(shown)):
             if outputs.has_window:  # Windows belong to the main thread.
                 cv2.imshow(_WINDOW, image)
@@ -78,19 +78,19 @@ def play(read: Reader, playback: Playback) -> None:
         sys.exit(128 + interrupts.received)
 
 
-def _source_name(playback: Playback) -> str | int:
-    if playback.video is None:
-        return playback.camera
-    if "://" in playback.video:
-        return playback.video
-    path = Path(locate(playback.video))
-    for output in (playback.out_filename, playback.json_file_output):
+def _source_name(options: DemoOptions) -> str | int:
+    if options.video is None:
+        return options.camera
+    if "://" in options.video:
+        return options.video
+    path = Path(locate(options.video))
+    for output in (options.out_filename, options.json_file_output):
         if output and output.exists() and path.exists() and output.samefile(path):
             raise DarknetError("this is the video that is being read; choose another name for the output", output)
-    return str(path.absolute()) if path.exists() else playback.video
+    return str(path.absolute()) if path.exists() else options.video
 
 
-def _until_stopped(source: Source, interrupts: Interrupts, seconds: float) -> Iterator[Frame]:
+def _until_stopped(source: VideoSource, interrupts: Interrupts, seconds: float) -> Iterator[Frame]:
     start = time.monotonic()
     for frame in source.frames():
         if interrupts.received or 0 < seconds < time.monotonic() - start:
@@ -99,7 +99,7 @@ def _until_stopped(source: Source, interrupts: Interrupts, seconds: float) -> It
             yield frame
 
 
-class _Meter:
+class _FpsMeter:
     """Frames a second, from the first frame's end, so that starting up does not count."""
 
     def __init__(self) -> None:
@@ -120,50 +120,50 @@ class _Meter:
 
 
 class _Outputs:
-    def __init__(self, playback: Playback, rate: float, stack: ExitStack) -> None:
-        self._playback, self._stack, self.meter = playback, stack, _Meter()
+    def __init__(self, options: DemoOptions, rate: float, stack: ExitStack) -> None:
+        self._playback, self._stack, self.meter = options, stack, _FpsMeter()
         self._clear = "\033[H\033[J" if sys.stdout.isatty() else ""
         self._mjpeg = self._json = None
-        if max(playback.mjpeg_port, playback.json_port) >= 0:
+        if max(options.mjpeg_port, options.json_port) >= 0:
             from darknet_cli.media.mjpeg import JSON_ARRAY, MJPEG
 
-            self._mjpeg = self._listen("video", playback.mjpeg_port, MJPEG)
-            self._json = self._listen("results", playback.json_port, JSON_ARRAY)
-        if playback.prefix:
-            prepare_folder(_frame_path(playback.prefix, 1).parent)
-        video, results = playback.out_filename, playback.json_file_output
-        self._recorder = stack.enter_context(closing(VideoWriter(video, rate))) if video else None
+            self._mjpeg = self._listen("video", options.mjpeg_port, MJPEG)
+            self._json = self._listen("results", options.json_port, JSON_ARRAY)
+        if options.prefix:
+            prepare_folder(_frame_path(options.prefix, 1).parent)
+        video, results = options.out_filename, options.json_file_output
+        self._video_writer = stack.enter_context(closing(VideoWriter(video, rate))) if video else None
         self._append = stack.enter_context(open_json_array(results)) if results else None
-        self.has_window = not (playback.dont_show or playback.benchmark or playback.prefix) and _open_window(stack)
+        self.has_window = not (options.dont_show or options.benchmark or options.prefix) and _open_window(stack)
 
-    def _listen(self, subject: str, port: int, framing: "Framing") -> "Broadcast | None":
-        from darknet_cli.media.mjpeg import Broadcast
+    def _listen(self, subject: str, port: int, framing: "Framing") -> "StreamServer | None":
+        from darknet_cli.media.mjpeg import StreamServer
 
         if port < 0:
             return None
-        server = self._stack.enter_context(Broadcast(self._playback.host, port, framing))
+        server = self._stack.enter_context(StreamServer(self._playback.host, port, framing))
         note(f"Serving the {subject} at {server.url}")
         return server
 
-    def put(self, item: tuple[Frame, Reading]) -> ImageArray:
-        frame, reading = item
+    def put(self, item: tuple[Frame, FrameResult]) -> ImageArray:
+        frame, result = item
         if self._append or self._json:
-            record = reading.record()
+            record = result.record()
             if self._append:
                 self._append(record)
             if self._json:
                 self._json.send(record)
-        self._put_image(frame, reading)
-        text = "" if self._playback.benchmark else reading.text()
+        self._put_image(frame, result)
+        text = "" if self._playback.benchmark else result.text()
         print(self._clear + text + self.meter.tick(), end="", flush=True)
         return frame.bgr
 
-    def _put_image(self, frame: Frame, reading: Reading) -> None:
+    def _put_image(self, frame: Frame, result: FrameResult) -> None:
         prefix, viewers = self._playback.prefix, self._mjpeg if self._mjpeg and self._mjpeg.clients else None
-        if (prefix or viewers or self._recorder or self.has_window) and not self._playback.dontdraw_bbox:
-            reading.draw(frame.bgr)
-        if self._recorder:
-            self._recorder.write(frame.bgr)
+        if (prefix or viewers or self._video_writer or self.has_window) and not self._playback.dontdraw_bbox:
+            result.draw(frame.bgr)
+        if self._video_writer:
+            self._video_writer.write(frame.bgr)
         if prefix or viewers:
             jpeg = cv2.imencode(".jpg", frame.bgr)[1].tobytes()
             if prefix:

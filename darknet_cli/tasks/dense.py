@@ -1,6 +1,5 @@
 """Regressors, segmenters and instance segmenters: networks that give numbers for an image, or for each pixel."""
 
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,16 +8,18 @@ import cv2
 import numpy as np
 
 from darknet_cli.data.dense import InstanceSampler, RegressorSampler, SegmenterSampler
-from darknet_cli.data.loader import Loader, Sampler
+from darknet_cli.data.loader import Sampler
 from darknet_cli.data.settings import Augmentation
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import prepare_folder
 from darknet_cli.formats.datafile import DataFile
-from darknet_cli.formats.images import ImageArray, read_image, write_image
+from darknet_cli.formats.images import ImageArray, write_image
 from darknet_cli.formats.weights import Floats
-from darknet_cli.inference.batching import Skipped, readable
-from darknet_cli.inference.forward import Forward
+from darknet_cli.inference.classifier import ClassificationPredictor
+from darknet_cli.inference.pipeline import predict_files
 from darknet_cli.inference.preprocess import letterbox
+from darknet_cli.inference.reading import Skipped
+from darknet_cli.inference.views import letterboxed
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.heads.cost import InstanceSegmentation
 from darknet_cli.media.drawing import class_colour
@@ -26,43 +27,51 @@ from darknet_cli.network.network import Network
 from darknet_cli.ranks import ranks
 from darknet_cli.tasks import check
 from darknet_cli.tasks.file_names import FileNames
-from darknet_cli.tasks.requests import Requests
-from darknet_cli.tasks.samples import augmentation, image_channels
+from darknet_cli.tasks.image_paths import ImagePaths
+from darknet_cli.tasks.samples import augmentation, batch_loader, image_channels
 from darknet_cli.training.checkpoint.files import Checkpoints
 from darknet_cli.training.console import report_classifier
 from darknet_cli.training.loop import open_trainer
 from darknet_cli.training.task import TrainOptions, TrainTask
 
 MakeSampler = Callable[[Augmentation, int], Sampler]
-Task = Callable[[DataFile, Architecture, bool], MakeSampler]
-"""Checks a data set, leaving out its bad files if so told."""
+CheckData = Callable[[DataFile, Architecture, int | None, bool], MakeSampler]
+"""Checks a data set with so many threads, leaving out its bad files if so told."""
 
 
-def regression(data: DataFile, architecture: Architecture, skip_bad: bool) -> MakeSampler:
+def regression(data: DataFile, architecture: Architecture, threads: int | None, skip_bad: bool) -> MakeSampler:
     outputs = architecture.shapes[-1].size
-    return partial(RegressorSampler, check.checked_regressor_images(data, outputs, skip_bad), outputs)
+    return partial(RegressorSampler, check.checked_regressor_images(data, outputs, threads, skip_bad), outputs)
 
 
-def segmentation(data: DataFile, architecture: Architecture, skip_bad: bool) -> MakeSampler:
+def segmentation(data: DataFile, architecture: Architecture, threads: int | None, skip_bad: bool) -> MakeSampler:
     output = architecture.shapes[-1]
-    return partial(SegmenterSampler, check.checked_segmenter_images(data, output.channels, skip_bad), output[1:])
+    return partial(
+        SegmenterSampler, check.checked_segmenter_images(data, output.channels, threads, skip_bad), output[1:]
+    )
 
 
-def instance_segmentation(data: DataFile, architecture: Architecture, skip_bad: bool) -> MakeSampler:
+def instance_segmentation(
+    data: DataFile, architecture: Architecture, threads: int | None, skip_bad: bool
+) -> MakeSampler:
     head, output = architecture.layers[-1], architecture.shapes[-1]
     if not isinstance(head, InstanceSegmentation):
         raise DarknetError("an instance segmenter ends with an [iseg] layer", architecture.path)
-    images = check.checked_segmenter_images(data, head.classes, skip_bad)
+    images = check.checked_segmenter_images(data, head.classes, threads, skip_bad)
     return partial(InstanceSampler, images, (output.height, output.width, head.classes))
 
 
-def train(task: Task, data: DataFile, cfg: Path, options: TrainOptions) -> None:
+def train(check_data: CheckData, data: DataFile, cfg: Path, options: TrainOptions) -> None:
     architecture = Architecture.read(cfg)
-    net = architecture.net
+    net, threads = architecture.net, options.device.threads
     with open_trainer(architecture, options, Checkpoints.named_in(data, cfg), may_be_endless=True) as trainer:
         settings = augmentation(net)
-        sampler = ranks().run_on_root(lambda: task(data, architecture, options.skip_bad))(settings, trainer.seed)
-        trainer.run(TrainTask(partial(Loader, sampler), partial(report_classifier, len(sampler), with_hours=False)))
+        sampler = ranks().run_on_root(lambda: check_data(data, architecture, threads, options.skip_bad))(
+            settings, trainer.seed
+        )
+        trainer.run(
+            TrainTask(batch_loader(sampler, threads), partial(report_classifier, len(sampler), with_hours=False))
+        )
 
 
 class MaskWriter:
@@ -95,16 +104,13 @@ class MaskWriter:
 
 def test(network: Network, images: Sequence[str], masks: MaskWriter | None = None) -> None:
     """Print a regressor's outputs or, with `masks`, save a segmenter's."""
-    net, forward, requests = network.architecture.net, Forward(network), Requests(images)
-    channels = image_channels(net)
+    image_channels(network.architecture.net)
+    predictor, inputs = ClassificationPredictor(network, letterboxed, raw=True), ImagePaths(images)
+    _, height, width, channels = network.architecture.shapes[-1]
     with Skipped() as skipped:
-        for paths in requests:
-            for path, image in readable(lambda path: (path, read_image(path, channels)), paths, skipped):
-                start = time.perf_counter()
-                place = letterbox(image.shape[1], image.shape[0], net.width, net.height)
-                (output,) = forward.images([image], [place])
-                seconds = time.perf_counter() - start
+        for paths in inputs:
+            for result in predict_files(predictor, paths, skipped, show_progress=False):
                 if masks:
-                    masks.write(path, image, output)
-                numbers = " ".join(f"{number:f}" for number in output.ravel()[: 1 if masks else None])
-                requests.answer(f"Predicted: {numbers}\n{path}: Predicted in {seconds:f} seconds.\n")
+                    masks.write(result.path, result.image, result.output.reshape(channels, height, width))
+                numbers = " ".join(f"{number:f}" for number in result.output[: 1 if masks else None])
+                inputs.answer(f"Predicted: {numbers}\n{result.path}: Predicted in {result.seconds:f} seconds.\n")

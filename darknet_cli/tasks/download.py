@@ -61,19 +61,19 @@ def download(name: str, folder: Path = Path(), mirror: str | None = None) -> Pat
 
     target = prepare_folder(folder) / name
     if target.exists():
-        if problem := _misfit(target, architecture, values):
+        if problem := _mismatch(target, architecture, values):
             raise DarknetError(f"{problem}. Move this file away to download it again", target)
         note(f"{target} is there already")
         return target
     partial = target.with_name(f"{name}.part")
     _fetch(url, partial, 4 * values + 20)
-    if problem := _misfit(partial, architecture, values):
+    if problem := _mismatch(partial, architecture, values):
         partial.unlink()
         raise DarknetError(f"{problem}. Nothing was kept", url)
     return partial.replace(target)
 
 
-def _misfit(path: Path, architecture: Architecture, values: int) -> str | None:
+def _mismatch(path: Path, architecture: Architecture, values: int) -> str | None:
     try:
         file = open_weights(path)
         if file.size != file.size_for(values):
@@ -84,7 +84,7 @@ def _misfit(path: Path, architecture: Architecture, values: int) -> str | None:
     return None
 
 
-def _fetch(url: str, partial: Path, most_bytes: int) -> None:
+def _fetch(url: str, partial: Path, max_bytes: int) -> None:
     start = partial.stat().st_size if partial.exists() else 0
     headers = {"User-Agent": "darknet-cli"} | ({"Range": f"bytes={start}-"} if start else {})
     try:
@@ -92,7 +92,7 @@ def _fetch(url: str, partial: Path, most_bytes: int) -> None:
             # A server may ignore the range, and send everything.
             if not response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
                 start = 0
-            _save(response, partial, start, most_bytes)
+            _save(response, partial, start, max_bytes)
     except urllib.error.HTTPError as error:
         # 416 says that the part is whole already.
         if error.code != 416 or not start:
@@ -102,12 +102,12 @@ def _fetch(url: str, partial: Path, most_bytes: int) -> None:
         raise DarknetError(f"the download stopped: {reason}. Run the command again to go on with it", url) from None
 
 
-def _save(response: http.client.HTTPResponse, partial: Path, start: int, most_bytes: int) -> None:
+def _save(response: http.client.HTTPResponse, partial: Path, start: int, max_bytes: int) -> None:
     chunks = iter(lambda: response.read(_MEGABYTE), b"")
     with partial.open("ab" if start else "wb") as file:
-        for chunk in progress(chunks, -((start - most_bytes) // _MEGABYTE), "MB", partial.stem):
+        for chunk in progress(chunks, -((start - max_bytes) // _MEGABYTE), "MB", partial.stem):
             file.write(chunk)
-            if file.tell() > most_bytes:
+            if file.tell() > max_bytes:
                 return  # It cannot be the right file, and must not fill the disk.
     if response.length:
         raise ConnectionError("the connection closed early")

@@ -1,4 +1,4 @@
-"""`nightmare`: changing an image by gradient ascent, so that it excites a layer or matches that layer's features."""
+"""`nightmare`: DeepDream (Mordvintsev and others, 2015) and feature inversion, by gradient ascent on the image."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -22,29 +22,29 @@ from darknet_cli.planner.differentiate import differentiate
 from darknet_cli.progress import progress
 
 OCTAVE = 3 / 4
-MOST_SHIFT = 8
+MAX_JITTER = 8
 FEATURE_NOISE = 0.19
 
 
 @dataclass(frozen=True)
-class Dream:
+class NightmareOptions:
     """Fields are named after the command's flags."""
 
     layer: int
-    rounds: int = 1
-    iters: int = 10
-    range: int = 1
-    octaves: int = 4
-    rate: float = 0.04
-    thresh: float = 1
-    norm: bool = True
-    zoom: float = 1
-    rotate: float = 0
-    reconstruct: bool = False
-    momentum: float = 0.9
-    smoothing: float = 0.01  # -lambda
-    smooth: int = 1
-    srand: int | None = None
+    rounds: int
+    iters: int
+    range: int
+    octaves: int
+    rate: float
+    thresh: float
+    norm: bool
+    zoom: float
+    rotate: float
+    reconstruct: bool
+    momentum: float
+    smoothing: float  # -lambda
+    smooth: int
+    srand: int | None
 
     @property
     def layers(self) -> tuple[int, int]:
@@ -53,29 +53,29 @@ class Dream:
         return (self.layer, self.layer) if self.reconstruct else (first, first + self.range - 1)
 
 
-def nightmares(network: Network, decoded: ImageArray, dream: Dream) -> Iterator[ImageArray]:
+def nightmares(network: Network, decoded: ImageArray, options: NightmareOptions) -> Iterator[ImageArray]:
     """The image after each round."""
     count = len(network.architecture.layers)
-    if dream.layers[0] < 0 or dream.layers[1] >= count:
+    if options.layers[0] < 0 or options.layers[1] >= count:
         message = f"the layer, with its -range, must lie within 0 to {count - 1}"
         raise DarknetError(message, network.architecture.path)
-    random = np.random.default_rng(dream.srand)
+    random = np.random.default_rng(options.srand)
     image: Floats = np.divide(decoded, 255, dtype=np.float32)
-    if dream.reconstruct:
-        step = _reconstruction(network, image, dream, random)
+    if options.reconstruct:
+        step = _inversion_step(network, image, options, random)
         image = random.uniform(0.25, 0.75, image.shape).astype(np.float32)
     else:
-        step = _excitement(network, dream, random)
-    for _ in range(dream.rounds):
-        for _ in progress(range(dream.iters), unit="step"):
-            image = np.clip(image + np.float32(dream.rate) * step(image), 0, 1)
+        step = _deep_dream_step(network, options, random)
+    for _ in range(options.rounds):
+        for _ in progress(range(options.iters), unit="step"):
+            image = np.clip(image + np.float32(options.rate) * step(image), 0, 1)
         yield np.rint(image * 255).astype(np.uint8)
         centre = (image.shape[1] - 1) / 2, (image.shape[0] - 1) / 2
-        image = _warp(image, cv2.getRotationMatrix2D(centre, np.degrees(dream.rotate), 1 / dream.zoom))
+        image = _warp(image, cv2.getRotationMatrix2D(centre, np.degrees(options.rotate), 1 / options.zoom))
 
 
-class _Ascent:
-    """δ of an image, given a rule for δ of a layer. The network runs at about this size."""
+class _InputGradient:
+    """The image's δ (negative gradient), given a rule for a layer's. The network runs at about this size."""
 
     def __init__(self, network: Network, layer: int, width: int, height: int, rule: Callable[[Graph, Value], Value]):
         try:
@@ -100,23 +100,27 @@ class _Ascent:
         return _resize(self.program.read(self._delta)[0], image.shape[1], image.shape[0])
 
 
-def _excitement(network: Network, dream: Dream, random: np.random.Generator) -> Callable[[Floats], Floats]:
-    ascent = lru_cache(maxsize=4)(partial(_Ascent, network, rule=partial(_strongest, dream.thresh)))
+def _deep_dream_step(
+    network: Network, options: NightmareOptions, random: np.random.Generator
+) -> Callable[[Floats], Floats]:
+    input_gradient = lru_cache(maxsize=4)(
+        partial(_InputGradient, network, rule=partial(_above_threshold, options.thresh))
+    )
 
     def step(image: Floats) -> Floats:
-        layer, scale = random.integers(*dream.layers, endpoint=True), OCTAVE ** int(random.integers(dream.octaves))
+        layer, scale = random.integers(*options.layers, endpoint=True), OCTAVE ** int(random.integers(options.octaves))
         height, width = (max(1, int(side * scale)) for side in image.shape[:2])
-        # A random shift and mirroring keep the network's grid from printing itself on the image.
-        (right, down), way = random.integers(-MOST_SHIFT, MOST_SHIFT, 2), random.choice((1, -1))
+        # Jitter and random flips keep the network's grid from printing itself on the image.
+        (right, down), flip = random.integers(-MAX_JITTER, MAX_JITTER, 2), random.choice((1, -1))
         shifted = _warp(image, np.array([[1, 0, right], [0, 1, down]], float))
-        delta = ascent(int(layer), width, height)(shifted[:, ::way])[:, ::way]
+        delta = input_gradient(int(layer), width, height)(shifted[:, ::flip])[:, ::flip]
         delta = _warp(delta, np.array([[1, 0, -right], [0, 1, -down]], float))
-        return (delta - delta.mean()) / (delta.std() + np.float32(1e-20)) if dream.norm else delta
+        return (delta - delta.mean()) / (delta.std() + np.float32(1e-20)) if options.norm else delta
 
     return step
 
 
-def _strongest(thresh: float, graph: Graph, output: Value) -> Value:
+def _above_threshold(thresh: float, graph: Graph, output: Value) -> Value:
     """The outputs that are more than `thresh` deviations above their mean; 0 for the rest."""
 
     def mean(x: Value) -> Value:
@@ -127,21 +131,21 @@ def _strongest(thresh: float, graph: Graph, output: Value) -> Value:
     return graph.multiply(output, above(graph, graph.subtract(centred, graph.scale(deviation, thresh))))
 
 
-def _reconstruction(
-    network: Network, original: Floats, dream: Dream, random: np.random.Generator
+def _inversion_step(
+    network: Network, original: Floats, options: NightmareOptions, random: np.random.Generator
 ) -> Callable[[Floats], Floats]:
     def rule(graph: Graph, output: Value) -> Value:
         return graph.subtract(graph.input("features", output.shape), output)
 
-    ascent = _Ascent(network, dream.layer, original.shape[1], original.shape[0], rule)
-    features = Forward(network, 1, *ascent.size, dream.layer).floats(_resize(original, *ascent.size))
+    input_gradient = _InputGradient(network, options.layer, original.shape[1], original.shape[0], rule)
+    features = Forward(network, 1, *input_gradient.size, options.layer).floats(_resize(original, *input_gradient.size))
     features = features.transpose(0, 2, 3, 1)
-    ascent.program.write("features", features + random.uniform(-FEATURE_NOISE, FEATURE_NOISE, features.shape))
-    velocity, side = np.zeros_like(original), 2 * dream.smooth + 1
+    input_gradient.program.write("features", features + random.uniform(-FEATURE_NOISE, FEATURE_NOISE, features.shape))
+    velocity, side = np.zeros_like(original), 2 * options.smooth + 1
 
     def step(image: Floats) -> Floats:
         towards_neighbours = (cv2.blur(image, (side, side)).reshape(image.shape) - image) * side**2
-        velocity[:] = dream.momentum * velocity + ascent(image) + dream.smoothing * towards_neighbours
+        velocity[:] = options.momentum * velocity + input_gradient(image) + options.smoothing * towards_neighbours
         return velocity
 
     return step

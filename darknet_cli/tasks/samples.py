@@ -1,6 +1,7 @@
 """What the tasks that train on images share: the samplers' settings, and `-show_imgs`."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from darknet_cli.inference.detections import Detections
 from darknet_cli.layers.net import NetOptions
 from darknet_cli.media.drawing import draw
 from darknet_cli.progress import note
+from darknet_cli.ranks import ranks
 
-MOST_SHOWN = 200  # A whole run's samples would fill the disk.
+MAX_SHOWN = 200  # A whole run's samples would fill the disk.
 
 
 def image_channels(net: NetOptions) -> int:
@@ -26,20 +28,29 @@ def augmentation(net: NetOptions, **others: Any) -> Augmentation:
     return Augmentation.of(net, channels=image_channels(net), streams=net.mini_batch // net.time_steps, **others)
 
 
-def load_and_show(
-    sampler: Sampler, names: Sequence[str], requests: Iterable[BatchRequest]
+def batch_loader(
+    sampler: Sampler, threads: int | None, show_samples: bool = False, names: Sequence[str] = ()
+) -> Callable[[Iterable[BatchRequest]], Loader | Generator[Batch, None, None]]:
+    """A task's `load`. With `show_samples`, the root rank also saves the first samples, with boxes under `names`."""
+    if show_samples and ranks().is_root:
+        return partial(_load_and_show, sampler, threads, names)
+    return partial(Loader, sampler, threads=threads)
+
+
+def _load_and_show(
+    sampler: Sampler, threads: int | None, names: Sequence[str], requests: Iterable[BatchRequest]
 ) -> Generator[Batch, None, None]:
-    note(f"Saving the first {MOST_SHOWN} samples as aug_*.jpg")
+    note(f"Saving the first {MAX_SHOWN} samples as aug_*.jpg")
     shown = 0
-    with Loader(sampler, requests) as batches:
+    with Loader(sampler, requests, threads) as batches:
         for batch in batches:
-            for row, pixels in enumerate(batch["pixels"][: MOST_SHOWN - shown]):
+            for row, pixels in enumerate(batch["pixels"][: MAX_SHOWN - shown]):
                 canvas = np.ascontiguousarray(pixels[..., [0, 1, 2] if pixels.shape[2] >= 3 else [0, 0, 0]])
                 if "boxes" in batch:
                     truth = batch["boxes"][row, 0]
                     truth = truth[(truth[:, 3] > 0) & (truth[:, 3] <= 1)]
-                    sure, numbers = np.ones(len(truth), np.float32), np.arange(len(truth), dtype=np.int32)
-                    draw(canvas, Detections(truth[:, 1:5], truth[:, 0].astype(np.int32), sure, numbers), names)
+                    scores, numbers = np.ones(len(truth), np.float32), np.arange(len(truth), dtype=np.int32)
+                    draw(canvas, Detections(truth[:, 1:5], truth[:, 0].astype(np.int32), scores, numbers), names)
                 label = f"_class{batch['targets'][row].argmax()}" if "targets" in batch else ""
                 write_image(f"aug_{shown:03}{label}.jpg", canvas)
                 shown += 1

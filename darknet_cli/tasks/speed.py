@@ -15,7 +15,7 @@ from darknet_cli.progress import progress
 _PROFILES = 11
 
 
-class Stopwatch:
+class ForwardBenchmark:
     """The forward pass at batch 1, with nothing left out: every head is an output."""
 
     def __init__(self, network: Network) -> None:
@@ -36,7 +36,7 @@ class Stopwatch:
         start = time.perf_counter()
         for _ in progress(range(count), unit="pass"):
             self._program.run()
-        self._program.read(self._outputs[-1])  # A GPU has finished only when it answers.
+        self._program.read(self._outputs[-1])  # This synchronizes with a GPU.
         return time.perf_counter() - start
 
     def layer_table(self) -> str:

@@ -31,14 +31,18 @@ def test_importing_the_package_is_light():
 
 
 def test_detects_in_paths_and_arrays(detector):
-    found = detector.detect(TWO)
-    assert [(each.class_id, each.name, each.box) for each in found] == [
+    detections = detector.detect(TWO)
+    assert [(each.class_id, each.name, each.box) for each in detections] == [
         (0, "red", (48, 0, 64, 16)),
         (2, "blue", (0, 32, 16, 48)),
     ]
-    assert found == detector.detect(Path(save("a.png", TWO))) == detector.detect(cv2.cvtColor(TWO, cv2.COLOR_BGR2BGRA))
-    assert detector.detect(TWO, thresh=0.98) == detector.detect(TWO, classes="red") == found[:1]
-    assert detector.detect(TWO, classes=[2]) == found[1:]
+    assert (
+        detections
+        == detector.detect(Path(save("a.png", TWO)))
+        == detector.detect(cv2.cvtColor(TWO, cv2.COLOR_BGR2BGRA))
+    )
+    assert detector.detect(TWO, thresh=0.98) == detector.detect(TWO, classes="red") == detections[:1]
+    assert detector.detect(TWO, classes=[2]) == detections[1:]
     assert detector.detect(TWO[:, ::-1])[0].box == (0, 0, 16, 16)
     assert [each.box for each in detector.detect(scene((RED, 4, 5), size=(160, 160)), tile=True)] == [
         pytest.approx((64, 80, 80, 96))
@@ -49,12 +53,12 @@ def test_gives_the_command_lines_results(darknet, detector):
     noise = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8).repeat(20, 0).repeat(20, 1)
     darknet("detector", "test", *squares.detector(), save("a.png", noise), "-out", "out.json", "-out_dir", "out")
     (record,) = json.loads(Path("out.json").read_text())
-    found = detector.detect("a.png")
-    assert len(found) > 3
-    assert sorted((each.name, round(each.score, 6)) for each in found) == sorted(
+    detections = detector.detect("a.png")
+    assert len(detections) > 3
+    assert sorted((each.name, round(each.score, 6)) for each in detections) == sorted(
         (each["name"], each["confidence"]) for each in record["objects"]
     )
-    assert np.array_equal(detector.draw(noise, found), cv2.imread("out/a.png"))
+    assert np.array_equal(detector.draw(noise, detections), cv2.imread("out/a.png"))
 
 
 @pytest.mark.parametrize("size", [(90, 70), (700, 40), (500, 400)])
@@ -76,8 +80,10 @@ def test_a_batch_may_come_from_one_reused_array(detector):
             frame[:] = scene((index % 3, 1, 1))
             yield frame
 
-    assert [found[0].class_id for found in detector.detect_batch(frames())] == [index % 3 for index in range(20)]
-    assert [len(found) for found in detector.detect_batch([save("a.png", TWO), scene()])] == [2, 0]
+    assert [detections[0].class_id for detections in detector.detect_batch(frames())] == [
+        index % 3 for index in range(20)
+    ]
+    assert [len(detections) for detections in detector.detect_batch([save("a.png", TWO), scene()])] == [2, 0]
 
 
 def test_names(darknet):
@@ -107,8 +113,10 @@ def test_bad_images(detector, image, message):
 
 def test_threads_get_their_own_answers(detector):
     with ThreadPoolExecutor(4) as pool:
-        found = pool.map(lambda index: detector.detect(scene((index % 3, index % 4, 0))), range(200))
-    assert [(each.class_id, each.box[0]) for (each,) in found] == [(index % 3, index % 4 * 16) for index in range(200)]
+        detections = pool.map(lambda index: detector.detect(scene((index % 3, index % 4, 0))), range(200))
+    assert [(each.class_id, each.box[0]) for (each,) in detections] == [
+        (index % 3, index % 4 * 16) for index in range(200)
+    ]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -23,13 +23,13 @@ class TestScripts:
     def test_a_typical_script(self, capfd):
         image = bindings.make_image(bindings.network_width(self.network), bindings.network_height(self.network), 3)
         bindings.copy_image_from_bytes(image, self.rgb.tobytes())
-        found = bindings.detect_image(self.network, self.names, image, thresh=0.25)
+        detections = bindings.detect_image(self.network, self.names, image, thresh=0.25)
         bindings.free_image(image)
-        assert found == [("blue", "97.15", (8, 40, 16, 16)), ("red", "98.2", (56, 8, 16, 16))]
-        assert bindings.bbox2points(found[0][2]) == (0, 32, 16, 48)
-        assert bindings.draw_boxes(found, self.rgb, self.colours) is self.rgb
+        assert detections == [("blue", "97.15", (8, 40, 16, 16)), ("red", "98.2", (56, 8, 16, 16))]
+        assert bindings.bbox2points(detections[0][2]) == (0, 32, 16, 48)
+        assert bindings.draw_boxes(detections, self.rgb, self.colours) is self.rgb
         assert tuple(self.rgb[44, 0]) == self.colours["blue"]
-        bindings.print_detections(found)
+        bindings.print_detections(detections)
         assert capfd.readouterr().out == "\nObjects:\nblue: 97.15%\nred: 98.2%\n"
 
     def test_step_by_step(self):
@@ -99,15 +99,15 @@ class TestScripts:
 
     def test_pjreddies_module(self):
         meta, wide = bindings.load_meta(b"net.data"), save("a.png", scene((GREEN, 3, 1), size=(64, 32)))
-        found = bindings.detect(self.network, meta, wide.encode(), thresh=0.6)
-        assert found == [(b"green", pytest.approx(0.982014), (56, 24, 16, 16))]
+        detections = bindings.detect(self.network, meta, wide.encode(), thresh=0.6)
+        assert detections == [(b"green", pytest.approx(0.982014), (56, 24, 16, 16))]
         with pytest.raises(DarknetError, match="a detector"):
             bindings.classify(self.network, meta, bindings.load_image(wide))
         classifier = bindings.load_net(*squares.classifier()[1:], 0)
         assert bindings.classify(classifier, meta, bindings.load_image(wide))[0][0] == b"green"
 
 
-def test_fast_suppression_prefers_the_lower_box():
+def test_fast_nms_prefers_the_lower_box():
     high, low, apart = (("a", 0, 0.5, box) for box in [(20, 20, 10, 10), (20, 22, 20, 20), (90, 5, 10, 10)])
     assert bindings.non_max_suppression_fast([high, apart, low], 0.9) == [low, apart]
     assert bindings.non_max_suppression_fast([], 0.9) == []

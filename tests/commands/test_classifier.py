@@ -79,9 +79,10 @@ def test_only_valid_crops_the_sides_away(darknet, verb, right):
 
 
 def test_ten_crops_are_darknets(darknet):
+    from darknet_cli.inference.classifier import ClassificationPredictor
+    from darknet_cli.inference.pipeline import predict
+    from darknet_cli.inference.views import ten_crops
     from darknet_cli.network.network import Network
-    from darknet_cli.tasks.classifier.scoring import Scorer
-    from darknet_cli.tasks.classifier.views import ten_crops
 
     _, cfg, weights = squares.classifier()
     decoded = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8).repeat(8, 0).repeat(8, 1)
@@ -91,7 +92,9 @@ def test_ten_crops_are_darknets(darknet):
         for x, y in [(0, 0), (64, 0), (32, 32), (0, 64), (64, 64)]
     ]
     expected = np.mean([softmax(4 * crop.mean(axis=(0, 1)) / 255) for crop in crops], axis=0)
-    assert Scorer(Network.load(cfg, weights), ten_crops).score([decoded])[0] == pytest.approx(expected, abs=1e-5)
+    assert predict(ClassificationPredictor(Network.load(cfg, weights), ten_crops), [decoded])[0] == pytest.approx(
+        expected, abs=1e-5
+    )
 
 
 def test_valid_goes_on_past_a_path_without_a_class(darknet):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from darknet_cli.media import video
-from darknet_cli.media.mjpeg import JSON_ARRAY, Broadcast
+from darknet_cli.media.mjpeg import JSON_ARRAY, StreamServer
 from tests.commands import squares
 
 FRAMES = 12
@@ -77,7 +77,7 @@ def test_refusals(darknet, demo):
     assert "cannot write this video" in darknet(*demo, "-out_filename", "out.nothing", status=1).err
     assert "gone.mp4: no such file" in darknet(*demo[:5], "gone.mp4", status=1).err
     assert "not a video" in darknet(*demo[:5], "net.weights", status=1).err
-    with Broadcast("127.0.0.1", 0, JSON_ARRAY) as taken:
+    with StreamServer("127.0.0.1", 0, JSON_ARRAY) as taken:
         assert "cannot listen" in darknet(*demo, "-json_port", taken.server_port, status=1).err
 
 
@@ -92,7 +92,7 @@ def test_classifier_demo(darknet):
     out = darknet("classifier", "demo", *squares.classifier(), film("in.avi", 3), *flags).out
     assert re.findall(r"\d\d\.\d%: (\w+)", out) == squares.NAMES
     assert [frame["classes"][0]["name"] for frame in json.loads(Path("out.json").read_text())] == squares.NAMES
-    assert decode("out.avi")[0][:14].min(axis=2).max() > 150  # White lettering.
+    assert decode("out.avi")[0][:14].min(axis=2).max() > 150  # White text.
 
 
 def test_a_live_source_gives_its_newest_frame(monkeypatch):
@@ -113,7 +113,7 @@ def test_a_live_source_gives_its_newest_frame(monkeypatch):
         release = filmed.set
 
     monkeypatch.setattr(cv2, "VideoCapture", lambda _: Camera())
-    source = video.Source(0)
+    source = video.VideoSource(0)
     assert filmed.wait(30)
     assert [frame.number for frame in source.frames() if frame] == [50]
 
@@ -148,6 +148,6 @@ def get(host, port, **headers):
 
 
 def test_a_loopback_port_answers_only_to_loopback_names():
-    with Broadcast("127.0.0.1", 0, JSON_ARRAY) as server:
+    with StreamServer("127.0.0.1", 0, JSON_ARRAY) as server:
         assert get("127.0.0.1", server.server_port, Host="pages.example:8090").status == 403
         assert get("127.0.0.1", server.server_port, Host="localhost:8090").status == 200

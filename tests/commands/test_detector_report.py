@@ -16,9 +16,9 @@ from pycocotools.cocoeval import COCOeval
 
 from darknet_cli.inference.detections import Detections
 from darknet_cli.metrics.coco import coco_scores
-from darknet_cli.tasks.detector.examples import Example
+from darknet_cli.metrics.eval_image import EvalImage
 from darknet_cli.tasks.detector.report import tables
-from darknet_cli.tasks.detector.report.mistakes import NOTHING
+from darknet_cli.tasks.detector.report.mistakes import BACKGROUND
 from tests.commands import squares
 from tests.commands.squares import BLUE, GREEN, RED, labelled, write_lines
 
@@ -32,8 +32,8 @@ def random_example(random, crowded):
     near = labels[random.permutation(count * (300 if crowded else 3)) % max(count, 1)]
     boxes = near[:, 1:] + np.tile(near[:, 3:], 2) * random.normal(0, 0.12, (len(near), 4))
     classes = np.where(random.random(len(near)) < 0.8, near[:, 0], random.integers(0, 5, len(near))).astype(np.int32)
-    found = Detections(boxes.astype("f"), classes, random.random(len(near)).round(2).astype("f"), classes)
-    return Example("", tuple(random.integers(100, 700, 2).tolist()), found, *np.split(labels.astype("f"), [6]))
+    detections = Detections(boxes.astype("f"), classes, random.random(len(near)).round(2).astype("f"), classes)
+    return EvalImage("", tuple(random.integers(100, 700, 2).tolist()), detections, *np.split(labels.astype("f"), [6]))
 
 
 def in_pixels(box, size):
@@ -43,12 +43,14 @@ def in_pixels(box, size):
 
 def by_pycocotools(examples):
     objects, results = [], []
-    for number, (_, size, found, truth, difficult) in enumerate(examples):
+    for number, (_, size, detections, truth, difficult) in enumerate(examples):
         for row, label in enumerate([*truth, *difficult]):
             box = in_pixels(label[1:], size)
             place = {"image_id": number, "category_id": int(label[0]), "bbox": box, "area": box[2] * box[3]}
             objects.append({"id": len(objects) + 1, "iscrowd": row >= len(truth), **place})
-        for box, label, score in zip(found.boxes, found.classes.tolist(), found.scores.tolist(), strict=True):
+        for box, label, score in zip(
+            detections.boxes, detections.classes.tolist(), detections.scores.tolist(), strict=True
+        ):
             results.append({"image_id": number, "category_id": label, "bbox": in_pixels(box, size), "score": score})
     truth, images = COCO(), [{"id": number} for number in range(len(examples))]
     truth.dataset = {"images": images, "categories": [{"id": number} for number in range(5)], "annotations": objects}
@@ -127,7 +129,7 @@ def test_report(darknet, mistaken):
         *("blue 0.98: labelled as greena.png", "green 0.67: no such label heree.png"),
     ):
         assert caption in page.text
-    assert [address.split(";")[0] for address in page.addresses] == ["data:image/svg+xml"] * 2 + ["data:image/jpeg"] * 5
+    assert [url.split(";")[0] for url in page.addresses] == ["data:image/svg+xml"] * 2 + ["data:image/jpeg"] * 5
     bgr = cv2.imdecode(np.frombuffer(base64.b64decode(page.addresses[-1].split(",")[1]), np.uint8), cv2.IMREAD_COLOR)
     assert np.median(bgr[..., 1] > 200) == 0 < np.mean(bgr[..., 1] > 200)  # The green square, with its surroundings.
 
@@ -182,8 +184,8 @@ def test_a_folder_that_cannot_be_written_fails_before_the_work(darknet, mistaken
 
 
 def test_rare_classes_share_a_row_of_a_large_matrix(monkeypatch):
-    monkeypatch.setattr(tables, "MOST_IN_MATRIX", 1)
-    (table,) = tables.confusion_table(Counter({(1, 1): 9, (0, 1): 2, (2, NOTHING): 1, (0, NOTHING): 3}), "abc")
+    monkeypatch.setattr(tables, "MAX_IN_MATRIX", 1)
+    (table,) = tables.confusion_table(Counter({(1, 1): 9, (0, 1): 2, (2, BACKGROUND): 1, (0, BACKGROUND): 3}), "abc")
     rows = [["".join(cell.itertext()) for cell in row] for row in table]
     assert rows[1:3] == [["b", "9", "", ""], ["(other classes)", "2", "", "4"]]
 

@@ -39,7 +39,7 @@ def test_file_names_are_plain_and_distinct(texts):
 
 @pytest.mark.parametrize("held", [0, 1 << 20])
 def test_voc_counts_pixels_from_one(darknet, listed, monkeypatch, held):
-    monkeypatch.setattr(result_files.Voc, "MOST_BYTES_HELD", held)
+    monkeypatch.setattr(result_files.Voc, "MAX_BUFFERED_BYTES", held)
     for _ in range(2):  # A second run replaces the first.
         darknet("detector", "valid", *squares.detector())
     assert {path.name: path.read_text() for path in Path("results").iterdir()} == {
@@ -148,14 +148,14 @@ def test_yolo_valid_counts_pixels_from_zero(darknet):
 
 
 @pytest.fixture
-def judged(darknet):
+def labelled_list(darknet):
     """Red, by score: right, wrong, right; and one object is missed. Green is perfect. Blue has no objects."""
     reds = [(RED, 0, 0, 255), (RED, 1, 1, 240), (RED, 2, 2, 195)]
     first = labelled("a.png", reds, labels=[reds[0], reds[2], (RED, 3, 3)])
     write_lines("list.txt", [first, labelled("b.png", [(GREEN, 1, 0)])])
 
 
-def test_map(darknet, judged):
+def test_map(darknet, labelled_list):
     assert darknet("detector", "map", *squares.detector()).out == (
         "\n calculation mAP (mean average precision)...\n Detection layer: 1 - type = 28 \n"
         "\n detections_count = 4, unique_truth_count = 4  \n"
@@ -203,19 +203,19 @@ def test_coco_valid(darknet):
     assert (found["image_id"], found["category_id"], found["bbox"]) == (42, 90, [16, 32, 16, 16])
 
 
-def test_map_excuses_difficult_objects(darknet, judged):
+def test_map_ignores_difficult_objects(darknet, labelled_list):
     write_lines("hard.txt", [labelled("hard/a.png", [(RED, 1, 1)]), "hard/b.png"])
     assert "name = red, ap = 66.67%" in darknet("detector", "map", *squares.detector(difficult="hard.txt")).out
 
 
-def test_map_counts_a_second_claim_as_false(darknet):
+def test_map_counts_a_duplicate_as_a_false_positive(darknet):
     files = squares.detector()
     write_lines("list.txt", [save("a.png", scene((RED, 0, 0), (RED, 1, 0, 250)))])
     write_lines("a.txt", ["0 0.25 0.125 0.5 0.25"])
     assert "ap = 100.00%   \t (TP = 1, FP = 1)" in darknet("detector", "map", *files, "-iou_thresh", "0.4").out
 
 
-def test_map_reports_bad_labels_and_none_at_all(darknet, judged):
+def test_map_reports_bad_labels_and_none_at_all(darknet, labelled_list):
     write_lines("a.txt", ["7 0.5 0.5 0.1 0.1"])
     outcome = darknet("detector", "map", *squares.detector(), status=1)
     assert "a.txt:1: class 7" in outcome.err
@@ -233,7 +233,7 @@ def test_recall_points_follow_their_definition(hits, missed, points):
     assert average_precision(np.array(hits, bool), objects, points) == pytest.approx(sum(best) / points)
 
 
-def test_recall(darknet, judged):
+def test_recall(darknet, labelled_list):
     last = darknet("detector", "recall", *squares.detector()).err.splitlines()[-1]
     assert last == "    1     3     4\tRPs/Img: 2.00\tIOU: 75.00%\tRecall:75.00%"
 

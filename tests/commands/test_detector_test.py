@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from darknet_cli.inference import tiling as tiles
-from darknet_cli.media import text as lettering
+from darknet_cli.media import text as text_rendering
 from tests.commands import squares
 from tests.commands.squares import BLUE, GREEN, RED, save, scene
 
@@ -157,18 +157,18 @@ def test_images_show_names_in_other_scripts(darknet):
 
 def test_a_name_that_no_font_has_is_drawn_as_its_number(capsys):
     unassigned = "\U000e0100\u0378猫\U00013080"
-    assert np.array_equal(lettering.render(unassigned, 20, "class 7"), lettering.render("class 7", 20))
+    assert np.array_equal(text_rendering.render(unassigned, 20, "class 7"), text_rendering.render("class 7", 20))
     assert "No installed font" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("side", [8, 200, 4000])
 def test_labels_suit_the_images_size(side):
     canvas = np.zeros((side, side, 3), np.uint8)
-    height = lettering.line_height(canvas)
+    height = text_rendering.line_height(canvas)
     assert height >= max(14, side / 55)
-    ink = lettering.caption("Hedgehog", 0, 0.5, height)
+    ink = text_rendering.caption("Hedgehog", 0, 0.5, height)
     assert np.count_nonzero(ink.max(axis=1) > 128) > height / 2
-    lettering.stamp(canvas, ink, side - 1, -height, (255, 255, 255))  # From a box in the top right corner.
+    text_rendering.put_text(canvas, ink, side - 1, -height, (255, 255, 255))  # From a box in the top right corner.
     assert np.count_nonzero(canvas[0, :, 0]) >= min(side, ink.shape[1])
 
 
@@ -216,8 +216,8 @@ def test_tiles_find_small_objects_once(darknet):
 
 @pytest.mark.parametrize(("width", "height"), [(50, 50), (1000, 65), (417, 3000), (4000, 3000)])
 def test_every_small_object_lies_whole_in_a_smallest_tile(width, height):
-    cover = np.array([tile for tile in tiles.cover(width, height, 416, 416) if max(tile[2:]) <= 416])
-    starts, ends = cover[:, :2], cover[:, :2] + cover[:, 2:]
+    tile_pyramid = np.array([tile for tile in tiles.tile_pyramid(width, height, 416, 416) if max(tile[2:]) <= 416])
+    starts, ends = tile_pyramid[:, :2], tile_pyramid[:, :2] + tile_pyramid[:, 2:]
     assert ends.max(axis=0).tolist() == [width, height]
     for corner in np.random.default_rng(0).random((200, 2)) * [width, height]:
         assert ((starts <= corner) & (ends >= np.minimum(corner + 100, [width, height]))).all(axis=1).any()

@@ -7,12 +7,12 @@ from darknet_cli.inference.postprocess import suppress
 from tests.heads.harness import detect, normal, section
 
 
-def naive(found, limit, exponent=None, aspect=1.0):
+def naive(detections, limit, exponent=None, aspect=1.0):
     """The rows that survive, by class and descending score."""
-    boxes, kept = found.boxes * np.array([aspect, 1, aspect, 1]), []
+    boxes, kept = detections.boxes * np.array([aspect, 1, aspect, 1]), []
     low, high = boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2
-    areas, alive = boxes[:, 2:].prod(axis=1), np.ones(len(found), bool)
-    for row in np.lexsort((found.predictions, -found.scores, found.classes)):
+    areas, alive = boxes[:, 2:].prod(axis=1), np.ones(len(detections), bool)
+    for row in np.lexsort((detections.predictions, -detections.scores, detections.classes)):
         if alive[row]:
             kept.append(row)
             shared = (np.minimum(high, high[row]) - np.maximum(low, low[row])).clip(0).prod(axis=1)
@@ -20,13 +20,13 @@ def naive(found, limit, exponent=None, aspect=1.0):
             if exponent:
                 diagonals = np.square(np.maximum(high, high[row]) - np.minimum(low, low[row])).sum(axis=1)
                 overlaps -= (np.square(boxes[:, :2] - boxes[row, :2]).sum(axis=1) / diagonals) ** exponent
-            alive &= (overlaps <= limit) | (found.classes != found.classes[row])
+            alive &= (overlaps <= limit) | (detections.classes != detections.classes[row])
     return kept
 
 
-def assert_rows(kept, found, rows):
+def assert_rows(kept, detections, rows):
     for name in ("predictions", "classes", "scores", "boxes"):
-        assert np.array_equal(getattr(kept, name), getattr(found, name)[rows]), name
+        assert np.array_equal(getattr(kept, name), getattr(detections, name)[rows]), name
 
 
 def scattered(count, classes, seed=0):
@@ -41,17 +41,17 @@ def scattered(count, classes, seed=0):
 @pytest.mark.parametrize("limit", [1e-6, 0.1, 0.45, 0.7, 1.5])
 @pytest.mark.parametrize(("count", "classes"), [(1, [4]), (2, [0]), (64, [0]), (300, [1, 7, 900]), (2048, [3])])
 def test_given_boxes_match_the_naive_method(count, classes, limit):
-    found = scattered(count, classes)
-    assert_rows(suppress(found, limit, open_backend(Device())), found, naive(found, limit))
+    detections = scattered(count, classes)
+    assert_rows(suppress(detections, limit, open_backend(Device())), detections, naive(detections, limit))
 
 
-def test_a_hundred_thousand_boxes_lose_only_their_twins():
+def test_a_hundred_thousand_boxes_lose_only_their_duplicates():
     centres = (np.stack(np.divmod(np.arange(50_000), 250), axis=1) + 0.5) / 250
     boxes = np.hstack([centres, np.full_like(centres, 0.003)])
     boxes = np.vstack([boxes, boxes * (1, 1, 0.9, 1.1)]).astype(np.float32)
     scores = np.random.default_rng(0).permutation(100_000).astype(np.float32) + 1
-    found = Detections(boxes, np.zeros(100_000, np.int32), scores, np.arange(100_000, dtype=np.int32))
-    kept = suppress(found, 0.45, open_backend(Device()))
+    detections = Detections(boxes, np.zeros(100_000, np.int32), scores, np.arange(100_000, dtype=np.int32))
+    kept = suppress(detections, 0.45, open_backend(Device()))
     assert np.array_equal(kept.scores, np.sort(scores.reshape(2, -1).max(axis=0))[::-1])
 
 
@@ -64,11 +64,11 @@ def test_all_heads_and_images_of_a_batch(kind, exponent, aspect):
     cfg = section("yolo", mask=[0, 1], **keys) + section("maxpool", stride=2) + section("yolo", mask=[2, 3], **keys)
     x = normal(np.random.default_rng(1), 3, 12, 14, 16) * np.float32(0.6)
     x[1, ..., 4::8] = -9  # Nothing at all in the middle image's first head.
-    for kept, found in zip(detect(cfg, x, 0.2, 0.4, aspect=aspect), detect(cfg, x, 0.2), strict=True):
-        assert len(kept) < len(found)
-        assert_rows(kept, found, naive(found, 0.4, exponent, aspect))
+    for kept, detections in zip(detect(cfg, x, 0.2, 0.4, aspect=aspect), detect(cfg, x, 0.2), strict=True):
+        assert len(kept) < len(detections)
+        assert_rows(kept, detections, naive(detections, 0.4, exponent, aspect))
 
 
 def test_there_is_room_for_every_class_of_every_prediction():
     x = normal(np.random.default_rng(1), 2, 9, 9, 25)
-    assert [len(found) for found in detect(section("yolo", classes=20), x, 0.0)] == [81 * 20] * 2
+    assert [len(detections) for detections in detect(section("yolo", classes=20), x, 0.0)] == [81 * 20] * 2

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_cli.api.bindings.net import Net, Query
+from darknet_cli.api.bindings.net import DetectRequest, Net
 from darknet_cli.errors import DarknetError
 from darknet_cli.inference.boxes import best_classes, rows
 from darknet_cli.inference.detections import Detections
 
 Box = tuple[float, float, float, float]  # Centre x, centre y, width, height.
-Found = tuple[str, Any, Box]  # The name, and a probability or a percentage as text.
+DetectionTuple = tuple[str, Any, Box]  # The name, and a probability or a percentage as text.
 
 
 class BOX(NamedTuple):
@@ -22,12 +22,12 @@ class BOX(NamedTuple):
     h: float
 
 
-class Boxes:
+class DetectionArray:
     """The boxes with a score above the threshold. NMS zeroes scores but keeps the length, which scripts loop over."""
 
-    def __init__(self, net: Net, query: Query, width: int, height: int) -> None:
-        self.net, self.query, self.scale = net, query, np.array([width, height] * 2, np.float32)
-        self.kept = self._all = net.find(query)
+    def __init__(self, net: Net, request: DetectRequest, width: int, height: int) -> None:
+        self.net, self.request, self.scale = net, request, np.array([width, height] * 2, np.float32)
+        self.kept = self._all = net.detect(request)
 
     def __len__(self) -> int:
         return len(self._first_rows)
@@ -36,9 +36,14 @@ class Boxes:
         row = self._first_rows[index]
         return DETECTION(self, self._all.predictions[row], BOX(*(self._all.boxes[row] * self.scale).tolist()))
 
-    def listed(self, names: Sequence[str], only_best: bool = False) -> list[Found]:
-        found = best_classes(self.kept) if only_best else self.kept
-        each = zip(found.classes.tolist(), found.scores.tolist(), (found.boxes * self.scale).tolist(), strict=True)
+    def listed(self, names: Sequence[str], only_best: bool = False) -> list[DetectionTuple]:
+        detections = best_classes(self.kept) if only_best else self.kept
+        each = zip(
+            detections.classes.tolist(),
+            detections.scores.tolist(),
+            (detections.boxes * self.scale).tolist(),
+            strict=True,
+        )
         return [(names[class_id], score, tuple(box)) for class_id, score, box in each]
 
     def suppress_by_class(self, nms: float) -> None:
@@ -58,7 +63,7 @@ class Boxes:
         """Scored by objectness. The engine gives only its product with each class, so this takes a second pass."""
         if self.net.is_recurrent:
             raise DarknetError("a recurrent network cannot give objectness, as it would see the frame twice; use prob")
-        return self.net.find(self.query, by_objectness=True)
+        return self.net.detect(self.request, by_objectness=True)
 
     @cached_property
     def _first_rows(self) -> list[int]:
@@ -73,7 +78,7 @@ class DETECTION:
     sort_class = points = embedding_size = track_id = 0
     sim = 0.0
 
-    def __init__(self, boxes: Boxes, prediction: int, bbox: BOX) -> None:
+    def __init__(self, boxes: DetectionArray, prediction: int, bbox: BOX) -> None:
         self._boxes, self._prediction, self.bbox, self.classes = boxes, prediction, bbox, boxes.net.classes
 
     @property

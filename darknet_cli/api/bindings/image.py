@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_cli.api.model import turn_on
+from darknet_cli.api.model import device_lock
 from darknet_cli.backends.device import Device, open_backend
 from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.backends.program import Program
@@ -55,13 +55,13 @@ def as_images(data: Any, shape: Shape) -> list[ImageArray]:
     return list(np.rint(255 * planar(data, shape).clip(0, 1)).astype(np.uint8, order="C"))
 
 
-def resized(image: ImageArray, width: int, height: int, placement: ResizeGeometry) -> Any:
+def resized(image: ImageArray, width: int, height: int, geometry: ResizeGeometry) -> Any:
     """A pointer to planar floats, which keeps them alive."""
     graph, backend = Graph(), open_backend(Device(gpu=False))
     source = ImageInput(graph, Shape(1, height, width, image.shape[2]))
-    with turn_on(backend):
+    with device_lock(backend):
         program = Program(graph, [source.value], ParameterStore(backend, 1))
-        source.write(program, [image], [placement])
+        source.write(program, [image], [geometry])
         program.run()
         floats = program.read(source.value)[0].transpose(2, 0, 1).astype(np.float32, order="C")
     return floats.ctypes.data_as(POINTER(c_float))

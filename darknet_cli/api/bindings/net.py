@@ -1,6 +1,6 @@
 """The C library's network."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,17 +12,18 @@ from darknet_cli.backends.device import Device
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.images import ImageArray
 from darknet_cli.graph.values import Shape
+from darknet_cli.inference.classifier import ClassificationPredictor
 from darknet_cli.inference.detect_program import DetectProgram
 from darknet_cli.inference.detections import Detections
 from darknet_cli.inference.forward import Forward
+from darknet_cli.inference.pipeline import predict
 from darknet_cli.inference.postprocess import suppress
-from darknet_cli.tasks.classifier.scoring import Scorer
-from darknet_cli.tasks.classifier.views import Views, letterboxed, stretched
+from darknet_cli.inference.views import Views, letterboxed, stretched
 
 Outputs = NDArray[np.float32] | None
 
 
-class Query(NamedTuple):
+class DetectRequest(NamedTuple):
     image: ImageArray
     thresh: float
     hier: float
@@ -38,9 +39,9 @@ class Net(Model):
         self.last: ImageArray | None = None
         self.is_recurrent = network.architecture.is_recurrent
         self._detects = bool(network.architecture.heads)
-        self._finder = lru_cache(lambda fit, bare: DetectProgram(network, letter_box=fit, by_objectness=bare))
-        self._scorers: dict[Views, Scorer] = {
-            each: Scorer(network, each, raw=True) for each in (stretched, letterboxed)
+        self._program = lru_cache(partial(DetectProgram, network))
+        self._predictors: dict[Views, ClassificationPredictor] = {
+            each: ClassificationPredictor(network, each, raw=True) for each in (stretched, letterboxed)
         }
         self._forward = Forward(network)
 
@@ -51,31 +52,31 @@ class Net(Model):
     def shape(self, batch: int) -> Shape:
         return self._network.architecture.net.input_shape(batch)
 
-    def find(self, query: Query, by_objectness: bool = False) -> Detections:
+    def detect(self, request: DetectRequest, by_objectness: bool = False) -> Detections:
         """Without NMS."""
-        with self._turn:
-            finder = self._finder(query.letter_box, by_objectness)
-            return finder.find([self._fitting(query.image)], query.thresh, 0, hier=query.hier)[0]
+        with self._lock:
+            program = self._program(letter_box=request.letter_box, by_objectness=by_objectness)
+            return program.find([self._check_channels(request.image)], request.thresh, 0, hier=request.hier)[0]
 
     def predict(self, image: ImageArray, views: Views) -> Outputs:
-        self.last = self._fitting(image)
+        self.last = self._check_channels(image)
         if self._detects:
             return None
-        with self._turn:
-            outputs: Outputs = self._scorers[views].score([image])[0]
+        with self._lock:
+            outputs: Outputs = predict(self._predictors[views], [image])[0]
         return outputs
 
     def predict_floats(self, data: Any) -> Outputs:
         if self._detects:
             return self.predict(as_images(data, self.shape(1))[0], stretched)
-        with self._turn:
+        with self._lock:
             return self._forward.floats(planar(data, self._forward.shape)).ravel()
 
-    def suppress(self, found: Detections, nms: float) -> Detections:
-        with self._turn:
-            return suppress(found, nms, self._network.store.backend)
+    def suppress(self, detections: Detections, nms: float) -> Detections:
+        with self._lock:
+            return suppress(detections, nms, self._network.store.backend)
 
-    def _fitting(self, image: ImageArray) -> ImageArray:
+    def _check_channels(self, image: ImageArray) -> ImageArray:
         if image.shape[2] != self.channels:
             raise DarknetError(f"the image has {image.shape[2]} channels, but the network takes {self.channels}")
         return image

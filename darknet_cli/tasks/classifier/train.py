@@ -3,16 +3,17 @@
 from functools import partial
 from pathlib import Path
 
+from darknet_cli import defaults
 from darknet_cli.data.classification import ClassifierSampler
-from darknet_cli.data.loader import Loader
 from darknet_cli.formats.datafile import DataFile
+from darknet_cli.inference.reading import Skipped
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.heads.softmax import Softmax
-from darknet_cli.metrics.accuracy import top_k_accuracy
 from darknet_cli.network.network import Network
 from darknet_cli.ranks import ranks
 from darknet_cli.tasks.check import checked_classifier_images
-from darknet_cli.tasks.samples import augmentation, load_and_show
+from darknet_cli.tasks.classifier.evaluate import evaluate
+from darknet_cli.tasks.samples import augmentation, batch_loader
 from darknet_cli.training.checkpoint.files import Checkpoints
 from darknet_cli.training.console import report_classifier
 from darknet_cli.training.loop import open_trainer
@@ -25,20 +26,20 @@ def train_classifier(
     data: DataFile, cfg: Path, options: TrainOptions, validating: bool = False, show_samples: bool = False
 ) -> Path:
     architecture = Architecture.read(cfg)
-    net = architecture.net
+    net, threads = architecture.net, options.device.threads
     with open_trainer(architecture, options, Checkpoints.named_in(data, cfg), may_be_endless=True) as trainer:
         images = ranks().run_on_root(
-            lambda: checked_classifier_images(data, architecture, options.skip_bad, validating)
+            lambda: checked_classifier_images(data, architecture, threads, options.skip_bad, validating)
         )
         trees = [layer.tree for layer in architecture.layers if isinstance(layer, Softmax) and layer.tree]
         settings = augmentation(net)
         sampler = ClassifierSampler(images, settings, trainer.seed, trees[-1].parents.tolist() if trees else None)
         iterations = EPOCHS_BETWEEN_VALIDATIONS * len(images) // net.samples_per_iteration
         validation = Validation("top 1", partial(_measure, data), iterations) if validating else None
-        load = partial(load_and_show, sampler, ()) if show_samples and ranks().is_root else partial(Loader, sampler)
+        load = batch_loader(sampler, threads, show_samples)
         return trainer.run(TrainTask(load, partial(report_classifier, len(images)), validation=validation))
 
 
 def _measure(data: DataFile, network: Network) -> Score:
-    accuracy = top_k_accuracy(network, data, data.integer("top", 5))
+    accuracy = evaluate(network, data, data.integer("top", defaults.TOP), Skipped())
     return Score(accuracy.top1, accuracy.line())

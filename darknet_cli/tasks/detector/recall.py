@@ -1,12 +1,13 @@
-"""`detector recall`: how many objects lie under any box at all, whatever its class."""
+"""`detector recall`: proposal recall, the share of objects that any box matches, whatever its class."""
 
+from darknet_cli import defaults
 from darknet_cli.formats.datafile import DataFile
-from darknet_cli.inference.batching import Skipped
 from darknet_cli.inference.boxes import iou
-from darknet_cli.inference.predictor import DetectOptions, Predictor
+from darknet_cli.inference.detector import DetectionPredictor, DetectOptions
+from darknet_cli.inference.reading import Skipped
 from darknet_cli.network.network import Network
 from darknet_cli.progress import note
-from darknet_cli.tasks.detector.labelled import find_with_truth, labelled_images
+from darknet_cli.tasks.detector.ground_truth import detect_with_truth, labelled_images
 
 PROPOSALS = DetectOptions(thresh=0.001, nms=0.4)
 
@@ -14,14 +15,14 @@ PROPOSALS = DetectOptions(thresh=0.001, nms=0.4)
 def report_recall(network: Network, data: DataFile) -> None:
     """Print running totals on stderr after each image."""
     paths = labelled_images(data, "valid")
-    seeker = Predictor(network, PROPOSALS, len(paths), letter_box=False, by_objectness=True)
+    predictor = DetectionPredictor(network, PROPOSALS, len(paths), letter_box=False, by_objectness=True)
     proposals, objects, recalled, summed_iou = 0, 0, 0, 0.0
     with Skipped() as skipped:
-        for index, (found, truth) in enumerate(find_with_truth(seeker, paths, skipped, None)):
-            best = iou(found.detections.boxes, truth[:, 1:]).max(axis=0, initial=0)
-            proposals += len(found.detections)
+        for index, (result, truth) in enumerate(detect_with_truth(predictor, paths, skipped, None)):
+            best = iou(result.output.boxes, truth[:, 1:]).max(axis=0, initial=0)
+            proposals += len(result.output)
             objects += len(truth)
-            recalled += int((best > 0.5).sum())
+            recalled += int((best > defaults.IOU_THRESH).sum())
             summed_iou += float(best.sum())
             note(
                 f"{index:5d} {recalled:5d} {objects:5d}\tRPs/Img: {proposals / (index + 1):.2f}"

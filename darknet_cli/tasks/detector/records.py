@@ -11,7 +11,7 @@ from darknet_cli.tasks.columns import tabulate, to_text
 from darknet_cli.tasks.json_array import json_string
 
 _EXTENT = "\t(left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f})"
-_LEAST_JSON_SCORE = 0.005
+_MIN_JSON_SCORE = 0.005
 
 
 def head_lines(network: Network) -> str:
@@ -19,31 +19,33 @@ def head_lines(network: Network) -> str:
     return "".join(f" Detection layer: {head.index} - type = {head.type_number} \n" for head in heads)
 
 
-def image_lines(found: Detections, names: Sequence[str], size: tuple[int, int], extents: bool) -> str:
+def image_lines(detections: Detections, names: Sequence[str], size: tuple[int, int], extents: bool) -> str:
     """As `test` prints them: a line for each class of each box."""
-    order = np.concatenate([np.zeros(0, np.intp), *classes_by_box(found)])
-    found = rows(found, order)
-    pixels = np.hstack([corners(found.boxes, *size)[:, :2], found.boxes[:, 2:] * np.array(size, np.float32)])
+    order = np.concatenate([np.zeros(0, np.intp), *classes_by_box(detections)])
+    detections = rows(detections, order)
+    pixels = np.hstack([corners(detections.boxes, *size)[:, :2], detections.boxes[:, 2:] * np.array(size, np.float32)])
     rounded = np.trunc(pixels + np.copysign(0.5, pixels, dtype=float))  # Halves go away from zero, as in C.
-    endings = [_EXTENT.format(*box) for box in rounded.tolist()] if extents else [""] * len(found)
-    return "".join(f"{label}{ending}\n" for label, ending in zip(_labels(found, names), endings, strict=True))
+    endings = [_EXTENT.format(*box) for box in rounded.tolist()] if extents else [""] * len(detections)
+    return "".join(f"{label}{ending}\n" for label, ending in zip(_labels(detections, names), endings, strict=True))
 
 
-def frame_lines(found: Detections, names: Sequence[str], size: tuple[int, int], extents: bool) -> str:
+def frame_lines(detections: Detections, names: Sequence[str], size: tuple[int, int], extents: bool) -> str:
     """As `demo` prints them: a line for each box."""
-    labels = _labels(found, names)
+    labels = _labels(detections, names)
     pixels = np.hstack(
-        [corners(found.boxes, *size)[:, :2].clip(0) // 1, found.boxes[:, 2:] * np.array(size, np.float32)]
+        [corners(detections.boxes, *size)[:, :2].clip(0) // 1, detections.boxes[:, 2:] * np.array(size, np.float32)]
     )
     return "".join(
         " , ".join(labels[row] for row in box) + " " + (_EXTENT.format(*pixels[box[0]]) if extents else "") + "\n"
-        for box in classes_by_box(found)
+        for box in classes_by_box(detections)
     )
 
 
-def _labels(found: Detections, names: Sequence[str]) -> list[str]:
-    percentages = (100 * found.scores).tolist()
-    return [f"{names[each]}: {score:.0f}%" for each, score in zip(found.classes.tolist(), percentages, strict=True)]
+def _labels(detections: Detections, names: Sequence[str]) -> list[str]:
+    percentages = (100 * detections.scores).tolist()
+    return [
+        f"{names[each]}: {score:.0f}%" for each, score in zip(detections.classes.tolist(), percentages, strict=True)
+    ]
 
 
 class JsonRecords:
@@ -51,10 +53,10 @@ class JsonRecords:
         start = b'  {"class_id":%d, "name":%s, "relative_coordinates":{"center_x":'
         self._starts = np.array([start % (number, json_string(name)) for number, name in enumerate(names)])
 
-    def record(self, frame_id: int, found: Detections, path: str | None = None) -> bytes:
-        found = rows(found, found.scores > _LEAST_JSON_SCORE)
-        x, y, width, height = found.boxes.T
-        columns = self._starts[found.classes], x, b', "center_y":', y, b', "width":', width, b', "height":', height
-        objects = to_text(tabulate(len(found), *columns, b'}, "confidence":', found.scores, b"}, \n"))
+    def record(self, frame_id: int, detections: Detections, path: str | None = None) -> bytes:
+        detections = rows(detections, detections.scores > _MIN_JSON_SCORE)
+        x, y, width, height = detections.boxes.T
+        columns = self._starts[detections.classes], x, b', "center_y":', y, b', "width":', width, b', "height":', height
+        objects = to_text(tabulate(len(detections), *columns, b'}, "confidence":', detections.scores, b"}, \n"))
         source = b"" if path is None else b' "filename":%s, \n' % json_string(path)
         return b'{\n "frame_id":%d, \n%s "objects": [ \n%s\n ] \n}' % (frame_id, source, objects.removesuffix(b", \n"))

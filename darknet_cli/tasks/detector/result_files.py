@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from darknet_cli.inference.boxes import Boxes, corners
-from darknet_cli.inference.predictor import ImageResult
+from darknet_cli.inference.detections import Detections
+from darknet_cli.inference.pipeline import ImageResult
 from darknet_cli.tasks.columns import joined, tabulate, to_text
 from darknet_cli.tasks.file_names import FileNames
 from darknet_cli.tasks.json_array import json_string, open_json_array
@@ -22,7 +23,7 @@ COCO_CATEGORIES = [number for number in range(1, 91) if number not in (12, 26, 2
 
 
 @dataclass(frozen=True)
-class Job:
+class ResultsSpec:
     folder: Path
     name: str | None  # In place of the format's usual file name.
     paths: Sequence[str]
@@ -31,38 +32,38 @@ class Job:
     files: ExitStack
 
 
-class Writer(ABC):
-    """Opens its files in `job.files`."""
+class ResultWriter(ABC):
+    """Opens its files in `spec.files`."""
 
     @abstractmethod
-    def __init__(self, job: Job) -> None: ...
+    def __init__(self, spec: ResultsSpec) -> None: ...
 
     @abstractmethod
-    def write(self, found: ImageResult) -> None: ...
+    def write(self, result: ImageResult[Detections]) -> None: ...
 
 
-class Voc(Writer):
+class Voc(ResultWriter):
     ORIGIN = 1  # VOC counts pixels from 1.
     # A tree has more classes than a process may have open files, so lines gather in memory and are appended in turn.
-    MOST_BYTES_HELD = 8 << 20
+    MAX_BUFFERED_BYTES = 8 << 20
 
-    def __init__(self, job: Job) -> None:
-        names, prefix = FileNames(), job.name or "comp4_det_test_"
-        self._paths = [job.folder / f"{names.take(prefix + name)}.txt" for name in job.classes]
-        self._lines = [bytearray() for _ in job.classes]
+    def __init__(self, spec: ResultsSpec) -> None:
+        names, prefix = FileNames(), spec.name or "comp4_det_test_"
+        self._paths = [spec.folder / f"{names.take(prefix + name)}.txt" for name in spec.classes]
+        self._lines = [bytearray() for _ in spec.classes]
         self._held = 0
-        job.files.callback(self._flush)
+        spec.files.callback(self._flush)
 
-    def write(self, found: ImageResult) -> None:
-        detections = found.detections
-        numbers = joined(b" ", np.column_stack([detections.scores, _clipped(found, self.ORIGIN)]))
-        table = tabulate(len(detections), fsencode(Path(found.path).stem) + b" ", *numbers, b"\n")
+    def write(self, result: ImageResult[Detections]) -> None:
+        detections = result.output
+        numbers = joined(b" ", np.column_stack([detections.scores, _clipped(result, self.ORIGIN)]))
+        table = tabulate(len(detections), fsencode(Path(result.path).stem) + b" ", *numbers, b"\n")
         classes, starts = np.unique(detections.classes, return_index=True)
         ends = [*starts[1:].tolist(), len(table)]
         for class_id, start, end in zip(classes.tolist(), starts.tolist(), ends, strict=False):
             self._lines[class_id] += to_text(table[start:end])
         self._held += table.size
-        if self._held > self.MOST_BYTES_HELD:
+        if self._held > self.MAX_BUFFERED_BYTES:
             self._flush()
 
     def _flush(self) -> None:
@@ -79,69 +80,71 @@ class VocFromZero(Voc):
     ORIGIN = 0
 
 
-class Coco(Writer):
-    def __init__(self, job: Job) -> None:
-        path = job.folder / f"{job.name or 'coco_results'}.json"
-        self._append = job.files.enter_context(open_json_array(path, b",\n", b"\n]\n"))
-        self._image_ids = coco_image_ids(job.paths)
-        categories = COCO_CATEGORIES if job.are_coco_classes else range(1, len(job.classes) + 1)
+class Coco(ResultWriter):
+    def __init__(self, spec: ResultsSpec) -> None:
+        path = spec.folder / f"{spec.name or 'coco_results'}.json"
+        self._append = spec.files.enter_context(open_json_array(path, b",\n", b"\n]\n"))
+        self._image_ids = coco_image_ids(spec.paths)
+        categories = COCO_CATEGORIES if spec.are_coco_classes else range(1, len(spec.classes) + 1)
         self._categories = np.array([b"%d" % number for number in categories])
 
-    def write(self, found: ImageResult) -> None:
-        detections, box = found.detections, _clipped(found)
+    def write(self, result: ImageResult[Detections]) -> None:
+        detections, box = result.output, _clipped(result)
         box[:, 2:] -= box[:, :2]
-        start = b'{"image_id":%d, "category_id":' % self._image_ids[found.path]
+        start = b'{"image_id":%d, "category_id":' % self._image_ids[result.path]
         columns = self._categories[detections.classes], b', "bbox":[', *joined(b", ", box), b'], "score":'
         self._append(to_text(tabulate(len(box), start, *columns, detections.scores, b"},\n"))[:-2])
 
 
-class ImageNet(Writer):
-    def __init__(self, job: Job) -> None:
-        self._file = job.files.enter_context((job.folder / f"{job.name or 'imagenet-detection'}.txt").open("wb"))
-        self._classes = np.array([b"%d " % (number + 1) for number in range(len(job.classes))])
+class ImageNet(ResultWriter):
+    def __init__(self, spec: ResultsSpec) -> None:
+        self._file = spec.files.enter_context((spec.folder / f"{spec.name or 'imagenet-detection'}.txt").open("wb"))
+        self._classes = np.array([b"%d " % (number + 1) for number in range(len(spec.classes))])
 
-    def write(self, found: ImageResult) -> None:
-        detections = found.detections
-        numbers = joined(b" ", np.column_stack([detections.scores, _clipped(found)]))
-        image = b"%d " % (found.position + 1)
+    def write(self, result: ImageResult[Detections]) -> None:
+        detections = result.output
+        numbers = joined(b" ", np.column_stack([detections.scores, _clipped(result)]))
+        image = b"%d " % (result.position + 1)
         self._file.write(to_text(tabulate(len(detections), image, self._classes[detections.classes], *numbers, b"\n")))
 
 
-class Kitti(Writer):
-    def __init__(self, job: Job) -> None:
-        self._folder = job.folder / (job.name or "kitti_results") / "data"
+class Kitti(ResultWriter):
+    def __init__(self, spec: ResultsSpec) -> None:
+        self._folder = spec.folder / (spec.name or "kitti_results") / "data"
         self._folder.mkdir(parents=True)
         self._stems = FileNames()
-        self._classes = np.array(["_".join(name.split()).encode() for name in job.classes])  # Blanks part the fields.
+        self._classes = np.array(
+            ["_".join(name.split()).encode() for name in spec.classes]
+        )  # Blanks separate the fields.
 
-    def write(self, found: ImageResult) -> None:
-        detections = found.detections
+    def write(self, result: ImageResult[Detections]) -> None:
+        detections = result.output
         # Truncation, occlusion, angles and the 3D box take KITTI's values for "unknown".
-        box = b" -1 -1 -10 ", *joined(b" ", _clipped(found)), b" -1 -1 -1 -1000 -1000 -1000 -10 "
+        box = b" -1 -1 -10 ", *joined(b" ", _clipped(result)), b" -1 -1 -1 -1000 -1000 -1000 -10 "
         table = tabulate(len(detections), self._classes[detections.classes], *box, detections.scores, b"\n")
-        (self._folder / f"{self._stems.take(Path(found.path).stem)}.txt").write_bytes(to_text(table))
+        (self._folder / f"{self._stems.take(Path(result.path).stem)}.txt").write_bytes(to_text(table))
 
 
-class Bdd(Writer):
-    def __init__(self, job: Job) -> None:
-        path = job.folder / f"{job.name or 'bdd_results'}.json"
-        self._append = job.files.enter_context(open_json_array(path, b",\n", b"\n]\n"))
-        self._classes = np.array([json_string(name) for name in job.classes])
+class Bdd(ResultWriter):
+    def __init__(self, spec: ResultsSpec) -> None:
+        path = spec.folder / f"{spec.name or 'bdd_results'}.json"
+        self._append = spec.files.enter_context(open_json_array(path, b",\n", b"\n]\n"))
+        self._classes = np.array([json_string(name) for name in spec.classes])
 
-    def write(self, found: ImageResult) -> None:
-        detections = found.detections
-        start = b'\t{\n\t\t"name":%s,\n\t\t"category":' % json_string(Path(found.path).stem)
-        columns = self._classes[detections.classes], b',\n\t\t"bbox":[', *joined(b", ", _clipped(found))
+    def write(self, result: ImageResult[Detections]) -> None:
+        detections = result.output
+        start = b'\t{\n\t\t"name":%s,\n\t\t"category":' % json_string(Path(result.path).stem)
+        columns = self._classes[detections.classes], b',\n\t\t"bbox":[', *joined(b", ", _clipped(result))
         table = tabulate(len(detections), start, *columns, b'],\n\t\t"score":', detections.scores, b"\n\t},\n")
         self._append(to_text(table)[:-2])
 
 
-WRITERS: dict[str, type[Writer]] = {"voc": Voc, "coco": Coco, "imagenet": ImageNet, "kitti": Kitti, "bdd": Bdd}
+WRITERS: dict[str, type[ResultWriter]] = {"voc": Voc, "coco": Coco, "imagenet": ImageNet, "kitti": Kitti, "bdd": Bdd}
 
 
-def _clipped(found: ImageResult, origin: int = 0) -> Boxes:
-    height, width = found.image.shape[:2]
-    edges = corners(found.detections.boxes, width, height) + np.float32(origin)
+def _clipped(result: ImageResult[Detections], origin: int = 0) -> Boxes:
+    height, width = result.image.shape[:2]
+    edges = corners(result.output.boxes, width, height) + np.float32(origin)
     return edges.clip(
         np.array([origin, origin, -np.inf, -np.inf], np.float32), np.array([np.inf, np.inf, width, height], np.float32)
     )

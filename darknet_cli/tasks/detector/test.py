@@ -8,50 +8,53 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet_cli.data import prefetch
+from darknet_cli.data.threads import prefetch
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import prepare_folder
 from darknet_cli.formats.images import ImageArray, write_image
 from darknet_cli.formats.labels import label_path, write_boxes
 from darknet_cli.formats.lists import is_image_name
-from darknet_cli.inference.batching import Skipped
 from darknet_cli.inference.boxes import best_classes, corners
-from darknet_cli.inference.predictor import ImageResult, Predictor
+from darknet_cli.inference.detections import Detections
+from darknet_cli.inference.detector import DetectionPredictor
+from darknet_cli.inference.pipeline import ImageResult, predict_files
+from darknet_cli.inference.reading import Skipped
 from darknet_cli.media.drawing import draw
 from darknet_cli.progress import note
 from darknet_cli.tasks.detector.records import JsonRecords, head_lines, image_lines
 from darknet_cli.tasks.file_names import FileNames
+from darknet_cli.tasks.image_paths import ImagePaths
 from darknet_cli.tasks.json_array import open_json_array
-from darknet_cli.tasks.requests import Requests
 
 PREDICTIONS = "predictions.jpg"
 
 
 @dataclass(frozen=True)
-class Outputs:
+class SaveOptions:
     """The names are those of the flags."""
 
-    ext_output: bool = False
-    out: Path | None = None
-    out_dir: Path | None = None
-    save_crops: bool = False
-    save_labels: bool = False
-    overwrite_labels: bool = False
+    ext_output: bool
+    out: Path | None
+    out_dir: Path | None
+    save_crops: bool
+    save_labels: bool
+    overwrite_labels: bool
 
 
-def run_test(seeker: Predictor, names: Sequence[str], requests: Requests, outputs: Outputs) -> None:
-    saver, records, heads = _Saver(names, outputs), JsonRecords(names), head_lines(seeker.network)
+def run_test(predictor: DetectionPredictor, names: Sequence[str], inputs: ImagePaths, outputs: SaveOptions) -> None:
+    saver, records, heads = _Saver(names, outputs), JsonRecords(names), head_lines(predictor.network)
     with Skipped() as skipped, ExitStack() as stack:
         append, before = _open_json(stack, outputs.out), 0
-        for paths in requests:
-            saver.protect(paths)
-            last, stream = None, seeker.find_in_files(paths, skipped)
-            for last in prefetch(saver.save, map(saver.name, stream)) if saver.has_work else stream:
-                size = last.image.shape[1], last.image.shape[0]
-                lines = image_lines(last.detections, names, size, outputs.ext_output)
-                requests.answer(f"{heads}{last.path}: Predicted in {1000 * last.seconds:f} milli-seconds.\n{lines}")
+        for paths in inputs:
+            saver.check_out_dir(paths)
+            last, stream = None, predict_files(predictor, paths, skipped)
+            for last in (
+                prefetch(saver.save, map(saver.assign_stem, stream), predictor.threads) if saver.has_work else stream
+            ):
+                lines = image_lines(last.output, names, last.size, outputs.ext_output)
+                inputs.answer(f"{heads}{last.path}: Predicted in {1000 * last.seconds:f} milli-seconds.\n{lines}")
                 if append:
-                    append(records.record(before + last.position + 1, last.detections, last.path))
+                    append(records.record(before + last.position + 1, last.output, last.path))
             before += len(paths)
             # Each image would replace the one before, so only the last before a pause is drawn.
             if last:
@@ -66,16 +69,16 @@ def _open_json(stack: ExitStack, path: Path | None) -> Callable[[bytes], None] |
     return stack.enter_context(open_json_array(path))
 
 
-def _annotated(found: ImageResult, names: Sequence[str]) -> ImageArray:
-    canvas = np.repeat(found.image, 3, axis=2) if found.image.shape[2] == 1 else found.image[..., :3].copy()
-    draw(canvas, found.detections, names)
+def _annotated(result: ImageResult[Detections], names: Sequence[str]) -> ImageArray:
+    canvas = np.repeat(result.image, 3, axis=2) if result.image.shape[2] == 1 else result.image[..., :3].copy()
+    draw(canvas, result.output, names)
     return canvas
 
 
 class _Saver:
     """The files that each image gets to itself."""
 
-    def __init__(self, names: Sequence[str], outputs: Outputs) -> None:
+    def __init__(self, names: Sequence[str], outputs: SaveOptions) -> None:
         self._names, self._outputs = names, outputs
         self.has_work = bool(outputs.out_dir or outputs.save_crops or outputs.save_labels)
         self._stems, class_folders = FileNames(), FileNames()
@@ -85,41 +88,41 @@ class _Saver:
             crops = prepare_folder((outputs.out_dir or Path()) / "crops")
             self._crop_folders = [crops / class_folders.take(name) for name in names]
 
-    def protect(self, paths: Sequence[str]) -> None:
+    def check_out_dir(self, paths: Sequence[str]) -> None:
         if folder := self._outputs.out_dir:
             parents = {Path(parent) for parent in set(map(os.path.dirname, paths))}
             if any(parent.is_dir() and parent.samefile(folder) for parent in parents):
                 raise DarknetError("-out_dir holds images that are being read, and would overwrite them", folder)
 
-    def name(self, found: ImageResult) -> tuple[ImageResult, str]:
+    def assign_stem(self, result: ImageResult[Detections]) -> tuple[ImageResult[Detections], str]:
         """Apart from `save`, which runs in threads, so that equal names are numbered in the list's order."""
-        return found, self._stems.take(Path(found.path).stem)
+        return result, self._stems.take(Path(result.path).stem)
 
-    def save(self, named: tuple[ImageResult, str]) -> ImageResult:
-        found, stem = named
+    def save(self, named: tuple[ImageResult[Detections], str]) -> ImageResult[Detections]:
+        result, stem = named
         if self._outputs.out_dir:
-            suffix = ".png" if found.path.lower().endswith(".png") else ".jpg"
-            write_image(self._outputs.out_dir / (stem + suffix), _annotated(found, self._names))
+            suffix = ".png" if result.path.lower().endswith(".png") else ".jpg"
+            write_image(self._outputs.out_dir / (stem + suffix), _annotated(result, self._names))
         if self._outputs.save_crops:
-            self._save_crops(found, stem)
+            self._save_crops(result, stem)
         if self._outputs.save_labels:
-            self._save_labels(found)
-        return found
+            self._save_labels(result)
+        return result
 
-    def _save_crops(self, found: ImageResult, stem: str) -> None:
-        best, (height, width) = best_classes(found.detections), found.image.shape[:2]
+    def _save_crops(self, result: ImageResult[Detections], stem: str) -> None:
+        best, (height, width) = best_classes(result.output), result.image.shape[:2]
         edges = corners(best.boxes, width, height).clip(0, [width, height] * 2).round().astype(int).tolist()
         for number, (class_id, (left, top, right, bottom)) in enumerate(zip(best.classes, edges, strict=True), 1):
             if left < right and top < bottom:
                 self._crop_folders[class_id].mkdir(exist_ok=True)
-                write_image(self._crop_folders[class_id] / f"{stem}_{number}.jpg", found.image[top:bottom, left:right])
+                write_image(self._crop_folders[class_id] / f"{stem}_{number}.jpg", result.image[top:bottom, left:right])
 
-    def _save_labels(self, found: ImageResult) -> None:
-        path = Path(label_path(found.path))
+    def _save_labels(self, result: ImageResult[Detections]) -> None:
+        path = Path(label_path(result.path))
         if path.exists() and not self._outputs.overwrite_labels:
             note(f"Kept {path}. -overwrite_labels replaces label files.")
             return
-        best = best_classes(found.detections)
+        best = best_classes(result.output)
         # Training expects boxes that lie within the image.
         edges = corners(best.boxes).clip(0, 1)
         centres, sizes = (edges[:, :2] + edges[:, 2:]) / 2, edges[:, 2:] - edges[:, :2]

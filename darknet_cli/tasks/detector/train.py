@@ -4,15 +4,17 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from darknet_cli import defaults
 from darknet_cli.data.detection import DetectionSampler
-from darknet_cli.data.loader import Loader
 from darknet_cli.formats.datafile import DataFile
+from darknet_cli.inference.reading import Skipped
 from darknet_cli.layers.architecture import Architecture
-from darknet_cli.metrics.map import mean_average_precision
+from darknet_cli.metrics.map import MapOptions, mean_average_precision
 from darknet_cli.network.network import Network
 from darknet_cli.ranks import ranks
 from darknet_cli.tasks.check import boxless_classes, checked_detector_images
-from darknet_cli.tasks.samples import augmentation, load_and_show
+from darknet_cli.tasks.detector.evaluate import HEADING, detect_valid_list
+from darknet_cli.tasks.samples import augmentation, batch_loader
 from darknet_cli.training.checkpoint.files import Checkpoints
 from darknet_cli.training.console import report_detector, report_first_detector
 from darknet_cli.training.loop import open_trainer
@@ -20,10 +22,8 @@ from darknet_cli.training.task import Score, TrainOptions, TrainTask, Validation
 
 
 class MapSettings(NamedTuple):
-    epochs: int = 4  # Between two measurements.
-    thresh: float = 0.25
-    iou_thresh: float = 0.5
-    points: int = 0
+    epochs: int = defaults.MAP_EPOCHS  # Between two measurements.
+    options: MapOptions = MapOptions()
 
 
 def train_detector(
@@ -32,15 +32,15 @@ def train_detector(
     options: TrainOptions,
     scoring: MapSettings | None = None,
     show_samples: bool = False,
-    first_form: bool = False,
+    yolov1_style: bool = False,
 ) -> Path:
-    """`first_form` gives the lines and checkpoint intervals of `yolo train`."""
+    """`yolov1_style` gives the lines and checkpoint intervals of `yolo train`."""
     architecture = Architecture.read(cfg)
-    net = architecture.net
-    every = 1000 if first_form or net.max_batches < 10_000 else 10_000
-    with open_trainer(architecture, options, Checkpoints.named_in(data, cfg, every, first_form)) as trainer:
+    net, threads = architecture.net, options.device.threads
+    every = 1000 if yolov1_style or net.max_batches < 10_000 else 10_000
+    with open_trainer(architecture, options, Checkpoints.named_in(data, cfg, every, yolov1_style)) as trainer:
         images = ranks().run_on_root(
-            lambda: checked_detector_images(data, architecture, options.skip_bad, bool(scoring))
+            lambda: checked_detector_images(data, architecture, threads, options.skip_bad, bool(scoring))
         )
         head, classes = architecture.heads[-1], min(head.label_classes for head in architecture.heads)
         settings = augmentation(
@@ -56,13 +56,14 @@ def train_detector(
         if scoring:
             data.names(classes=head.classes)  # It fails now, not at the first measurement.
             iterations = scoring.epochs * len(images) // net.samples_per_iteration
-            validation = Validation("mAP", partial(_measure, data, scoring), iterations)
-        load = partial(load_and_show, sampler, names) if show_samples and ranks().is_root else partial(Loader, sampler)
-        report = report_first_detector if first_form else report_detector
+            validation = Validation("mAP", partial(_measure, data, scoring.options), iterations)
+        load = batch_loader(sampler, threads, show_samples, names)
+        report = report_first_detector if yolov1_style else report_detector
         return trainer.run(TrainTask(load, report, head.size_range, validation))
 
 
-def _measure(data: DataFile, scoring: MapSettings, network: Network) -> Score:
-    precision = mean_average_precision(network, data, scoring.thresh, scoring.iou_thresh, scoring.points)
-    ending = f"\n mean_average_precision (mAP@{scoring.iou_thresh:0.2f}) = {precision.mean:f} "
-    return Score(precision.mean, f"\n calculation mAP (mean average precision)...\n{precision.report()}{ending}")
+def _measure(data: DataFile, options: MapOptions, network: Network) -> Score:
+    names, images = detect_valid_list(network, data, Skipped())
+    scores = mean_average_precision(images, names, options)
+    ending = f"\n mean_average_precision (mAP@{options.iou_thresh:0.2f}) = {scores.mean:f} "
+    return Score(scores.mean, HEADING + scores.report() + ending)

@@ -6,18 +6,19 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from darknet_cli.data import prefetch
+from darknet_cli.data.threads import prefetch
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.bundled import bundled_file
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.formats.names import read_names
 from darknet_cli.formats.tree import read_map
-from darknet_cli.inference.batching import Skipped
-from darknet_cli.inference.predictor import DetectOptions, Predictor
+from darknet_cli.inference.detector import DetectionPredictor, DetectOptions
+from darknet_cli.inference.pipeline import predict_files
+from darknet_cli.inference.reading import Skipped
 from darknet_cli.network.network import Network
 from darknet_cli.progress import note
 from darknet_cli.ranks import ranks
-from darknet_cli.tasks.detector.result_files import COCO_CATEGORIES, WRITERS, Job, Writer
+from darknet_cli.tasks.detector.result_files import COCO_CATEGORIES, WRITERS, ResultsSpec, ResultWriter
 
 VALID = DetectOptions(thresh=0.001, nms=0.6, in_pixels=True)
 
@@ -27,36 +28,36 @@ def write_results(
     data: DataFile,
     name: str | None = None,
     mirror: bool = False,
-    search: DetectOptions = VALID,
-    writer: type[Writer] | None = None,
+    options: DetectOptions = VALID,
+    writer: type[ResultWriter] | None = None,
 ) -> None:
     """Write into the data file's `results` folder. With `mirror`, each image is averaged with its mirror image."""
     if name is not None and (Path(name).name != name or name == ".."):
         raise DarknetError(f"-out takes a name, not the path {name!r}. The data file's `results` sets the folder")
     start, results, paths = time.perf_counter(), data.output_folder("results"), data.images("valid")
     class_map = read_map(data.file("map")).tolist() if "map" in data.values else None
-    seeker = Predictor(network, search, len(paths), mirror=mirror, class_map=class_map)
+    predictor = DetectionPredictor(network, options, len(paths), mirror=mirror, class_map=class_map)
     names = data.names()
-    if class_map and len(names) == network.architecture.heads[-1].classes != seeker.classes:
+    if class_map and len(names) == network.architecture.heads[-1].classes != predictor.classes:
         # The names are the tree's, and the map picks a data set's classes out of it.
         names, is_coco = [names[node] for node in class_map], len(class_map) == len(COCO_CATEGORIES)
     else:
-        names = data.names(classes=seeker.classes)
+        names = data.names(classes=predictor.classes)
         is_coco = _are_coco_classes(names)
 
     with Skipped() as skipped:
         if not ranks().is_root:
-            for _ in seeker.find_in_files(paths, skipped):
+            for _ in predict_files(predictor, paths, skipped):
                 pass
             return
         with _staged(results) as folder, ExitStack() as files:
-            write = (writer or _writer_for(data))(Job(folder, name, paths, names, is_coco, files)).write
-            for _ in prefetch(write, seeker.find_in_files(paths, skipped), threads=1):
+            write = (writer or _writer_for(data))(ResultsSpec(folder, name, paths, names, is_coco, files)).write
+            for _ in prefetch(write, predict_files(predictor, paths, skipped), threads=1):
                 pass
         note(f"Results are in {results}.\nTotal Detection Time: {time.perf_counter() - start:f} Seconds")
 
 
-def _writer_for(data: DataFile) -> type[Writer]:
+def _writer_for(data: DataFile) -> type[ResultWriter]:
     kind = data.text("eval", "voc").lower()
     if kind not in WRITERS:
         note(f"eval={kind} is not one of {', '.join(WRITERS)}. Like Darknet, we take it for voc.")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_cli.data.findings import Findings
-from darknet_cli.data.validate import Survey, box_reader, survey
+from darknet_cli.data.validate import ListStats, box_reader, validate_lists
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.annotations import Annotation
 from darknet_cli.formats.atomic import prepare_folder, write_atomically
@@ -24,23 +24,26 @@ from darknet_cli.formats.names import read_names, write_names
 from darknet_cli.formats.paths import BESIDE
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.progress import note, progress
-from darknet_cli.tasks.project.model import Needs, adapted_cfg, read_model
-from darknet_cli.tasks.project.sources import CONVERTED, Source, read_source
+from darknet_cli.tasks.project.model import CfgChanges, adapted_cfg, read_model
+from darknet_cli.tasks.project.sources import CONVERTED, LabelledFolder, read_labelled_folder
 
 _VALID_SHARE = 0.2
-_MOST_UNNAMED_CLASSES = 10_000
+_MAX_UNNAMED_CLASSES = 10_000
 
 
 @dataclass(frozen=True)
-class Wishes:
-    model: str = "yolov4-tiny"
-    out: Path | None = None
-    names: Path | None = None
-    seed: int = 0
-    max_batches: int | None = None
-    batch: int | None = None
-    width: int | None = None
-    height: int | None = None
+class ProjectOptions:
+    """The names are those of the flags."""
+
+    model: str
+    out: Path | None
+    names: Path | None
+    seed: int
+    max_batches: int | None
+    batch: int | None
+    width: int | None
+    height: int | None
+    threads: int | None
 
 
 class Project(NamedTuple):
@@ -53,33 +56,33 @@ class Project(NamedTuple):
     findings: Findings
 
 
-def create_project(folder: Path, wishes: Wishes) -> Project:
-    model = read_model(wishes.model)
-    out = wishes.out or (folder.parent if folder.is_file() else folder) / "darknet"
+def create_project(folder: Path, options: ProjectOptions) -> Project:
+    model = read_model(options.model)
+    out = options.out or (folder.parent if folder.is_file() else folder) / "darknet"
     if os.path.lexists(out) and not (out.is_dir() and not any(out.iterdir())):
         raise DarknetError("this is there already, and is left as it is; give a new folder with -out", out)
-    source = read_source(folder)
-    if wishes.names:
-        source.names = read_names(wishes.names)
+    source = read_labelled_folder(folder)
+    if options.names:
+        source.names = read_names(options.names)
     out = prepare_folder(out).resolve()
     try:
-        return _write(source, model, wishes, out)
+        return _write(source, model, options, out)
     except BaseException:
         # It was empty or absent, and half a project would block the next attempt.
         shutil.rmtree(out, ignore_errors=True)
         raise
 
 
-def _write(source: Source, model: Architecture, wishes: Wishes, out: Path) -> Project:
-    parts = _split(source, wishes.seed)
+def _write(source: LabelledFolder, model: Architecture, options: ProjectOptions, out: Path) -> Project:
+    parts = _split(source, options.seed)
     listed = _convert(source, out / CONVERTED) if source.annotations else {}
     lists = {key: out / f"{key}.txt" for key in parts}
     for key, images in parts.items():
         write_list(lists[key], (_listed(listed.get(image, image), source.folder, out) for image in images))
 
     findings, read_labels = Findings(), box_reader(len(source.names) or None)
-    train = survey([lists["train"]], read_labels, findings)
-    valid = survey([lists["valid"]], read_labels, findings, train)
+    train = validate_lists([lists["train"]], read_labels, findings, options.threads)
+    valid = validate_lists([lists["valid"]], read_labels, findings, options.threads, train)
     if not train.usable:
         raise DarknetError("\n".join(["no training image can be used:", *findings.lines()]), source.folder)
     cfg, data, names_file = (out / f"project.{suffix}" for suffix in ("cfg", "data", "names"))
@@ -87,10 +90,10 @@ def _write(source: Source, model: Architecture, wishes: Wishes, out: Path) -> Pr
     write_names(names_file, names)
 
     # The usual rule: 2,000 iterations for each class, but at least 6,000, and no fewer than there are images.
-    max_batches = wishes.max_batches or max(6000, 2000 * len(names), train.images)
-    chosen = wishes.width, wishes.height, wishes.batch
-    needs = Needs(len(names), max_batches, train.most_labels, _typical_size(train.usable), *chosen)
-    write_atomically(cfg, adapted_cfg(model, needs))
+    max_batches = options.max_batches or max(6000, 2000 * len(names), train.images)
+    chosen = options.width, options.height, options.batch
+    changes = CfgChanges(len(names), max_batches, train.max_labels, _typical_size(train.usable), *chosen)
+    write_atomically(cfg, adapted_cfg(model, changes))
     places = {**lists, "names": names_file, "backup": prepare_folder(out / "backup"), "results": out / "results"}
     write_data_file(data, {"classes": len(names), **{key: BESIDE + place.name for key, place in places.items()}})
     return Project(data, cfg, model.path.stem, names, train.images, valid.images, findings)
@@ -107,7 +110,7 @@ def _listed(image: Path, folder: Path, out: Path) -> str:
     return BESIDE + Path(os.path.relpath(image, out)).as_posix() if together else str(image)
 
 
-def _split(source: Source, seed: int) -> dict[str, list[Path]]:
+def _split(source: LabelledFolder, seed: int) -> dict[str, list[Path]]:
     parts: dict[str, list[Path]] = {"train": [], "valid": [], "test": []}
     for image in source.images:
         parts[source.split.get(image, "train")].append(image)
@@ -127,7 +130,7 @@ def _split(source: Source, seed: int) -> dict[str, list[Path]]:
     return {key: images for key, images in parts.items() if images}
 
 
-def _convert(source: Source, folder: Path) -> dict[Path, Path]:
+def _convert(source: LabelledFolder, folder: Path) -> dict[Path, Path]:
     """Write Darknet labels. A label must lie by its image, so each gets a link to the image beside it."""
     ids = {name: index for index, name in enumerate(source.names)}
     prepare_folder(folder)
@@ -156,9 +159,9 @@ def _fractions(image: Path, annotation: Annotation, ids: dict[str, int]) -> np.n
     return np.column_stack((classes, corners.mean(axis=1), np.ptp(corners, axis=1)))
 
 
-def _numbered_names(train: Survey, valid: Survey, path: Path) -> list[str]:
-    count = max([*train.examples, *valid.examples], default=-1) + 1
-    if not 0 < count <= _MOST_UNNAMED_CLASSES:
+def _numbered_names(train: ListStats, valid: ListStats, path: Path) -> list[str]:
+    count = max([*train.class_counts, *valid.class_counts], default=-1) + 1
+    if not 0 < count <= _MAX_UNNAMED_CLASSES:
         raise DarknetError("the labels do not show how many classes there are; give a names file with -names")
     note(f"warning: found no class names, so the classes are numbered; write their names in {path}")
     return [f"class{index}" for index in range(count)]

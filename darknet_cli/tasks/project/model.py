@@ -16,10 +16,10 @@ from darknet_cli.network.loading import class_layers
 _SIZE_STEPS = (32, 64, 128)
 
 
-class Needs(NamedTuple):
+class CfgChanges(NamedTuple):
     classes: int
     max_batches: int
-    most_boxes: int
+    max_labels: int
     # Of the typical image.
     image_size: tuple[int, int]
     # Of the network, where the user chose it.
@@ -41,22 +41,22 @@ def read_model(model: str) -> Architecture:
     return architecture
 
 
-def adapted_cfg(model: Architecture, needs: Needs) -> str:
+def adapted_cfg(model: Architecture, changes: CfgChanges) -> str:
     """The model's cfg at the first size that its layers accept."""
-    *sizes, last = _sizes(model, needs)
+    *sizes, last = _sizes(model, changes)
     for size in sizes:
         try:
-            return _checked(model, _edited(model, needs, *size))
+            return _checked(model, _edited(model, changes, *size))
         except SizeError:
             continue
-    return _checked(model, _edited(model, needs, *last))
+    return _checked(model, _edited(model, changes, *last))
 
 
-def _sizes(model: Architecture, needs: Needs) -> list[tuple[int, int]]:
+def _sizes(model: Architecture, changes: CfgChanges) -> list[tuple[int, int]]:
     """The images' shape with the model's number of pixels, or the images' own if that is less."""
-    net, (width, height) = model.net, needs.image_size
-    if needs.width or needs.height:
-        scale = needs.width / width if needs.width else (needs.height or 0) / height
+    net, (width, height) = model.net, changes.image_size
+    if changes.width or changes.height:
+        scale = changes.width / width if changes.width else (changes.height or 0) / height
     elif any(layer.kind in ("connected", "local") for layer in model.layers):
         return [(net.width, net.height)]
     else:
@@ -65,28 +65,30 @@ def _sizes(model: Architecture, needs: Needs) -> list[tuple[int, int]]:
     def rounded(length: float, step: int) -> int:
         return max(2 * step, round(length * scale / step) * step)
 
-    return [(needs.width or rounded(width, step), needs.height or rounded(height, step)) for step in _SIZE_STEPS]
+    return [(changes.width or rounded(width, step), changes.height or rounded(height, step)) for step in _SIZE_STEPS]
 
 
-def _edited(model: Architecture, needs: Needs, width: int, height: int) -> str:
-    net, end = model.net, needs.max_batches
+def _edited(model: Architecture, changes: CfgChanges, width: int, height: int) -> str:
+    net, end = model.net, changes.max_batches
     schedule = {"max_batches": end, "policy": "steps", "steps": f"{end * 8 // 10},{end * 9 // 10}", "scales": ".1,.1"}
     edits: list[tuple[Section, dict[str, object]]] = [
         (net.section, {"width": width, "height": height, "burn_in": min(net.burn_in, end // 6), **schedule})
     ]
     # Published files are often set for prediction.
-    batch, at_once = (64, 4) if net.batch == 1 else (net.batch, net.batch // net.subdivisions)
-    if needs.batch or net.batch == 1:
-        batch = needs.batch or batch
-        at_once = max(size for size in range(1, at_once + 1) if batch % size == 0)  # No more memory than the model's.
-        edits.append((net.section, {"batch": batch, "subdivisions": batch // at_once}))
+    batch, mini_batch = (64, 4) if net.batch == 1 else (net.batch, net.batch // net.subdivisions)
+    if changes.batch or net.batch == 1:
+        batch = changes.batch or batch
+        mini_batch = max(
+            size for size in range(1, mini_batch + 1) if batch % size == 0
+        )  # No more memory than the model's.
+        edits.append((net.section, {"batch": batch, "subdivisions": batch // mini_batch}))
     shrink = math.sqrt(width * height / (net.width * net.height))
     for head, (feeder, per_class) in zip(model.heads, class_layers(model), strict=True):
-        outputs = model.shapes[feeder.index].channels + (needs.classes - head.classes) * per_class
+        outputs = model.shapes[feeder.index].channels + (changes.classes - head.classes) * per_class
         edits.append((feeder.section, {"output" if feeder.kind == "connected" else "filters": outputs}))
-        edits.append((head.section, {"classes": needs.classes}))
-        if needs.most_boxes > head.max_boxes:
-            edits.append((head.section, {"max": needs.most_boxes}))
+        edits.append((head.section, {"classes": changes.classes}))
+        if changes.max_labels > head.max_boxes:
+            edits.append((head.section, {"max": changes.max_labels}))
         if shrink < 0.8 and "anchors" in head.section.entries:
             # Anchors as large as a much bigger network's would never be chosen.
             anchors = re.findall(r"[\d.]+", head.section.entries["anchors"].text)

@@ -21,7 +21,7 @@ CONVERTED = "converted-labels"
 
 
 @dataclass
-class Source:
+class LabelledFolder:
     folder: Path
     images: list[Path]
     # Empty if only class ids are known.
@@ -32,7 +32,7 @@ class Source:
     annotations: dict[Path, Annotation] = field(default_factory=dict)
 
 
-def read_source(path: Path) -> Source:
+def read_labelled_folder(path: Path) -> LabelledFolder:
     """`path` is a folder, or the data.yaml or .data file in one."""
     data = DataFile.read(path)
     folder = Path(os.path.abspath(data.path if data.path.is_dir() else data.path.parent))  # noqa: PTH100
@@ -42,7 +42,7 @@ def read_source(path: Path) -> Source:
         raise DarknetError("there are no images in this folder or below it", path)
     # Subfolders name a classifier's classes, not a detector's.
     named = data.has_names() and not (data.path.is_dir() and data.own_names)
-    source = Source(folder, images, data.names() if named else [], split)
+    source = LabelledFolder(folder, images, data.names() if named else [], split)
     labelled = [image for image in images if Path(label_path(image)).exists()]
     if not labelled:
         _read_voc(source)
@@ -59,7 +59,7 @@ def read_source(path: Path) -> Source:
         if (
             image not in split
             and image.is_relative_to(folder)
-            and (part := _part_named(image.relative_to(folder).parent.parts))
+            and (part := _split_named(image.relative_to(folder).parent.parts))
         ):
             split[image] = part
     return source
@@ -86,7 +86,7 @@ def _readable(data: DataFile, key: str) -> bool:
         return False
 
 
-def _part_named(texts: Iterable[str]) -> str | None:
+def _split_named(texts: Iterable[str]) -> str | None:
     words = [word for text in texts for word in re.findall(r"[a-z]+", text.lower())]
     return next((key for word in words for key, spellings in SPLITS.items() if word in spellings), None)
 
@@ -108,7 +108,7 @@ def _nearest(candidates: list[Path], file: Path) -> Path | None:
     return best[0] if best else None
 
 
-def _read_voc(source: Source) -> None:
+def _read_voc(source: LabelledFolder) -> None:
     by_stem = defaultdict(list)
     for image in source.images:
         by_stem[image.stem].append(image)
@@ -116,8 +116,8 @@ def _read_voc(source: Source) -> None:
         # VOC's own sets hold a mask of the same name for some photographs; <filename> tells them apart.
         if file.stem in by_stem and (annotation := read_voc(file)):
             candidates = [image for image in by_stem[file.stem] if image.name == annotation.file_name]
-            if decoded := _nearest(candidates or by_stem[file.stem], file):
-                source.annotations[decoded] = annotation
+            if match := _nearest(candidates or by_stem[file.stem], file):
+                source.annotations[match] = annotation
     found = {box.name for annotation in source.annotations.values() for box in annotation.boxes}
     source.names += sorted(found - set(source.names))
     for file in _files(source.folder, ".txt"):
@@ -126,7 +126,7 @@ def _read_voc(source: Source) -> None:
             source.split.update({image: part for _, stem in read_lines(file) for image in by_stem.get(stem, ())})
 
 
-def _read_coco(source: Source) -> None:
+def _read_coco(source: LabelledFolder) -> None:
     by_name = defaultdict(list)
     for image in source.images:
         by_name[image.name].append(image)
@@ -138,7 +138,7 @@ def _read_coco(source: Source) -> None:
         for annotation in annotations:
             parts = tuple(annotation.file_name.replace("\\", "/").split("/"))
             named = by_name.get(parts[-1], [])
-            if decoded := _nearest([image for image in named if image.parts[-len(parts) :] == parts] or named, file):
-                source.annotations[decoded] = annotation
-                if part := _part_named([file.stem]):
-                    source.split[decoded] = part
+            if match := _nearest([image for image in named if image.parts[-len(parts) :] == parts] or named, file):
+                source.annotations[match] = annotation
+                if part := _split_named([file.stem]):
+                    source.split[match] = part

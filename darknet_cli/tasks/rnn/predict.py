@@ -13,8 +13,8 @@ from darknet_cli.layers.heads.softmax import Softmax
 from darknet_cli.network.network import Network
 from darknet_cli.tasks.rnn.symbols import Symbols, byte_symbols, one_hot, token_symbols, vocabulary_size
 
-LEAST_PROBABILITY = 1e-4
-# A known text goes through so many steps at a time: their input products then read the weights only once.
+MIN_PROBABILITY = 1e-4
+# A known text goes through so many steps at a time: their input GEMMs then read the weights only once.
 _STEPS = 32
 _BLANKS = tuple(b" \t\n")
 
@@ -43,11 +43,11 @@ def generate(network: Network, seed: Symbols, length: int, temperature: float, s
         if position < len(seed):
             _predict(forward, np.array([symbol]))
     for _ in range(length):
-        odds = _predict(forward, np.array([symbol]))[0].astype(float)
-        if not 0 < odds.max() < np.inf:
+        probabilities = _predict(forward, np.array([symbol]))[0].astype(float)
+        if not 0 < probabilities.max() < np.inf:
             raise DarknetError("the network's outputs are not probabilities", network.architecture.path)
-        odds[odds < min(LEAST_PROBABILITY, odds.max())] = 0
-        yield (symbol := int(random.choice(vocabulary, p=odds / odds.sum())))
+        probabilities[probabilities < min(MIN_PROBABILITY, probabilities.max())] = 0
+        yield (symbol := int(random.choice(vocabulary, p=probabilities / probabilities.sum())))
 
 
 def as_text(symbols: Iterable[int], tokenized: bool, tokens: Sequence[str] | None) -> Iterator[str]:
@@ -68,14 +68,14 @@ def perplexity_lines(network: Network, seed: Symbols, text: Iterable[Symbols], t
     forward = Forward(network, _STEPS, time_steps=_STEPS)
     unscored, count, words, bits = len(seed), 0, 1, 0.0
     for window in _windows(seed, text):
-        odds = _predict(forward, window[:-1])[np.arange(len(window) - 1), window[1:]][unscored:]
+        probabilities = _predict(forward, window[:-1])[np.arange(len(window) - 1), window[1:]][unscored:]
         predicted, unscored = window[1 + unscored :], max(0, unscored - _STEPS)
-        if not len(odds):
+        if not len(probabilities):
             continue
-        counts = count + np.arange(1, len(odds) + 1)
+        counts = count + np.arange(1, len(probabilities) + 1)
         word_counts = counts if tokenized else words + np.isin(predicted, _BLANKS).cumsum()
         with np.errstate(all="ignore"):
-            sums = bits - np.log2(odds, dtype=float).cumsum()
+            sums = bits - np.log2(probabilities, dtype=float).cumsum()
             rows = zip(counts.tolist(), np.exp2(sums / counts), np.exp2(sums / word_counts), strict=True)
         yield "".join(f"{n} Perplexity: {each:4.4f}    Word Perplexity: {word:4.4f}\n" for n, each, word in rows)
         count, words, bits = counts[-1], word_counts[-1], sums[-1]

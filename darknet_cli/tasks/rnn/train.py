@@ -23,7 +23,7 @@ from darknet_cli.training.loop import open_trainer
 from darknet_cli.training.task import TrainOptions, TrainTask
 
 JUMP_CHANCE = 0.1
-# All streams also jump after this many mini-batches, so that a position follows from a bounded number of draws.
+# All sequences also jump after this many mini-batches, so that a position follows from a bounded number of draws.
 _PERIOD = 1000
 
 
@@ -38,14 +38,14 @@ def train_rnn(cfg: Path, text_file: Path, tokenized: bool, options: TrainOptions
         raise DarknetError("there is too little text here to learn from", text_file)
     checkpoints = Checkpoints(prepare_folder("backup"), base_name(cfg), writes_backup=True)
     with open_trainer(architecture, options, checkpoints) as trainer:
-        streams = TextStreams(symbols, architecture.net, trainer.seed)
-        trainer.run(TrainTask(streams.load, partial(report_rnn, len(symbols))))
+        sequences = TextStreams(symbols, architecture.net, trainer.seed)
+        trainer.run(TrainTask(sequences.load, partial(report_rnn, len(symbols))))
 
 
 class TextStreams:
-    """Each stream reads on from a random place, and now and then jumps to another and forgets its state.
+    """Each sequence reads on from a random place, and now and then jumps to another and forgets its state.
 
-    A state cannot pass between ranks, so each rank has streams of its own.
+    A state cannot pass between ranks, so each rank has sequences of its own.
     """
 
     def __init__(self, symbols: Symbols, net: NetOptions, seed: int) -> None:
@@ -67,7 +67,7 @@ class TextStreams:
             }
 
     def _plan_period(self, period: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        """For each mini-batch and stream, where it starts to read, and whether it has just jumped there."""
+        """For each mini-batch and sequence, where it starts to read, and whether it has just jumped there."""
         random = np.random.default_rng([self._seed, period, ranks().rank])
         shape = _PERIOD + 1, self._net.mini_batch // self._net.time_steps
         jumps, landings = random.random(shape) < JUMP_CHANCE, random.integers(len(self._symbols), size=shape)

@@ -19,7 +19,7 @@ _BLOCK_NAMES = {  # In the order of the weights file.
 }
 _LABELS = {"scale": "Scales", "bias": "Biases", "weights": "Weights"}
 _TILE = 48  # Pixels a side, roughly, for one filter.
-_MOST_TILES = 1024
+_MAX_TILES = 1024
 
 
 def count_operations(architecture: Architecture) -> int:
@@ -42,11 +42,11 @@ def statistics(weights: Weights) -> Iterator[str]:
             for position, name in enumerate(_BLOCK_NAMES.get(layer.kind, [""])):
                 if name:
                     yield name
-                yield from (f"{label} {_spread(by_role[role][position])}" for role, label in _LABELS.items())
+                yield from (f"{label} {_moments(by_role[role][position])}" for role, label in _LABELS.items())
         yield ""
 
 
-def _spread(values: Floats) -> str:
+def _moments(values: Floats) -> str:
     mean, variance = values.mean(dtype=np.float64), values.var(dtype=np.float64)
     return f"MSE: {np.sqrt(mean**2 + variance):.6f}, Mean: {mean:.6f}, Variance: {variance:.6f}"  # MSE is its root.
 
@@ -65,7 +65,7 @@ def filter_image(weights: Weights, layer: int | None = None) -> ImageArray:
     size = filters.shape[-1]
     low, extent = filters.min(axis=(1, 2, 3), keepdims=True), np.ptp(filters, axis=(1, 2, 3), keepdims=True)
     levels = np.rint(255 * (filters - low) / np.where(extent > 0, extent, 1)).astype(np.uint8)
-    tiles = (levels if filters.shape[1] == 3 else levels.reshape(-1, 1, size, size))[:_MOST_TILES]
+    tiles = (levels if filters.shape[1] == 3 else levels.reshape(-1, 1, size, size))[:_MAX_TILES]
     zoom, columns = max(1, _TILE // size), isqrt(len(tiles) - 1) + 1
     tiles = tiles.repeat(zoom, 2).repeat(zoom, 3)
     tiles = np.pad(tiles, ((0, -len(tiles) % columns), (0, 0), (1, 1), (1, 1)), constant_values=255)

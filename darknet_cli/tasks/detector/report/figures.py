@@ -1,4 +1,4 @@
-"""The report's plots and images, as data addresses. No name is drawn into them: a browser has the better fonts."""
+"""The report's plots and images, as data URLs. No name is drawn into them: a browser has the better fonts."""
 
 import base64
 import io
@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from darknet_cli.formats.images import encode_image, read_image
 from darknet_cli.inference.boxes import corners
-from darknet_cli.tasks.detector.report.curves import RECALLS, THRESHOLDS, Counts, Floats
-from darknet_cli.tasks.detector.report.mistakes import Case
+from darknet_cli.tasks.detector.report.curves import RECALLS, THRESHOLDS, Floats, ThresholdCounts
+from darknet_cli.tasks.detector.report.mistakes import GalleryItem
 
 INK, FAINT = "#1c2430", "#c3cbd6"
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7b5ea7", "#8c8c00")
@@ -29,7 +29,7 @@ def precision_plot(curves: Sequence[Floats], colours: Sequence[str], mean: Float
     return _svg(figure)
 
 
-def threshold_plot(counts: Counts) -> str:
+def threshold_plot(counts: ThresholdCounts) -> str:
     figure, axes = _unit_square("score threshold", "")
     axes.plot(THRESHOLDS, counts.precision, color=PALETTE[0])
     axes.plot(THRESHOLDS, counts.recall, color=PALETTE[1])
@@ -52,14 +52,14 @@ def _svg(figure: Figure) -> str:
     file = io.BytesIO()
     with rc_context({"svg.hashsalt": "report"}):  # Or its ids are random, and no two pages are alike.
         figure.savefig(file, format="svg", metadata={"Date": None})
-    return _address("image/svg+xml", file.getvalue())
+    return _data_url("image/svg+xml", file.getvalue())
 
 
-def close_up(case: Case) -> str:
+def crop_around(item: GalleryItem) -> str:
     """The boxes with some of their surroundings, drawn after scaling so that the lines are alike in all images."""
-    image = read_image(case.path)
+    image = read_image(item.path)
     size = np.array(image.shape[1::-1])
-    boxes = [(box, ink) for box, ink in ((case.label, LABELLED), (case.detection, DETECTED)) if box is not None]
+    boxes = [(box, ink) for box, ink in ((item.label, LABELLED), (item.detection, DETECTED)) if box is not None]
     edges = corners(np.array([box for box, _ in boxes]), *size).reshape(-1, 2, 2).clip(0, size)
     low, high = edges[:, 0].min(axis=0), edges[:, 1].max(axis=0)
     extent = np.minimum(max(1.6 * (high - low).max(), SIDE / 4), size).astype(int)
@@ -72,8 +72,8 @@ def close_up(case: Case) -> str:
         first, last = box.round().astype(int).tolist()
         for colour, thickness in ((0, 0, 0), 4), (tuple(bytes.fromhex(ink[1:])), 2):
             cv2.rectangle(canvas, first, last, colour, thickness)
-    return _address("image/jpeg", encode_image(canvas))
+    return _data_url("image/jpeg", encode_image(canvas))
 
 
-def _address(kind: str, data: bytes) -> str:
+def _data_url(kind: str, data: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"

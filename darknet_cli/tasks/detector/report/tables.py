@@ -6,10 +6,10 @@ from xml.etree.ElementTree import Element
 
 from darknet_cli.tasks.detector.report.curves import RECALLS, THRESHOLDS, ClassCurves
 from darknet_cli.tasks.detector.report.markup import tag
-from darknet_cli.tasks.detector.report.mistakes import NOTHING
+from darknet_cli.tasks.detector.report.mistakes import BACKGROUND
 
-MOST_IN_MATRIX = 100
-ROOMY_UP_TO = 24
+MAX_IN_MATRIX = 100
+MAX_BEFORE_DENSE = 24
 _OTHERS = -2
 _COLUMNS = ("Class", "AP", "", "Curve", "Objects", "Found", "False alarms", "Best F1", "at threshold")
 
@@ -38,9 +38,9 @@ def confusion_table(confusion: Counter[tuple[int, int]], names: Sequence[str]) -
     """Of the classes that occur. Past the limit, the rarest share one row and column."""
     uses: Counter[int] = Counter()
     for pair, count in confusion.items():
-        uses.update(dict.fromkeys(set(pair) - {NOTHING}, count))
-    titles = {number: names[number] for number in sorted(dict(uses.most_common(MOST_IN_MATRIX)))}
-    titles |= ({_OTHERS: "(other classes)"} if len(uses) > MOST_IN_MATRIX else {}) | {NOTHING: "(nothing)"}
+        uses.update(dict.fromkeys(set(pair) - {BACKGROUND}, count))
+    titles = {number: names[number] for number in sorted(dict(uses.most_common(MAX_IN_MATRIX)))}
+    titles |= ({_OTHERS: "(other classes)"} if len(uses) > MAX_IN_MATRIX else {}) | {BACKGROUND: "(nothing)"}
     cells: Counter[tuple[int, ...]] = Counter()
     for pair, count in confusion.items():
         cells[tuple(number if number in titles else _OTHERS for number in pair)] += count
@@ -52,7 +52,7 @@ def confusion_table(confusion: Counter[tuple[int, int]], names: Sequence[str]) -
             is_right = labelled == detected != _OTHERS
             row.append(_cell(cells[labelled, detected], total, is_right, f"{title}, detected as {other}"))
         rows.append(row)
-    return tag("div.scroll", tag("table.matrix" + ".dense" * (len(titles) > ROOMY_UP_TO), *rows))
+    return tag("div.scroll", tag("table.matrix" + ".dense" * (len(titles) > MAX_BEFORE_DENSE), *rows))
 
 
 def _cell(count: int, total: int, is_right: bool, meaning: str) -> Element:

@@ -1,4 +1,4 @@
-"""What `detector map` saw in each image, kept for the figures and the report that follow."""
+"""The input of the detection metrics: one image's detections beside its ground truth."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,9 @@ from darknet_cli.inference.boxes import Boxes
 from darknet_cli.inference.detections import Detections
 
 
-class Example(NamedTuple):
+class EvalImage(NamedTuple):
     path: str
     size: tuple[int, int]  # Width and height.
     detections: Detections
     truth: Boxes  # Rows of class, cx, cy, w, h.
-    difficult: Boxes
+    difficult: Boxes  # Ground truth that is ignored, as VOC's `difficult` objects are.

@@ -1,4 +1,4 @@
-"""Detections beside the boxes that should have been found."""
+"""Ground-truth boxes, and detections beside them."""
 
 from collections.abc import Iterator, Sequence
 from os.path import exists
@@ -6,9 +6,11 @@ from os.path import exists
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.formats.labels import boxes_of, label_path
-from darknet_cli.inference.batching import Skipped
 from darknet_cli.inference.boxes import Boxes
-from darknet_cli.inference.predictor import ImageResult, Predictor
+from darknet_cli.inference.detections import Detections
+from darknet_cli.inference.detector import DetectionPredictor
+from darknet_cli.inference.pipeline import ImageResult, predict_files
+from darknet_cli.inference.reading import Skipped
 
 
 def labelled_images(data: DataFile, key: str) -> list[str]:
@@ -20,19 +22,19 @@ def labelled_images(data: DataFile, key: str) -> list[str]:
 
 
 def true_boxes(image: str, classes: int | None) -> Boxes:
-    """Rows of class, cx, cy, w, h, without YOLO9000's labels that have a class but no place."""
+    """Rows of class, cx, cy, w, h, without YOLO9000's labels that have a class but no box."""
     labels = boxes_of(image, classes)
     placed: Boxes = labels[labels[:, 1:3].any(axis=1)]
     return placed
 
 
-def find_with_truth(
-    seeker: Predictor, paths: Sequence[str], skipped: Skipped, classes: int | None
-) -> Iterator[tuple[ImageResult, Boxes]]:
-    for found in seeker.find_in_files(paths, skipped):
+def detect_with_truth(
+    predictor: DetectionPredictor, paths: Sequence[str], skipped: Skipped, classes: int | None
+) -> Iterator[tuple[ImageResult[Detections], Boxes]]:
+    for result in predict_files(predictor, paths, skipped):
         try:
-            truth = true_boxes(found.path, classes)
+            truth = true_boxes(result.path, classes)
         except DarknetError as error:
             skipped.add(error)
         else:
-            yield found, truth
+            yield result, truth

@@ -1,4 +1,4 @@
-"""The ways in which Darknet's verbs show an image to a classifier."""
+"""Test-time augmentation: the crops, scales and flips in which a classifier sees an image."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,7 +13,7 @@ _SHORT_SIDES = (224, 288, 320, 352, 384)
 
 class View(NamedTuple):
     size: Size  # At which the network runs.
-    placement: ResizeGeometry
+    geometry: ResizeGeometry
 
 
 Views = Callable[[Size, Size], list[View]]  # From the sizes of the image and of the network.
@@ -32,7 +32,7 @@ def letterboxed(image: Size, network: Size) -> list[View]:
 
 
 def ten_crops(image: Size, network: Size) -> list[View]:
-    """Darknet's five windows on a slightly larger image (not centred on it), and the same on its mirror image."""
+    """Ten-crop: Darknet's five windows on a slightly larger image (not centred on it), and the same on its mirror image."""
     offsets = (-_SHIFT, -_SHIFT), (_SHIFT, -_SHIFT), (0, 0), (-_SHIFT, _SHIFT), (_SHIFT, _SHIFT)
     larger = network[0] + _SHIFT, network[1] + _SHIFT
     plain = [ResizeGeometry(*larger, -x, -y) for x, y in offsets]
@@ -40,23 +40,14 @@ def ten_crops(image: Size, network: Size) -> list[View]:
     return [View(network, window) for window in plain + mirrored]
 
 
-def whole(image: Size, network: Size) -> list[View]:
+def full_size(image: Size, network: Size) -> list[View]:
     return stretched(image, _with_short_side(image, network[0]))
 
 
-def scales(image: Size, network: Size) -> list[View]:
+def multi_scale(image: Size, network: Size) -> list[View]:
     plain = [view for side in _SHORT_SIDES for view in stretched(image, _with_short_side(image, side))]
-    return plain + [View(size, placement._replace(mirrored=True)) for size, placement in plain]
+    return plain + [View(size, geometry._replace(mirrored=True)) for size, geometry in plain]
 
 
 def _with_short_side(image: Size, side: int) -> Size:
     return image[0] * side // min(image), image[1] * side // min(image)
-
-
-BY_VERB: dict[str, Views] = {
-    "valid": centre,
-    "valid10": ten_crops,
-    "validcrop": stretched,
-    "validfull": whole,
-    "validmulti": scales,
-}

@@ -15,7 +15,7 @@ from darknet_cli.formats.text import stream_bursts
 PROMPT = "Enter Image Path: "
 
 
-class Requests:
+class ImagePaths:
     """Yields the paths in lists of as many as are known without waiting, so that they can be decoded ahead."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
