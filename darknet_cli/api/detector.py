@@ -64,7 +64,7 @@ class Detector(Model):
         tile: bool | int = False,
         hier: float = defaults.HIER,
     ) -> list[Detection]:
-        """The objects in an image, by descending score. A box that passes `thresh` in two classes is listed for each."""
+        """The objects in an image, best first. A box that passes `thresh` in two classes is listed for each."""
         predictor, decoded = self._configured(thresh, nms, classes, tile, hier), self._decode_without_copy(image)
         with self._lock:
             (detections,) = predict(predictor, [decoded])

@@ -32,7 +32,7 @@ def letterboxed(image: Size, network: Size) -> list[View]:
 
 
 def ten_crops(image: Size, network: Size) -> list[View]:
-    """Ten-crop: Darknet's five windows on a slightly larger image (not centred on it), and the same on its mirror image."""
+    """Ten-crop: Darknet's five windows on a slightly larger image (not centred on it), and on its mirror image."""
     offsets = (-_SHIFT, -_SHIFT), (_SHIFT, -_SHIFT), (0, 0), (-_SHIFT, _SHIFT), (_SHIFT, _SHIFT)
     larger = network[0] + _SHIFT, network[1] + _SHIFT
     plain = [ResizeGeometry(*larger, -x, -y) for x, y in offsets]

@@ -44,7 +44,7 @@ def _shades(background: Colour) -> NDArray[np.uint8]:
 
 @lru_cache(maxsize=2048)
 def render(text: str, height: int, fallback: str = "?") -> NDArray[np.uint8]:
-    """One line, as an alpha mask: 255 for text and 0 for background. `fallback` is drawn if no font has the characters."""
+    """One line, as an alpha mask: 255 for text and 0 for background. `fallback` is drawn if no font has it."""
     if text.isascii():
         return _with_opencv(text, height)
     font = _font_with(text)
