@@ -121,7 +121,7 @@ class _FpsMeter:
 
 class _Outputs:
     def __init__(self, options: DemoOptions, rate: float, stack: ExitStack) -> None:
-        self._playback, self._stack, self.meter = options, stack, _FpsMeter()
+        self._options, self._stack, self.meter = options, stack, _FpsMeter()
         self._clear = "\033[H\033[J" if sys.stdout.isatty() else ""
         self._mjpeg = self._json = None
         if max(options.mjpeg_port, options.json_port) >= 0:
@@ -141,7 +141,7 @@ class _Outputs:
 
         if port < 0:
             return None
-        server = self._stack.enter_context(StreamServer(self._playback.host, port, framing))
+        server = self._stack.enter_context(StreamServer(self._options.host, port, framing))
         note(f"Serving the {subject} at {server.url}")
         return server
 
@@ -154,13 +154,13 @@ class _Outputs:
             if self._json:
                 self._json.send(record)
         self._put_image(frame, result)
-        text = "" if self._playback.benchmark else result.text()
+        text = "" if self._options.benchmark else result.text()
         print(self._clear + text + self.meter.tick(), end="", flush=True)
         return frame.bgr
 
     def _put_image(self, frame: Frame, result: FrameResult) -> None:
-        prefix, viewers = self._playback.prefix, self._mjpeg if self._mjpeg and self._mjpeg.clients else None
-        if (prefix or viewers or self._video_writer or self.has_window) and not self._playback.dontdraw_bbox:
+        prefix, viewers = self._options.prefix, self._mjpeg if self._mjpeg and self._mjpeg.clients else None
+        if (prefix or viewers or self._video_writer or self.has_window) and not self._options.dontdraw_bbox:
             result.draw(frame.bgr)
         if self._video_writer:
             self._video_writer.write(frame.bgr)

@@ -41,17 +41,17 @@ class SaveOptions:
     overwrite_labels: bool
 
 
-def run_test(predictor: DetectionPredictor, names: Sequence[str], inputs: ImagePaths, outputs: SaveOptions) -> None:
-    saver, records, heads = _Saver(names, outputs), JsonRecords(names), head_lines(predictor.network)
+def run_test(predictor: DetectionPredictor, names: Sequence[str], inputs: ImagePaths, options: SaveOptions) -> None:
+    saver, records, heads = _Saver(names, options), JsonRecords(names), head_lines(predictor.network)
     with Skipped() as skipped, ExitStack() as stack:
-        append, before = _open_json(stack, outputs.out), 0
+        append, before = _open_json(stack, options.out), 0
         for paths in inputs:
             saver.check_out_dir(paths)
             last, stream = None, predict_files(predictor, paths, skipped)
             for last in (
                 prefetch(saver.save, map(saver.assign_stem, stream), predictor.threads) if saver.has_work else stream
             ):
-                lines = image_lines(last.output, names, last.size, outputs.ext_output)
+                lines = image_lines(last.output, names, last.size, options.ext_output)
                 inputs.answer(f"{heads}{last.path}: Predicted in {1000 * last.seconds:f} milli-seconds.\n{lines}")
                 if append:
                     append(records.record(before + last.position + 1, last.output, last.path))
@@ -78,18 +78,18 @@ def _annotated(result: ImageResult[Detections], names: Sequence[str]) -> ImageAr
 class _Saver:
     """The files that each image gets to itself."""
 
-    def __init__(self, names: Sequence[str], outputs: SaveOptions) -> None:
-        self._names, self._outputs = names, outputs
-        self.has_work = bool(outputs.out_dir or outputs.save_crops or outputs.save_labels)
+    def __init__(self, names: Sequence[str], options: SaveOptions) -> None:
+        self._names, self._options = names, options
+        self.has_work = bool(options.out_dir or options.save_crops or options.save_labels)
         self._stems, class_folders = FileNames(), FileNames()
-        if outputs.out_dir:
-            prepare_folder(outputs.out_dir)
-        if outputs.save_crops:
-            crops = prepare_folder((outputs.out_dir or Path()) / "crops")
+        if options.out_dir:
+            prepare_folder(options.out_dir)
+        if options.save_crops:
+            crops = prepare_folder((options.out_dir or Path()) / "crops")
             self._crop_folders = [crops / class_folders.take(name) for name in names]
 
     def check_out_dir(self, paths: Sequence[str]) -> None:
-        if folder := self._outputs.out_dir:
+        if folder := self._options.out_dir:
             parents = {Path(parent) for parent in set(map(os.path.dirname, paths))}
             if any(parent.is_dir() and parent.samefile(folder) for parent in parents):
                 raise DarknetError("-out_dir holds images that are being read, and would overwrite them", folder)
@@ -100,12 +100,12 @@ class _Saver:
 
     def save(self, named: tuple[ImageResult[Detections], str]) -> ImageResult[Detections]:
         result, stem = named
-        if self._outputs.out_dir:
+        if self._options.out_dir:
             suffix = ".png" if result.path.lower().endswith(".png") else ".jpg"
-            write_image(self._outputs.out_dir / (stem + suffix), _annotated(result, self._names))
-        if self._outputs.save_crops:
+            write_image(self._options.out_dir / (stem + suffix), _annotated(result, self._names))
+        if self._options.save_crops:
             self._save_crops(result, stem)
-        if self._outputs.save_labels:
+        if self._options.save_labels:
             self._save_labels(result)
         return result
 
@@ -119,7 +119,7 @@ class _Saver:
 
     def _save_labels(self, result: ImageResult[Detections]) -> None:
         path = Path(label_path(result.path))
-        if path.exists() and not self._outputs.overwrite_labels:
+        if path.exists() and not self._options.overwrite_labels:
             note(f"Kept {path}. -overwrite_labels replaces label files.")
             return
         best = best_classes(result.output)

@@ -47,15 +47,17 @@ def find_mistakes(images: Sequence[EvalImage], thresh: float, iou_thresh: float)
     misses, false_positives = [], []
     for image in images:
         detections, truth = image.detections, image.truth
-        shown = np.flatnonzero(detections.scores > thresh)
-        matched, _, ignored = match_detections(rows(detections, shown), truth, image.difficult, iou_thresh)
-        wrong, missed = shown[(matched < 0) & ~ignored], np.setdiff1d(np.arange(len(truth)), matched)
-        wrong = wrong[np.argsort(-detections.scores[wrong], kind="stable")]
-        right = detections.classes[shown[matched >= 0]].tolist()
-        confusion.update(zip(right, right, strict=True))
-        confusion.update(_confused(truth[missed], detections.classes[wrong], detections.boxes[wrong], iou_thresh))
-        if len(wrong):
-            false_positives.append(Mistake(float(detections.scores[wrong[0]]), image, int(wrong[0])))
+        kept = np.flatnonzero(detections.scores > thresh)
+        matched, _, ignored = match_detections(rows(detections, kept), truth, image.difficult, iou_thresh)
+        unmatched, missed = kept[(matched < 0) & ~ignored], np.setdiff1d(np.arange(len(truth)), matched)
+        unmatched = unmatched[np.argsort(-detections.scores[unmatched], kind="stable")]
+        correct = detections.classes[kept[matched >= 0]].tolist()
+        confusion.update(zip(correct, correct, strict=True))
+        confusion.update(
+            _confused(truth[missed], detections.classes[unmatched], detections.boxes[unmatched], iou_thresh)
+        )
+        if len(unmatched):
+            false_positives.append(Mistake(float(detections.scores[unmatched[0]]), image, int(unmatched[0])))
         if len(missed):
             areas = truth[missed, 3] * truth[missed, 4]
             misses.append(Mistake(float(areas.max()), image, int(missed[areas.argmax()])))
@@ -77,17 +79,17 @@ def _confused(missed: Boxes, classes: NDArray[np.int32], boxes: Boxes, iou_thres
 
 def explain_miss(mistake: Mistake, names: Sequence[str], thresh: float, iou_thresh: float) -> GalleryItem:
     detections, label = mistake.image.detections, mistake.image.truth[mistake.row]
-    overlaps, own, shown = (
+    overlaps, own, kept = (
         iou(detections.boxes, label[None, 1:])[:, 0],
         detections.classes == label[0],
         detections.scores > thresh,
     )
     fits = overlaps > iou_thresh
     reasons = (
-        (fits & shown & own, "its box went to another label"),
-        (fits & shown, "taken for {name}, at {score:.2f}"),
+        (fits & kept & own, "its box went to another label"),
+        (fits & kept, "taken for {name}, at {score:.2f}"),
         (fits & own, "scored only {score:.2f}"),
-        ((overlaps > NEAR) & shown & own, "the box overlaps by only {overlap:.2f}"),
+        ((overlaps > NEAR) & kept & own, "the box overlaps by only {overlap:.2f}"),
     )
     item = GalleryItem(mistake.image.path, names[int(label[0])], "not seen", label[1:], None)
     for holds, reason in reasons:
