@@ -191,5 +191,5 @@ def test_rare_classes_share_a_row_of_a_large_matrix(monkeypatch):
 
 
 def test_matplotlib_is_loaded_only_for_the_report(darknet, mistaken):
-    code = "import sys, darknet_cli.tasks.detector.scoring; sys.exit('matplotlib' in sys.modules)"
+    code = "import sys, darknet_cli.tasks.detector.evaluate; sys.exit('matplotlib' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
