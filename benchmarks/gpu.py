@@ -1,4 +1,4 @@
-"""Our CUDA back end beside PyTorch with cuDNN, on one card: python -m benchmarks.gpu
+"""Our CUDA back end beside PyTorch with cuDNN, on one GPU: python -m benchmarks.gpu
 
 Both get the same weights, and must give the same outputs. Rounds of the two alternate, and the medians are printed.
 """
@@ -49,7 +49,7 @@ def _round(job, count):
     start = time.perf_counter()
     for _ in range(count):
         job()
-    peer.wait()  # For the whole card, our streams included.
+    peer.wait()  # For the whole GPU, our streams included.
     return (time.perf_counter() - start) / count
 
 
@@ -66,8 +66,8 @@ def prepared(name, batch=1):
 
 
 def detection(name):
-    (network, *twin), (image,) = prepared(name), images(1, 640, 480)
-    finder, theirs = DetectProgram(network), peer.finder(*twin, image, THRESH, NMS)
+    (network, *model), (image,) = prepared(name), images(1, 640, 480)
+    finder, theirs = DetectProgram(network), peer.finder(*model, image, THRESH, NMS)
     # The cfg files ask for a kind of NMS that torchvision lacks, so the candidates are what is compared.
     candidates, kept = len(finder.find([image], THRESH, 0)[0]), len(theirs())
     assert abs(candidates - CANDIDATES) <= CANDIDATES // 5 and 0 < kept <= 1.2 * candidates, (candidates, kept)

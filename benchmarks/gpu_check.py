@@ -1,4 +1,4 @@
-"""Everything that needs a card, with no network: python -m benchmarks.gpu_check [SHARED_FOLDER [PART...]]
+"""Everything that needs a GPU, with no network: python -m benchmarks.gpu_check [SHARED_FOLDER [PART...]]
 
 The parts are tests, conformance, accuracy and benchmark. The middle two need the reference material, which by default
 lies in ../shared, and the last needs PyTorch and torchvision.

@@ -12,7 +12,7 @@ CHANNELS_LAST = torch.channels_last
 
 
 def as_input(pixels):
-    """From bytes on the card, channels last."""
+    """From bytes on the GPU, channels last."""
     return pixels.permute(0, 3, 1, 2).float() / 255
 
 
@@ -72,11 +72,11 @@ def finder(architecture, weights, image, thresh, nms):
     """From an image in host memory to an array of boxes. Resizing and decoding are in the graph."""
     model, net = _for_inference(architecture, weights), architecture.net
     pinned = torch.empty(image.shape, dtype=torch.uint8).pin_memory()
-    on_card, staging = pinned.cuda(), pinned.numpy()
+    on_gpu, staging = pinned.cuda(), pinned.numpy()
     origins, gains, anchors = _decoding_tables(architecture)
 
     def work():
-        outputs = model(_resized(on_card, net).to(torch.float16, memory_format=CHANNELS_LAST))
+        outputs = model(_resized(on_gpu, net).to(torch.float16, memory_format=CHANNELS_LAST))
         fields = 5 + architecture.heads[0].classes
         raw = torch.cat([output.permute(0, 2, 3, 1).reshape(-1, fields) for output in outputs]).float()
         squashed = raw.sigmoid()
@@ -88,7 +88,7 @@ def finder(architecture, weights, image, thresh, nms):
 
     def find():
         staging[:] = image
-        on_card.copy_(pinned, non_blocking=True)
+        on_gpu.copy_(pinned, non_blocking=True)
         replay()
         rows, classes = passed.nonzero(as_tuple=True)
         found = torch.cat([corners[rows], scores[rows, classes, None], classes[:, None]], 1)
@@ -109,7 +109,7 @@ def _decoding_tables(architecture):
 
 
 def training_step(architecture, weights, pixels):
-    """A bare step, whose batch is already on the card and whose loss is only a mean of squares."""
+    """A bare step, whose batch is already on the GPU and whose loss is only a mean of squares."""
     model = TorchModel(architecture, weights).to("cuda", memory_format=CHANNELS_LAST)
     optimizer = torch.optim.SGD(model.parameters(), 1e-5, momentum=0.9, weight_decay=5e-4, fused=True)
     x = as_input(torch.from_numpy(pixels).cuda()).bfloat16()

@@ -1,4 +1,4 @@
-"""Compile every kernel for three generations of cards, with no driver: python -m tests.cuda.compile_all
+"""Compile every kernel for three generations of GPUs, with no driver: python -m tests.cuda.compile_all [sm_90 ...]
 
 It fails on float64, on registers spilled to memory, and on tensor-core work that the assembler has to serialise.
 """
@@ -14,20 +14,20 @@ from darknet_cli.backends.cuda.backend import CudaBackend
 from darknet_cli.backends.cuda.compiler.entry import assemble_ptx, translate
 from darknet_cli.backends.cuda.kernels.threads import Kernel
 from darknet_cli.kernels.lang.launch import launches
-from tests.cuda.recording import CHIPS, RecordingCard
+from tests.cuda.recording import SPECS, RecordingGpu
 from tests.cuda.zoo import plan_everything
 
 EXPECTED = {"sm_75": [], "sm_80": ["cp.async.cg", "ldmatrix", "mma.sync"], "sm_90": ["cp.async.cg", "wgmma.mma_async"]}
 
 
-class NotingBackend(CudaBackend):
-    def __init__(self, chip):
-        super().__init__(RecordingCard(chip), half=True)
+class RecordingBackend(CudaBackend):
+    def __init__(self, spec):
+        super().__init__(RecordingGpu(spec), "half")
         self.ops = set()
 
-    def build(self, setup, step, purpose):
+    def build(self, setup, step, options):
         self.ops.update(type(call.op) for call in (*setup, *step))
-        return super().build(setup, step, purpose)
+        return super().build(setup, step, options)
 
 
 def name_of(kernel: Kernel):
@@ -35,23 +35,23 @@ def name_of(kernel: Kernel):
     return f"{body.__module__}.{body.__name__} {getattr(kernel.arguments, 'tile', ())[:2] or ''}"
 
 
-def faults_of(text, is_product):
+def faults_of(text, is_gemm):
     report = assemble_ptx(text)[1]
     assert re.search(r"\d+ registers", report), report
     faults = ["float64"] * (".f64" in text) + re.findall(r"[1-9]\d* bytes spill \w+|Performance Loss.*", report)
     before_waiting, waits, _ = text.partition("griddepcontrol.wait")
-    faults += ["reads memory before its forerunner is done"] * bool(waits and "ld.global" in before_waiting)
-    return faults + re.findall(r"[1-9]\d* bytes stack frame", report) * is_product
+    faults += ["reads memory before the previous kernel is done"] * bool(waits and "ld.global" in before_waiting)
+    return faults + re.findall(r"[1-9]\d* bytes stack frame", report) * is_gemm
 
 
 def main():
     faults = []
-    for architecture, chip in CHIPS.items():
-        backend = NotingBackend(chip)
+    for architecture in sys.argv[1:] or SPECS:
+        backend = RecordingBackend(SPECS[architecture])
         with tempfile.TemporaryDirectory() as folder:
             plan_everything(backend, Path(folder))
         faults += [f"zoo.py does not use {op.__name__}" for op in set(launches.registry) - {object} - backend.ops]
-        missing, jobs = set(EXPECTED[architecture]), backend.card.jobs()
+        missing, jobs = set(EXPECTED[architecture]), backend.gpu.jobs()
         for job, kernel in jobs.items():
             text = translate(job)
             missing -= {instruction for instruction in missing if instruction in text}

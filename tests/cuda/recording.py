@@ -1,21 +1,22 @@
-"""A card that runs nothing, and notes the kernels that it is given."""
+"""A GPU that runs nothing, and notes the kernels that it is given."""
 
-from darknet_cli.backends.cuda.gpu import Chip
+from darknet_cli.backends.cuda.gpu import GpuSpec
 from darknet_cli.backends.cuda.jobs import job_for
 from darknet_cli.kernels.lang.memory import Buffer
 
-CHIPS = {
-    "sm_75": Chip((7, 5), 40, 64 * 1024, resident_threads=1024),
-    "sm_80": Chip((8, 0), 108, 163 * 1024),
-    "sm_90": Chip((9, 0), 132, 227 * 1024),
+SPECS = {
+    "sm_75": GpuSpec((7, 5), 40, 64 * 1024, threads_per_sm=1024),
+    "sm_80": GpuSpec((8, 0), 108, 163 * 1024),
+    "sm_90": GpuSpec((9, 0), 132, 227 * 1024),
 }
 
 
-class RecordingCard:
-    name = "no card"
+class RecordingGpu:
+    name = "no GPU"
+    host_memory = False
 
-    def __init__(self, chip):
-        self.chip, self.kernels = chip, []
+    def __init__(self, spec):
+        self.spec, self.kernels = spec, []
 
     def allocate(self, size):
         return Buffer(0, None)
@@ -33,4 +34,4 @@ class RecordingCard:
         return [None] * len(sequences)
 
     def jobs(self):
-        return {job_for(kernel, self.chip.capability)[0]: kernel for kernel in self.kernels}
+        return {job_for(kernel, self.spec)[0]: kernel for kernel in self.kernels}

@@ -3,7 +3,7 @@ import pytest
 
 from darknet_cli.backends.cuda import selfcheck
 from darknet_cli.backends.cuda.backend import CudaBackend
-from darknet_cli.backends.cuda.kernels.threads import Divisor, divide
+from darknet_cli.backends.cuda.kernels.threads import FastDivisor, fast_divmod
 from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.backends.program import Program
 from darknet_cli.errors import DarknetError
@@ -76,16 +76,16 @@ def test_a_download_sees_an_upload_made_during_a_run(half):
 
 
 @pytest.mark.parametrize("limit", [0.1, 0.45])
-def test_nms_in_blocks(card, limit):
+def test_nms_in_blocks(gpu, limit):
     found = scattered(70, [1, 7, 900])
-    assert_rows(suppress(found, limit, CudaBackend(card, half=False)), found, naive(found, limit))
+    assert_rows(suppress(found, limit, CudaBackend(gpu, "fp32")), found, naive(found, limit))
 
 
-def test_the_self_check_passes_and_can_fail(card, monkeypatch):
-    backend, shape = CudaBackend(card, half=False), Shape(1, 3, 3, 4)
+def test_the_self_check_passes_and_can_fail(gpu, monkeypatch):
+    backend, shape = CudaBackend(gpu, "fp32"), Shape(1, 3, 3, 4)
     selfcheck.check_kernels(backend, shape)
-    download = card.download
-    monkeypatch.setattr(card, "download", lambda *arguments: download(*arguments)[::-1].copy())
+    download = gpu.download
+    monkeypatch.setattr(gpu, "download", lambda *arguments: download(*arguments)[::-1].copy())
     with pytest.raises(DarknetError, match="convolution differs from the CPU's"):
         selfcheck.check_kernels(backend, shape)
 
@@ -94,4 +94,4 @@ def test_the_self_check_passes_and_can_fail(card, monkeypatch):
 def test_division_by_a_reciprocal(divisor):
     top = (2**31 - 1) // divisor * divisor
     for value in (0, divisor - 1, divisor, top - 1, top, 2**31 - 1):
-        assert divide(value, Divisor.of(divisor)) == divmod(value, divisor)
+        assert fast_divmod(value, FastDivisor.of(divisor)) == divmod(value, divisor)

@@ -21,12 +21,12 @@ def uploads(cuda_extra, monkeypatch):
     driver = mock.MagicMock()
     driver.cuMemcpyHtoDAsync = driver.cuMemcpyDtoDAsync = lambda *arguments: ctypes.memmove(*arguments[:3])
     driver.cuEventQuery.return_value = [driver.CUresult.CUDA_SUCCESS]
-    for name in ("new_event", "new_stream", "order"):
+    for name in ("new_event", "new_stream", "stream_wait"):
         monkeypatch.setattr(uploads, name, mock.Mock())
     monkeypatch.setattr(uploads, "driver", driver)
     monkeypatch.setattr(uploads, "call", lambda function, *arguments: function(*arguments))
     monkeypatch.setattr(uploads, "pinned", lambda size: allocate(size).owner)
-    return uploads.Uploads(None, allocate)
+    return uploads.UploadQueue(None, allocate)
 
 
 @pytest.mark.parametrize("busy", [False, True])

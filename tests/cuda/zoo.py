@@ -3,7 +3,7 @@
 from pathlib import Path
 from unittest import mock
 
-from darknet_cli.backends.cuda import tiling
+from darknet_cli.backends.cuda.conv import tiling
 from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.backends.program import Program
 from darknet_cli.formats.cfg import parse_cfg
@@ -106,8 +106,8 @@ def plan_everything(backend, folder):
         _plan_network(backend, convolutional(8, stride=8) + head)
     _plan(backend, _every_function, Shape(1, 4, 4, 8))
     _plan(backend, _copying, Shape(2, 4, 4, 8), training=False)
-    sizes = tiling.WARP_GROUP_SIZES if backend.card.chip.has_warp_groups else tiling.WARP_SIZES
+    sizes = tiling.WGMMA_TILES if backend.gpu.spec.has_wgmma else tiling.MMA_SYNC_TILES
     for size in sizes:
-        with mock.patch.multiple(tiling, WARP_GROUP_SIZES=[size], WARP_SIZES=[size]):
+        with mock.patch.multiple(tiling, WGMMA_TILES=[size], MMA_SYNC_TILES=[size]):
             _plan(backend, _residual, Shape(8, 32, 32, 256))
             _plan(backend, _residual, Shape(8, 32, 32, 256), training=False)

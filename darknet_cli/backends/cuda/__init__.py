@@ -1,1 +1,1 @@
-"""The back end for NVIDIA cards. Importing it needs the `cuda` extra only where a module says so."""
+"""The back end for NVIDIA GPUs. Importing it needs the `cuda` extra only where a module says so."""

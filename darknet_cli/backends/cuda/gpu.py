@@ -1,4 +1,4 @@
-"""What the back end needs of a card. The driver gives a real one, and the simulator one on the host."""
+"""What the back end needs of a GPU. The driver gives a real one, and the simulator one on the host."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -8,28 +8,41 @@ from numpy.typing import NDArray
 from darknet_cli.backends.cuda.kernels.threads import Kernel
 from darknet_cli.kernels.lang.memory import Buffer, Pointer
 
+ALIGNMENT = 256  # Of every allocation, in bytes.
 
-class Chip(NamedTuple):
-    """The facts by which launches are shaped."""
 
-    capability: tuple[int, int]
-    multiprocessors: int
+class GpuSpec(NamedTuple):
+    """The device properties by which kernels are chosen and launches are shaped. An SM is a multiprocessor."""
+
+    compute_capability: tuple[int, int]
+    sm_count: int
     shared_bytes: int  # The most that a block may have.
     block_threads: int = 256  # For kernels that take any number.
-    resident_threads: int = 2048  # On one multiprocessor.
+    threads_per_sm: int = 2048
 
     @property
-    def has_tensor_path(self) -> bool:
-        """cp.async and bfloat16 came with Ampere."""
-        return self.capability >= (8, 0)
+    def has_mma_sync(self) -> bool:
+        """mma.sync on float16 and bfloat16, with cp.async to feed it: Ampere and later."""
+        return self.compute_capability >= (8, 0)
 
     @property
-    def has_warp_groups(self) -> bool:
-        return self.capability == (9, 0)
+    def has_wgmma(self) -> bool:
+        """Warpgroup MMA: Hopper alone."""
+        return self.compute_capability == (9, 0)
+
+    @property
+    def has_dependent_launch(self) -> bool:
+        """Programmatic dependent launch, which starts a kernel before the previous one ends: Hopper and later."""
+        return self.compute_capability >= (9, 0)
+
+    @property
+    def architecture(self) -> tuple[int | str, ...]:
+        """What to compile for. wgmma exists only in sm_90a."""
+        return (*self.compute_capability, "a") if self.has_wgmma else self.compute_capability
 
 
 class Branch(NamedTuple):
-    """Kernels that run beside those that follow, up to the next branch, which may be empty, or the sequence's end."""
+    """A branch of the CUDA graph: kernels on a side stream, joined at the next branch (even if empty) or the end."""
 
     kernels: Sequence[Kernel] = ()
 
@@ -38,7 +51,8 @@ class Gpu(Protocol):
     """Work takes effect in the order in which it is asked for, but for uploads."""
 
     name: str
-    chip: Chip
+    spec: GpuSpec
+    host_memory: bool  # The host can reach its buffers directly.
 
     def allocate(self, size: int) -> Buffer: ...
 
@@ -55,7 +69,7 @@ class Gpu(Protocol):
         """For each sequence, a function that launches it."""
 
     def time(self, sequences: Sequence[Sequence[Kernel]]) -> list[float]:
-        """Launch the sequences in turn, and give the seconds that the card spends on each."""
+        """Launch the sequences in turn, and give the seconds that the GPU spends on each."""
 
     def overflowed(self) -> bool:
         """Wait for all launches, and tell if one has met a value too large for float16 since the last asking."""

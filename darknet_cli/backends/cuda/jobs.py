@@ -1,42 +1,46 @@
-"""What a kernel is compiled for: its signature, the card's architecture, and what is known of its addresses."""
+"""What a kernel is compiled for: its signature, the GPU's architecture, and what is known of its addresses."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from darknet_cli.backends.compilation.cache import Job
+from darknet_cli.backends.compilation.jobs import Job
 from darknet_cli.backends.compilation.signature import Signature, split
-from darknet_cli.backends.cuda.kernels.portable import Mapping, Summing
-from darknet_cli.backends.cuda.kernels.products import Product
+from darknet_cli.backends.cuda.gpu import GpuSpec
+from darknet_cli.backends.cuda.kernels.gemm import GemmArgs
+from darknet_cli.backends.cuda.kernels.portable import MapArgs, SumArgs
 from darknet_cli.backends.cuda.kernels.threads import LANES, Kernel
 from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
 COMPILER = "darknet_cli.backends.cuda.compiler.entry"
 VECTOR_BYTES = 16
-MOST_THREADS = 256
+MAX_THREADS = 256
 
 # A letter for each run-time word of a kernel's arguments.
-NUMBER, WHOLE_RUNS = "n", "r"  # Any 32 bits; a multiple of the lanes.
+NUMBER, LANE_MULTIPLE = "n", "r"  # Any 32 bits; a multiple of the lanes.
 POINTER, ALIGNED, MISALIGNED = "p", "A", "M"
 
 
 class Target(NamedTuple):
-    capability: tuple[int, int]
+    architecture: tuple[int | str, ...]
+    dependent_launch: bool
     words: str
-    restricted: bool  # No thread reads through one pointer what it has written through another.
+    noalias: bool  # No thread reads through one pointer what it has written through another.
     threads: int  # At most, in a block.
-    blocks: int  # That should fit on a multiprocessor, which limits the registers.
+    blocks: int  # That should fit on an SM, which limits the registers.
 
 
-def job_for(kernel: Kernel, capability: tuple[int, int]) -> tuple[Job, list[Any]]:
+def job_for(kernel: Kernel, spec: GpuSpec) -> tuple[Job, list[Any]]:
     """The job, and the kernel's run-time words."""
     words: list[Any] = []
     signature = split((kernel.body, kernel.arguments), words)
     letters = [POINTER if type(word) is Pointer else NUMBER for word in words]
-    restricted = isinstance(kernel.arguments, Mapping | Product)
-    if restricted or isinstance(kernel.arguments, Summing):
+    noalias = isinstance(kernel.arguments, MapArgs | GemmArgs)
+    if noalias or isinstance(kernel.arguments, SumArgs):
         _note_alignment(signature, words, letters, iter(range(len(words))))
-    threads = kernel.threads if kernel.resident > 1 else max(kernel.threads, MOST_THREADS)
-    return Job(COMPILER, Target(capability, "".join(letters), restricted, threads, kernel.resident), signature), words
+    threads = kernel.threads if kernel.blocks_per_sm > 1 else max(kernel.threads, MAX_THREADS)
+    bounds = threads, kernel.blocks_per_sm
+    target = Target(spec.architecture, spec.has_dependent_launch, "".join(letters), noalias, *bounds)
+    return Job(COMPILER, target, signature), words
 
 
 def _note_alignment(signature: Signature, words: list[Any], letters: list[str], places: Iterator[int]) -> None:
@@ -44,7 +48,7 @@ def _note_alignment(signature: Signature, words: list[Any], letters: list[str], 
     if signature.detail is Tensor and all(field.kind != "fixed" for field in signature.fields):
         data, *_, image, row, pixel = (next(places) for _ in signature.fields)
         if words[data].offset % VECTOR_BYTES == 0 and all(words[at] % LANES == 0 for at in (image, row, pixel)):
-            letters[data], letters[image], letters[row], letters[pixel] = ALIGNED, *WHOLE_RUNS * 3
+            letters[data], letters[image], letters[row], letters[pixel] = ALIGNED, *LANE_MULTIPLE * 3
     elif signature.kind == "tuple":
         for field in signature.fields:
             _note_alignment(field, words, letters, places)

@@ -5,50 +5,52 @@ from itertools import chain
 from typing import Any
 
 from darknet_cli.backends.base import Call
-from darknet_cli.backends.cuda.convolution import Convolutions, Work
-from darknet_cli.backends.cuda.gpu import Branch, Chip
-from darknet_cli.backends.cuda.grids import kernels_for
+from darknet_cli.backends.cuda.conv.context import ConvContext, Steps
+from darknet_cli.backends.cuda.conv.selection import convolution_steps, weight_gradient_steps
+from darknet_cli.backends.cuda.formats import HALF_DTYPES, NumberFormat
+from darknet_cli.backends.cuda.gpu import Branch, GpuSpec
+from darknet_cli.backends.cuda.grids import kernels_for, nms_steps
 from darknet_cli.backends.cuda.kernels.threads import Kernel
-from darknet_cli.backends.cuda.workspace import Workspace
+from darknet_cli.backends.workspace import Workspace
+from darknet_cli.graph.boxes import DecodeNms
 from darknet_cli.graph.convolution import Convolution, ConvolutionInputs, WeightGradient
 from darknet_cli.kernels.catalog import portable_launches
 from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
-HALVES = "float16", "bfloat16"
-
 
 def lower(
-    setup: Sequence[Call], step: Sequence[Call], chip: Chip, workspace: Workspace, dtype: str
+    setup: Sequence[Call], step: Sequence[Call], spec: GpuSpec, workspace: Workspace, number_format: NumberFormat
 ) -> tuple[list[Kernel | Branch], list[list[Kernel]]]:
     """The kernels that prepare, and those of each call of the step."""
-    convolutions = Convolutions(chip, workspace, dtype)
+    context = ConvContext(spec, workspace, number_format)
 
-    def shaped(work: Work) -> list[Kernel]:
-        kernels = [[item] if isinstance(item, Kernel) else kernels_for(item, chip, workspace) for item in work]
+    def to_kernels(steps: Steps) -> list[Kernel]:
+        kernels = [[item] if isinstance(item, Kernel) else kernels_for(item, spec, workspace) for item in steps]
         return list(chain(*kernels))
 
     def lowered(call: Call) -> list[Kernel]:
-        workspace.begin_call(aside=isinstance(call.op, WeightGradient))
-        tensors: list[Any] = [tensor and _stored_as(tensor, dtype) for tensor in call.tensors]
+        workspace.reset_scratch(side_stream=isinstance(call.op, WeightGradient))
+        tensors: list[Any] = [tensor and _stored_as(tensor, number_format.dtype) for tensor in call.tensors]
         if isinstance(call.op, Convolution):
-            return shaped(convolutions.convolve(call.op, ConvolutionInputs(*tensors[:-1]), tensors[-1]))
+            return to_kernels(convolution_steps(context, call.op, ConvolutionInputs(*tensors[:-1]), tensors[-1]))
         if isinstance(call.op, WeightGradient):
-            return shaped(convolutions.weight_gradient(call.op, *tensors))
-        return shaped(list(portable_launches(call.op, tensors)))
+            return to_kernels(weight_gradient_steps(context, call.op, *tensors))
+        launches = portable_launches(call.op, tensors)
+        return to_kernels(nms_steps(launches, spec) if isinstance(call.op, DecodeNms) else list(launches))
 
-    preparing = [kernel for call in setup for kernel in lowered(call) + shaped(convolutions.take_packing())]
+    preparing = [kernel for call in setup for kernel in lowered(call) + to_kernels(context.take_packing())]
     running = [lowered(call) for call in step]
-    packing = shaped(convolutions.take_packing())  # Many small kernels, none of which needs another.
+    packing = to_kernels(context.take_packing())  # Many small kernels, none of which needs another.
     return [*preparing, Branch(packing[::2]), *packing[1::2]], running
 
 
 def _stored_as(tensor: Tensor, dtype: str) -> Tensor:
     data = tensor.data
-    return tensor._replace(data=Pointer(data.buffer, data.offset, dtype)) if data.dtype in HALVES else tensor
+    return tensor._replace(data=Pointer(data.buffer, data.offset, dtype)) if data.dtype in HALF_DTYPES else tensor
 
 
 def with_branches(calls: Sequence[Call], kernels: Sequence[Sequence[Kernel]]) -> list[Kernel | Branch]:
-    """Nothing waits for a weight gradient, so each fills the gaps that the backward pass leaves on the card."""
+    """Nothing waits for a weight gradient, so each fills the gaps that the backward pass leaves on the GPU."""
     sequence: list[Kernel | Branch] = []
     in_use: Sequence[Tensor | None] = ()
     for call, own in zip(calls, kernels, strict=True):

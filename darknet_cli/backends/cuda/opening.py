@@ -1,4 +1,4 @@
-"""Finding a card that works."""
+"""Finding a GPU that works."""
 
 import hashlib
 from contextlib import suppress
@@ -6,27 +6,28 @@ from pathlib import Path
 
 from darknet_cli.backends.compilation.cache import cache_folder
 from darknet_cli.backends.cuda.backend import CudaBackend
-from darknet_cli.backends.cuda.driver.calls import card_count, describe_card, driver_version
-from darknet_cli.backends.cuda.driver.gpu import RealCard
+from darknet_cli.backends.cuda.driver.calls import describe_gpu, device_count, driver_version
+from darknet_cli.backends.cuda.driver.gpu import DriverGpu
+from darknet_cli.backends.cuda.formats import Precision
 from darknet_cli.errors import DarknetError
 from darknet_cli.progress import note
 
-OLDEST_CARD = 7, 5
+OLDEST_GPU = 7, 5
 OLDEST_DRIVER = 13, 0
 
 
-def open_gpu(index: int | None, half: bool) -> CudaBackend:
-    """That card, or with None the first that is usable."""
+def open_gpu(index: int | None, precision: Precision) -> CudaBackend:
+    """That GPU, or with None the first that is usable."""
     if (version := driver_version()) < OLDEST_DRIVER:
         raise DarknetError(f"the driver supports CUDA {_dotted(version)}, and 13.0 (driver 580) or later is needed")
-    count, problems = card_count(), []
+    count, problems = device_count(), []
     if not count or (index is not None and index >= count):
         raise DarknetError(
-            f"the driver finds {count or 'no'} card{'s' * (count != 1)}" + ", numbered from 0" * bool(count)
+            f"the driver finds {count or 'no'} GPU{'s' * (count != 1)}" + ", numbered from 0" * bool(count)
         )
     for candidate in range(count) if index is None else [index]:
         try:
-            return _open(candidate, half)
+            return _open(candidate, precision)
         except DarknetError as error:
             problems.append(str(error))
     raise DarknetError("; ".join(problems))
@@ -34,16 +35,18 @@ def open_gpu(index: int | None, half: bool) -> CudaBackend:
 
 def gpu_count() -> int:
     """How many GPUs the driver finds, usable or not. It opens none of them."""
-    return card_count()
+    return device_count()
 
 
-def _open(index: int, half: bool) -> CudaBackend:
-    name, chip, _ = describe_card(index)
-    if chip.capability < OLDEST_CARD:
-        raise DarknetError(f"{name} has compute capability {_dotted(chip.capability)}, and 7.5 or later is needed")
-    backend = CudaBackend(RealCard(index), half)
+def _open(index: int, precision: Precision) -> CudaBackend:
+    name, spec, _ = describe_gpu(index)
+    if spec.compute_capability < OLDEST_GPU:
+        raise DarknetError(
+            f"{name} has compute capability {_dotted(spec.compute_capability)}, and 7.5 or later is needed"
+        )
+    backend = CudaBackend(DriverGpu(index), precision)
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
-    facts = repr((name, chip, driver_version(), backend.half)).encode()
+    facts = repr((name, spec, driver_version(), backend.precision)).encode()
     passed = cache_folder() / f"checked-{hashlib.sha256(b''.join([facts, *sources])).hexdigest()[:32]}"
     if not passed.exists():
         from darknet_cli.backends.cuda.selfcheck import check_kernels
@@ -59,9 +62,11 @@ def report() -> list[str]:
     from importlib.metadata import distributions
 
     lines = [f"NVIDIA driver: supports CUDA {_dotted(driver_version())}"]
-    for index in range(card_count()):
-        name, chip, memory = describe_card(index)
-        lines.append(f"GPU {index}: {name}, compute capability {_dotted(chip.capability)}, {memory / 2**30:.0f} GiB")
+    for index in range(device_count()):
+        name, spec, memory = describe_gpu(index)
+        lines.append(
+            f"GPU {index}: {name}, compute capability {_dotted(spec.compute_capability)}, {memory / 2**30:.0f} GiB"
+        )
     packages = "cuda-toolkit", "numba-cuda", "cuda-bindings"
     versions = [f"{package} {found.version}" for package in packages for found in distributions(name=package)]
     return [*lines, f"CUDA toolkit: {', '.join(versions)}"]

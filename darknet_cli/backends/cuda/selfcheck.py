@@ -1,4 +1,4 @@
-"""A quick check of each family of kernels, on a card's first use, against the same sums made by NumPy on the CPU."""
+"""A quick check of each family of kernels, on a GPU's first use, against the same sums made by NumPy on the CPU."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -50,13 +50,13 @@ def check_kernels(backend: CudaBackend, shape: Shape = SHAPE) -> None:
 
 
 def _expected(x: Array, delta: Array, filters: list[Array]) -> Iterator[tuple[str, Array]]:
-    def patches(array: Array) -> Array:
+    def im2col(array: Array) -> Array:
         return sliding_window_view(np.pad(array, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2))
 
     backward, gradients = np.zeros(x.shape), []
     for family, weights in zip(FAMILIES, filters, strict=True):
         size = weights.shape[1]
-        ahead, behind = (patches(array).reshape(*x.shape[:3], -1, size, 3, 3) for array in (x, delta))
+        ahead, behind = (im2col(array).reshape(*x.shape[:3], -1, size, 3, 3) for array in (x, delta))
         grouped = weights.reshape(-1, size, size, 3, 3)
         yield family, np.einsum("nyxgcij,gfcij->nyxgf", ahead, grouped)
         backward += np.einsum("nyxgfij,gfcij->nyxgc", behind[..., ::-1, ::-1], grouped).reshape(x.shape)

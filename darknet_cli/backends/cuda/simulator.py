@@ -1,4 +1,4 @@
-"""A card made of Numba's CUDA simulator: the kernels' plain Python runs on host memory, a thread for a thread."""
+"""A GPU made of Numba's CUDA simulator: the kernels' plain Python runs on host memory, a thread for a thread."""
 
 import threading
 import time
@@ -9,25 +9,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_cli.backends.cuda.gpu import Branch, Chip
+from darknet_cli.backends.cuda.gpu import ALIGNMENT, Branch, GpuSpec
 from darknet_cli.backends.cuda.kernels.threads import WARP, Kernel, current, round_up
 from darknet_cli.kernels.lang.memory import Buffer, Pointer
 
 # Small blocks and few of them, since each thread costs a millisecond.
-SIMULATED = Chip((8, 0), multiprocessors=1, shared_bytes=99 * 1024, block_threads=8, resident_threads=8)
+SIMULATED = GpuSpec((8, 0), sm_count=1, shared_bytes=99 * 1024, block_threads=8, threads_per_sm=8)
 POISON = 0xFF  # NaN in every float type.
 
 
 class SimulatedGpu:
     name = "Numba's CUDA simulator"
+    host_memory = True
 
-    def __init__(self, chip: Chip = SIMULATED) -> None:
-        self.chip = chip
+    def __init__(self, spec: GpuSpec = SIMULATED) -> None:
+        self.spec = spec
         self._held: list[tuple[Pointer, NDArray[Any]]] = []
         self._overflowed = False
 
     def allocate(self, size: int) -> Buffer:
-        return Buffer(0, np.zeros(round_up(size, 256), np.uint8))
+        return Buffer(0, np.zeros(round_up(size, ALIGNMENT), np.uint8))
 
     def upload(self, target: Pointer, array: NDArray[Any]) -> None:
         self._held.append((target, array.copy()))
@@ -44,7 +45,7 @@ class SimulatedGpu:
         return source.view(count).copy()
 
     def load(self, sequences: Sequence[Sequence[Kernel | Branch]]) -> list[Callable[[], None]]:
-        return [partial(self._run, list(_latest_order(sequence))) for sequence in sequences]
+        return [partial(self._run, list(_branches_last(sequence))) for sequence in sequences]
 
     def time(self, sequences: Sequence[Sequence[Kernel]]) -> list[float]:
         moments = [time.perf_counter()]
@@ -61,14 +62,14 @@ class SimulatedGpu:
         from numba import cuda
 
         for kernel in kernels:
-            assert kernel.shared_bytes <= self.chip.shared_bytes
+            assert kernel.shared_bytes <= self.spec.shared_bytes
             cuda.jit(_run_thread)[kernel.blocks, kernel.threads](kernel, {}, self._note_overflow)
 
     def _note_overflow(self, kind: str, flags: int) -> None:
         self._overflowed = True
 
 
-def _latest_order(sequence: Sequence[Kernel | Branch]) -> Iterator[Kernel]:
+def _branches_last(sequence: Sequence[Kernel | Branch]) -> Iterator[Kernel]:
     """Each branch runs as late as it may, which shows whether anything beside it disturbs its memory."""
     waiting: Sequence[Kernel] = ()
     for item in sequence:
@@ -109,7 +110,7 @@ def _run_thread(kernel: Kernel, blocks: dict[Any, _Block], on_overflow: Callable
     current.index, current.block, current.copies = thread.threadIdx.x, tuple(thread.blockIdx), [[]]
     current.threads = kernel.threads
     block = blocks.get(current.block) or blocks.setdefault(current.block, _Block(kernel))
-    current.shared, current.synchronize = block.shared, block.barrier.wait
+    current.shared, current.sync_threads = block.shared, block.barrier.wait
     current.exchange = block.warps[current.index // WARP].exchange
     try:
         with np.errstate(all="ignore", over="call", call=on_overflow):

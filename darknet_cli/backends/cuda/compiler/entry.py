@@ -17,12 +17,12 @@ from numba import cuda, types
 from numba.cuda import dispatcher
 from numba.cuda.extending import intrinsic
 
-from darknet_cli.backends.compilation.cache import Job
 from darknet_cli.backends.compilation.extending import I32, I64, Site, assemble, numba_type, register_bodies
+from darknet_cli.backends.compilation.jobs import Job
 from darknet_cli.backends.compilation.signature import Signature
 from darknet_cli.backends.compilation.vectors import call
 from darknet_cli.backends.cuda import jobs
-from darknet_cli.backends.cuda.compiler import matrix_instructions  # noqa: F401 (registers its primitives)
+from darknet_cli.backends.cuda.compiler import mma  # noqa: F401 (registers its primitives)
 from darknet_cli.backends.cuda.compiler.lanes import ITEM_TYPES, ThreadLanes, is_aligned
 from darknet_cli.backends.cuda.compiler.ptx import ptx
 from darknet_cli.backends.cuda.kernels.threads import LANES
@@ -55,9 +55,8 @@ def translate(job: Job) -> str:
     context = cuda.descriptor.cuda_target.typing_context
     context.refresh()
     kinds = types.void(types.int64, types.Tuple(list(_word_types(job.signature))))
-    architecture = (*target.capability, "a") if target.capability == (9, 0) else target.capability
     bounds = target.threads, target.blocks
-    text: str = cuda.compile_ptx(kernel, kinds, cc=architecture, opt=True, launch_bounds=bounds)[0]
+    text: str = cuda.compile_ptx(kernel, kinds, cc=target.architecture, opt=True, launch_bounds=bounds)[0]
     return text.replace(_find(r"\.entry (\w+)", text), "kernel")
 
 
@@ -99,17 +98,19 @@ def _enter(site: Site, signature: Signature, target: jobs.Target) -> None:
     builder, context = site.builder, site.context
     parameters = builder.function.args[len(builder.function.args) - len(target.words) :]
     words = [_as_promised(builder, *pair, target) for pair in zip(parameters, target.words, strict=True)]
-    if target.capability >= (9, 0):
-        ptx(builder, "griddepcontrol.wait;")  # It may have been started before its forerunner's writes are visible.
+    if target.dependent_launch:
+        ptx(
+            builder, "griddepcontrol.wait;"
+        )  # It may have been started before the previous kernel's writes are visible.
     body, kind = numba_type(signature, context.typing_context, ITEM_TYPES)
     arguments = assemble(site, signature.fields[1], kind, iter(words))
     context.get_function(body, context.typing_context.resolve_function_type(body, (kind,), {}))(builder, [arguments])
 
 
 def _as_promised(builder: Any, parameter: Any, letter: str, target: jobs.Target) -> Any:
-    if letter in (jobs.NUMBER, jobs.WHOLE_RUNS):
-        return builder.sext(builder.and_(parameter, I32(-LANES if letter == jobs.WHOLE_RUNS else -1)), I64)
-    if target.restricted:
+    if letter in (jobs.NUMBER, jobs.LANE_MULTIPLE):
+        return builder.sext(builder.and_(parameter, I32(-LANES if letter == jobs.LANE_MULTIPLE else -1)), I64)
+    if target.noalias:
         parameter.add_attribute("noalias")
     if letter == jobs.ALIGNED:
         parameter.attributes.align = jobs.VECTOR_BYTES

@@ -1,4 +1,4 @@
-"""The machine code of `kernels.lanes` on a card."""
+"""The machine code of kernels/lang/lanes.py on a GPU."""
 
 import math
 import operator
@@ -29,7 +29,7 @@ class Half(types.Type):  # type: ignore[misc]
 
 
 class SharedPointer(types.CPointer):  # type: ignore[misc]
-    """Kernels load and store only whole, aligned runs of shared memory."""
+    """Kernels load and store only whole, aligned vectors of shared memory."""
 
     def __init__(self) -> None:
         super().__init__(types.float32)
@@ -71,7 +71,7 @@ def _log(builder: Any, x: Any) -> Any:
     return builder.fmul(instruction("lg2.approx", builder, x), like(x, math.log(2)))
 
 
-def _widen(site: Site, item: Any) -> Any:
+def _upcast(site: Site, item: Any) -> Any:
     kind = site.types[0].dtype
     if kind == BFLOAT16:
         return site.builder.bitcast(site.builder.shl(site.builder.zext(item, I32), I32(16)), F32)
@@ -80,7 +80,7 @@ def _widen(site: Site, item: Any) -> Any:
     return site.context.cast(site.builder, item, kind, types.float32)
 
 
-def _widen_word(site: Site, word: Any) -> list[Any]:
+def _upcast_word(site: Site, word: Any) -> list[Any]:
     builder, kind = site.builder, site.types[0].dtype
     if kind == BFLOAT16:
         return [builder.bitcast(bits, F32) for bits in (builder.shl(word, I32(16)), builder.and_(word, I32(-65536)))]
@@ -90,14 +90,14 @@ def _widen_word(site: Site, word: Any) -> list[Any]:
     return [builder.bitcast(word, F32)]
 
 
-def _shorten(site: Site, value: Any) -> Any:
+def _downcast(site: Site, value: Any) -> Any:
     kind = site.types[0].dtype
     if isinstance(kind, Half):
         return ptx(site.builder, f"cvt.rn.{kind}.f32 $0, $1;", [I16], value, pure=True)[0]
     return site.context.cast(site.builder, value, types.float32, kind)
 
 
-def _shorten_to_words(site: Site, values: list[Any]) -> list[Any]:
+def _downcast_to_words(site: Site, values: list[Any]) -> list[Any]:
     builder, kind = site.builder, site.types[0].dtype
     if not isinstance(kind, Half):
         return [builder.bitcast(value, I32) for value in values]
@@ -105,7 +105,7 @@ def _shorten_to_words(site: Site, values: list[Any]) -> list[Any]:
     return [ptx(builder, f"cvt.rn.{kind}x2.f32 $0, $2, $1;", [I32], *pair, pure=True)[0] for pair in pairs]
 
 
-def _watch_range(site: Site, values: list[Any]) -> None:
+def _check_overflow(site: Site, values: list[Any]) -> None:
     """Raise the flag, to which every kernel's first parameter points, if float16 cannot hold these values."""
     if site.types[0].dtype == FLOAT16:
         sizes = [instruction("abs", site.builder, value) for value in values]
@@ -146,15 +146,15 @@ class _Access:
     def load(self) -> Any:
         if not self.per_vector:
             return self._load_items()
-        return _choose(self.builder, self.is_aligned(), self._load_vectors, self._load_items)
+        return _if_else(self.builder, self.is_aligned(), self._load_vectors, self._load_items)
 
     def _load_vectors(self) -> Any:
         """An aligned vector that starts inside a buffer ends inside it, so a tail needs only a mask."""
         builder, values = self.builder, []
         for lane in range(0, LANES, self.per_vector):
             fetch = partial(builder.load, self.vector_at(lane), align=VECTOR_BYTES)
-            words = _choose(builder, self.has(lane), fetch, lambda: WORDS(None))
-            values += [value for word in _items(builder, words) for value in _widen_word(self.site, word)]
+            words = _if_else(builder, self.has(lane), fetch, lambda: WORDS(None))
+            values += [value for word in _items(builder, words) for value in _upcast_word(self.site, word)]
         return vector_of(builder, self.masked(values))
 
     def _load_items(self) -> Any:
@@ -163,29 +163,29 @@ class _Access:
         def fetch() -> Any:
             places = [builder.select(self.has(lane), I32(lane), I32(0)) for lane in range(LANES)]
             items = [builder.load(builder.gep(self.address, [place])) for place in places]
-            return vector_of(builder, self.masked([_widen(self.site, item) for item in items]))
+            return vector_of(builder, self.masked([_upcast(self.site, item) for item in items]))
 
-        return _choose(builder, self.has(0), fetch, lambda: FLOATS(None))
+        return _if_else(builder, self.has(0), fetch, lambda: FLOATS(None))
 
     def store(self, vector: Any) -> None:
         builder, values = self.builder, _items(self.builder, vector)
-        _watch_range(self.site, self.masked(values))
+        _check_overflow(self.site, self.masked(values))
         with builder.if_else(builder.and_(self.is_aligned(), self.has(LANES - 1))) as (at_once, by_item):
             with at_once:
                 for lane in range(0, LANES, self.per_vector) if self.per_vector else ():
-                    words = _shorten_to_words(self.site, values[lane : lane + self.per_vector])
+                    words = _downcast_to_words(self.site, values[lane : lane + self.per_vector])
                     builder.store(vector_of(builder, words), self.vector_at(lane), align=VECTOR_BYTES)
             with by_item:
                 for lane, value in enumerate(values):
                     with builder.if_then(self.has(lane)):
-                        builder.store(_shorten(self.site, value), builder.gep(self.address, [I32(lane)]))
+                        builder.store(_downcast(self.site, value), builder.gep(self.address, [I32(lane)]))
 
 
 def is_aligned(builder: Any, pointer: Any) -> Any:
     return builder.icmp_unsigned("==", builder.and_(builder.ptrtoint(pointer, I64), I64(VECTOR_BYTES - 1)), I64(0))
 
 
-def _choose(builder: Any, condition: Any, *emitters: Callable[[], Any]) -> Any:
+def _if_else(builder: Any, condition: Any, *emitters: Callable[[], Any]) -> Any:
     """The value of the first emitter's code if the condition holds, and else of the second's."""
     incoming = []
     with builder.if_else(condition) as branches:
@@ -217,7 +217,7 @@ class ThreadLanes(Vectors):
         return {**super().functions(), **own, lanes.exp: _exp, lanes.log: _log}
 
     def divide(self, builder: Any, a: Any, b: Any) -> Any:
-        """Two units in the last place, at a fifth of the cost of rounding exactly."""
+        """By an approximate reciprocal: within 2 ULP, at a fifth of the cost of rounding exactly."""
         return builder.fmul(a, instruction("rcp.approx.ftz", builder, b))
 
     def _install_memory(self) -> None:
@@ -230,14 +230,14 @@ class ThreadLanes(Vectors):
         primitive(lanes.prefetch_hint, types.void)(lambda site: None)
         primitive(lanes.load, self.floats)(lambda site: _Access(site).load())
         primitive(lanes.store, types.void)(lambda site: _Access(site).store(self.operand(site, 3)))
-        primitive(lanes.get, types.float32)(lambda site: _widen(site, site.builder.load(site.address())))
+        primitive(lanes.get, types.float32)(lambda site: _upcast(site, site.builder.load(site.address())))
 
         @primitive(lanes.put, types.void)
         def put(site: Site) -> None:
             kind = site.types[0].dtype
             if isinstance(kind, Half):
                 value = site.cast(2, types.float32)
-                _watch_range(site, [value])
-                site.builder.store(_shorten(site, value), site.address())
+                _check_overflow(site, [value])
+                site.builder.store(_downcast(site, value), site.address())
             else:
                 site.builder.store(site.cast(2, kind), site.address())

@@ -18,28 +18,30 @@ SWIZZLE_PERIOD = 1024  # wgmma swizzles by absolute address.
 BLOCK = types.UniTuple(types.int32, 3)
 
 
-def _special(builder: Any, name: str, limit: int) -> Any:
+def _special_register(builder: Any, name: str, limit: int) -> Any:
     """The mask changes nothing, but tells the compiler that the value is small and not negative."""
     return builder.and_(call(builder, f"llvm.nvvm.read.ptx.sreg.{name}", I32), I32(limit - 1))
 
 
 @primitive(threads.thread_index, types.int32)
 def _thread_index(site: Site) -> Any:
-    return _special(site.builder, "tid.x", 1024)
+    return _special_register(site.builder, "tid.x", 1024)
 
 
 @primitive(threads.block_size, types.int32)
 def _block_size(site: Site) -> Any:
-    return _special(site.builder, "ntid.x", 2048)
+    return _special_register(site.builder, "ntid.x", 2048)
 
 
 @primitive(threads.block_index, BLOCK)
 def _block_index(site: Site) -> Any:
-    return site.context.make_tuple(site.builder, BLOCK, [_special(site.builder, f"ctaid.{a}", 2**31) for a in "xyz"])
+    return site.context.make_tuple(
+        site.builder, BLOCK, [_special_register(site.builder, f"ctaid.{a}", 2**31) for a in "xyz"]
+    )
 
 
-@primitive(threads.synchronize, types.void)
-def _synchronize(site: Site) -> None:
+@primitive(threads.sync_threads, types.void)
+def _sync_threads(site: Site) -> None:
     ptx(site.builder, "bar.sync 0;")
 
 
@@ -65,12 +67,12 @@ def _store_pair(site: Site) -> None:
 
 @primitive(threads.registers, types.CPointer(types.float32))
 def _registers(site: Site) -> Any:
-    kind = ir.ArrayType(F32, threads.MOST_REGISTERS)
+    kind = ir.ArrayType(F32, threads.MAX_REGISTERS)
     return site.builder.gep(cgutils.alloca_once_value(site.builder, kind(None)), [I32(0), I32(0)])
 
 
-@primitive(threads.count_up, types.int32)
-def _count_up(site: Site) -> Any:
+@primitive(threads.atomic_increment, types.int32)
+def _atomic_increment(site: Site) -> Any:
     return site.builder.atomic_rmw("add", site.values[0], I32(1), "monotonic")
 
 
@@ -81,18 +83,18 @@ def _take_ticket(site: Site) -> Any:
     return ptx(builder, "fence.acq_rel.gpu; atom.inc.u32 $0, [$1], $2; fence.acq_rel.gpu;", [I32], counter, last)[0]
 
 
-@primitive(threads.narrow, types.int32)
-def _narrow(site: Site) -> Any:
+@primitive(threads.i32, types.int32)
+def _i32(site: Site) -> Any:
     return site.cast(0, types.int32)
 
 
-@primitive(threads.within, types.boolean)
-def _within(site: Site) -> Any:
+@primitive(threads.in_range, types.boolean)
+def _in_range(site: Site) -> Any:
     return site.builder.icmp_unsigned("<", site.cast(0, types.int32), site.cast(1, types.int32))
 
 
-@primitive(threads.scaled_product, types.int32)
-def _scaled_product(site: Site) -> Any:
+@primitive(threads.multiply_shift, types.int32)
+def _multiply_shift(site: Site) -> Any:
     builder = site.builder
     value, multiplier, shift = (site.cast(position, types.int32) for position in range(3))
     product = builder.mul(builder.zext(builder.shl(value, I32(1)), I64), builder.zext(multiplier, I64))

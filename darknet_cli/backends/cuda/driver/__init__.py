@@ -1,1 +1,1 @@
-"""A real card. Every call into NVIDIA's driver is in this package, and nothing here imports Numba."""
+"""A real GPU. Every call into NVIDIA's driver is in this package, and nothing here imports Numba."""

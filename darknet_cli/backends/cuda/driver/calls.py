@@ -1,4 +1,4 @@
-"""Checked calls, and what can be asked of the driver before a card is opened."""
+"""Checked calls, and what can be asked of the driver before a GPU is opened."""
 
 import ctypes
 import weakref
@@ -8,7 +8,7 @@ import numpy as np
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
-from darknet_cli.backends.cuda.gpu import Chip
+from darknet_cli.backends.cuda.gpu import GpuSpec
 from darknet_cli.errors import DarknetError
 
 
@@ -31,7 +31,7 @@ def driver_version() -> tuple[int, int]:
     return major, rest // 10
 
 
-def card_count() -> int:
+def device_count() -> int:
     try:
         call(driver.cuInit, 0)
     except DriverError as error:
@@ -41,26 +41,26 @@ def card_count() -> int:
     return int(call(driver.cuDeviceGetCount))
 
 
-def describe_card(index: int) -> tuple[str, Chip, int]:
-    """The name, the chip and the bytes of memory. This needs no context, which takes a while to make."""
+def describe_gpu(index: int) -> tuple[str, GpuSpec, int]:
+    """The name, the properties and the bytes of memory. This needs no context, which takes a while to make."""
     device = call(driver.cuDeviceGet, index)
 
     def attribute(name: str) -> int:
         key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call(driver.cuDeviceGetAttribute, key, device))
 
-    chip = Chip(
+    spec = GpuSpec(
         (attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
         attribute("MULTIPROCESSOR_COUNT"),
         attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
-        resident_threads=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        threads_per_sm=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
     )
     name = call(driver.cuDeviceGetName, 256, device).split(b"\0")[0].decode()
-    return name, chip, call(driver.cuDeviceTotalMem, device)
+    return name, spec, call(driver.cuDeviceTotalMem, device)
 
 
 def pinned(size: int) -> NDArray[np.uint8]:
-    """Host memory that the card reaches at the same address. It lasts as long as the process."""
+    """Host memory that the GPU reaches at the same address. It lasts as long as the process."""
     return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(call(driver.cuMemHostAlloc, size, 0))))
 
 
@@ -72,7 +72,7 @@ def new_event(timed: bool = False) -> Any:
     return call(driver.cuEventCreate, 0 if timed else driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
 
 
-def order(earlier: Any, later: Any, event: Any) -> None:
+def stream_wait(earlier: Any, later: Any, event: Any) -> None:
     """What the later stream is given from now on waits for all that the earlier has been given so far."""
     call(driver.cuEventRecord, event, earlier)
     call(driver.cuStreamWaitEvent, later, event, 0)
@@ -83,10 +83,10 @@ class Owned:
 
     def __init__(self, handle: Any, release: Any) -> None:
         self.handle = handle
-        weakref.finalize(self, _give_back, call(driver.cuCtxGetCurrent), release, handle).atexit = False
+        weakref.finalize(self, _release, call(driver.cuCtxGetCurrent), release, handle).atexit = False
 
 
-def _give_back(context: Any, release: Any, handle: Any) -> None:
+def _release(context: Any, release: Any, handle: Any) -> None:
     driver.cuCtxPushCurrent(context)  # A collection can strike on any thread.
     release(handle)
     driver.cuCtxPopCurrent()

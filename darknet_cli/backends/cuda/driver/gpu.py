@@ -1,4 +1,4 @@
-"""The `Card` that the driver gives."""
+"""The `Gpu` that the driver gives."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,39 +14,44 @@ from darknet_cli.backends.cuda.driver.calls import (
     DriverError,
     Owned,
     call,
-    describe_card,
+    describe_gpu,
     new_event,
     new_stream,
     pinned,
 )
-from darknet_cli.backends.cuda.driver.graphs import Recorder
-from darknet_cli.backends.cuda.driver.uploads import Uploads
-from darknet_cli.backends.cuda.gpu import Branch
+from darknet_cli.backends.cuda.driver.graphs import GraphCapture
+from darknet_cli.backends.cuda.driver.uploads import UploadQueue
+from darknet_cli.backends.cuda.gpu import ALIGNMENT, Branch
 from darknet_cli.backends.cuda.kernels.threads import Kernel, round_up
 from darknet_cli.graph.values import ITEM_BYTES
 from darknet_cli.kernels.lang.memory import Buffer, Pointer
 
-LANDING_BYTES = 4 << 20
+DOWNLOAD_BYTES = 4 << 20
 
 
-class RealCard:
+class DriverGpu:
+    host_memory = False
+
     def __init__(self, index: int) -> None:
-        name, self.chip, _ = describe_card(index)
+        name, self.spec, _ = describe_gpu(index)
         self.name = f"GPU {index}: {name}"
         self._context = call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, index))
-        self._enter()
-        self.stream, self._flag, self._landing = new_stream(), pinned(4), pinned(LANDING_BYTES)
-        self._flag[:] = 0
-        self._uploads, self._recorder = Uploads(self.stream, self.allocate), Recorder(self.chip, self._flag.ctypes.data)
+        self._make_current()
+        self.stream, self._overflow_flag, self._download_buffer = new_stream(), pinned(4), pinned(DOWNLOAD_BYTES)
+        self._overflow_flag[:] = 0
+        self._uploads, self._graphs = (
+            UploadQueue(self.stream, self.allocate),
+            GraphCapture(self.spec, self._overflow_flag.ctypes.data),
+        )
         self._busy = False  # Something has been launched since the host last waited.
 
-    def _enter(self) -> None:
+    def _make_current(self) -> None:
         """Each thread has its own current context."""
         call(driver.cuCtxSetCurrent, self._context)
 
     def allocate(self, size: int) -> Buffer:
-        self._enter()
-        size = round_up(max(size, 1), 256)
+        self._make_current()
+        size = round_up(max(size, 1), ALIGNMENT)
         try:
             address = call(driver.cuMemAlloc, size)
         except DriverError as error:
@@ -57,24 +62,30 @@ class RealCard:
         return Buffer(int(address), Owned(address, driver.cuMemFree))
 
     def upload(self, target: Pointer, array: NDArray[Any]) -> None:
-        self._enter()
+        self._make_current()
         self._uploads.send(target, array, self._busy)
 
     def holds_upload_to(self, buffer: Buffer) -> bool:
         return self._uploads.holds(buffer)
 
     def release_uploads(self) -> None:
-        self._enter()
+        self._make_current()
         self._uploads.release()
 
     def download(self, source: Pointer, count: int) -> NDArray[Any]:
-        self._enter()
+        self._make_current()
         data = np.empty(count * ITEM_BYTES[source.dtype], np.uint8)
-        for start in range(0, len(data), LANDING_BYTES):
-            piece = data[start:][:LANDING_BYTES]
-            call(driver.cuMemcpyDtoHAsync, self._landing.ctypes.data, source.address + start, len(piece), self.stream)
+        for start in range(0, len(data), DOWNLOAD_BYTES):
+            piece = data[start:][:DOWNLOAD_BYTES]
+            call(
+                driver.cuMemcpyDtoHAsync,
+                self._download_buffer.ctypes.data,
+                source.address + start,
+                len(piece),
+                self.stream,
+            )
             self.wait()
-            piece[:] = self._landing[: len(piece)]
+            piece[:] = self._download_buffer[: len(piece)]
         return data.view(source.dtype)
 
     def wait(self) -> None:
@@ -83,23 +94,23 @@ class RealCard:
 
     def overflowed(self) -> bool:
         if self._busy:
-            self._enter()
+            self._make_current()
             self.wait()
-        raised, self._flag[0] = bool(self._flag[0]), 0
+        raised, self._overflow_flag[0] = bool(self._overflow_flag[0]), 0
         return raised
 
     def load(self, sequences: Sequence[Sequence[Kernel | Branch]]) -> list[Callable[[], None]]:
-        self._enter()
-        self._recorder.load(chain(*sequences))
-        return [partial(self._launch, self._recorder.record(sequence)) for sequence in sequences]
+        self._make_current()
+        self._graphs.load(chain(*sequences))
+        return [partial(self._launch, self._graphs.record(sequence)) for sequence in sequences]
 
     def time(self, sequences: Sequence[Sequence[Kernel]]) -> list[float]:
         """Events in the graph itself keep the host's launch overhead out of the figures."""
-        self._enter()
-        self._recorder.load(chain(*sequences))
+        self._make_current()
+        self._graphs.load(chain(*sequences))
         events = [Owned(new_event(timed=True), driver.cuEventDestroy) for _ in range(len(sequences) + 1)]
         marked = ([*kernels, event.handle] for kernels, event in zip([(), *sequences], events, strict=True))
-        graph = self._recorder.record(list(chain(*marked)))
+        graph = self._graphs.record(list(chain(*marked)))
         self._launch(graph)
         self.wait()
         return [call(driver.cuEventElapsedTime, start.handle, end.handle) / 1000 for start, end in pairwise(events)]

@@ -1,1 +1,1 @@
-"""What runs on the card, as plain Python: the compiler turns it into machine code, and the simulator runs it."""
+"""What runs on the GPU, as plain Python: the compiler turns it into machine code, and the simulator runs it."""

@@ -1,31 +1,32 @@
-"""Convolutions in which each channel has its own filter. Memory limits them, so they need no tiles."""
+"""Depthwise convolution, in which each channel has its own filter. It is memory-bound, so it needs no GEMM."""
 
 from typing import NamedTuple
 
-from darknet_cli.backends.cuda.kernels.epilogue import Epilogue, emit
-from darknet_cli.backends.cuda.kernels.patches import Axis, Phases
-from darknet_cli.backends.cuda.kernels.threads import LANES, Divisor, divide, narrow, within
+from darknet_cli.backends.cuda.kernels.epilogue import apply_epilogue
+from darknet_cli.backends.cuda.kernels.im2col import Axis, Phases
+from darknet_cli.backends.cuda.kernels.threads import LANES, FastDivisor, fast_divmod, i32, in_range
 from darknet_cli.kernels.lang.lanes import At, Lanes, index_of, load, splat, store
 from darknet_cli.kernels.lang.launch import compiled
 from darknet_cli.kernels.lang.memory import Pointer, Tensor
+from darknet_cli.kernels.ops.epilogue import Epilogue
 
 
 class Source(NamedTuple):
     x: Tensor
-    down: Axis
-    across: Axis
+    vertical: Axis
+    horizontal: Axis
 
 
 @compiled
 def _read_tap(source: Source, at: At, tap_row: int, tap_column: int) -> Lanes:
-    x, down, across = source
-    row = narrow(at.row * down.stride - down.pad_begin + tap_row * down.dilation)
-    column = narrow(at.column * across.stride - across.pad_begin + tap_column * across.dilation)
-    inside = within(row, x.height) & within(column, x.width)
-    return load(x.data, narrow(index_of(x, at.image, row, column, at.channel)), at.lanes if inside else 0)
+    x, vertical, horizontal = source
+    row = i32(at.row * vertical.stride - vertical.pad_begin + tap_row * vertical.dilation)
+    column = i32(at.column * horizontal.stride - horizontal.pad_begin + tap_column * horizontal.dilation)
+    inside = in_range(row, x.height) & in_range(column, x.width)
+    return load(x.data, i32(index_of(x, at.image, row, column, at.channel)), at.lanes if inside else 0)
 
 
-class Filtering(NamedTuple):
+class DepthwiseArgs(NamedTuple):
     source: Source
     weights: Pointer  # A line for each tap.
     phases: Phases
@@ -35,41 +36,44 @@ class Filtering(NamedTuple):
 
 
 @compiled
-def filter_pixel(a: Filtering, at: At) -> None:
+def depthwise_pixel(a: DepthwiseArgs, at: At) -> None:
     phases, centre, first = a.phases, at, at.channel + 0
-    if phases.several:
-        (row, down), (column, across) = divide(at.row, phases.down), divide(at.column, phases.across)
+    if phases.strided:
+        (row, vertical), (column, horizontal) = (
+            fast_divmod(at.row, phases.vertical),
+            fast_divmod(at.column, phases.horizontal),
+        )
         centre = At(at.image, row, column, at.channel, at.lanes)
-        first += (down * phases.across.value + across) * phases.room.value
-    sums, line = splat(0), phases.down.value * phases.across.value * phases.room.value
+        first += (vertical * phases.horizontal.value + horizontal) * phases.padded_filters.value
+    acc, line = splat(0), phases.vertical.value * phases.horizontal.value * phases.padded_filters.value
     for tap_row in range(a.rows):
         for tap_column in range(a.columns):
-            index = narrow(first + (tap_row * a.columns + tap_column) * line & -LANES)
-            sums = sums + _read_tap(a.source, centre, tap_row, tap_column) * load(a.weights, index, LANES)
-    emit(a.epilogue, at, sums, True)
+            index = i32(first + (tap_row * a.columns + tap_column) * line & -LANES)
+            acc = acc + _read_tap(a.source, centre, tap_row, tap_column) * load(a.weights, index, LANES)
+    apply_epilogue(a.epilogue, at, acc, True)
 
 
-class Correlating(NamedTuple):
-    """To the `Sum`, each pair of taps is a further stretch of `runs` × 8 channels."""
+class WeightGradientArgs(NamedTuple):
+    """A `Sum` gives two totals for a channel, so each pair of taps is shown to it as `vectors` × 8 further channels."""
 
     source: Source
     delta: Tensor
-    columns: Divisor
-    runs: Divisor
-    parts: Pointer  # A line for each tap, and a spare one.
+    columns: FastDivisor
+    vectors: FastDivisor
+    partials: Pointer  # A line for each tap, and a spare one.
 
 
 @compiled
-def correlate_pixel(a: Correlating, place: At) -> tuple[Lanes, Lanes]:
-    pair, run = divide(place.channel >> 3, a.runs)
-    at = At(place.image, place.row, place.column, run * LANES, a.delta.channels - run * LANES)
+def weight_gradient_terms(a: WeightGradientArgs, place: At) -> tuple[Lanes, Lanes]:
+    pair, vector = fast_divmod(place.channel >> 3, a.vectors)
+    at = At(place.image, place.row, place.column, vector * LANES, a.delta.channels - vector * LANES)
     delta = load(a.delta.data, index_of(a.delta, at.image, at.row, at.column, at.channel), at.lanes)
-    first, second = divide(2 * pair, a.columns), divide(2 * pair + 1, a.columns)
+    first, second = fast_divmod(2 * pair, a.columns), fast_divmod(2 * pair + 1, a.columns)
     return delta * _read_tap(a.source, at, first[0], first[1]), delta * _read_tap(a.source, at, second[0], second[1])
 
 
 @compiled
-def keep_correlations(a: Correlating, place: At, first: Lanes, second: Lanes) -> None:
-    pair, run = divide(place.channel >> 3, a.runs)
-    store(a.parts, (2 * pair * a.runs.value + run) * LANES, LANES, first)
-    store(a.parts, ((2 * pair + 1) * a.runs.value + run) * LANES, LANES, second)
+def store_weight_gradient(a: WeightGradientArgs, place: At, first: Lanes, second: Lanes) -> None:
+    pair, vector = fast_divmod(place.channel >> 3, a.vectors)
+    store(a.partials, (2 * pair * a.vectors.value + vector) * LANES, LANES, first)
+    store(a.partials, ((2 * pair + 1) * a.vectors.value + vector) * LANES, LANES, second)

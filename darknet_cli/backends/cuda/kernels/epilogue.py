@@ -1,46 +1,36 @@
-"""What every kind of convolution does with its sums."""
+"""The fused epilogue of every kind of convolution, and the reduction that ends split-K."""
 
 from typing import NamedTuple
 
-from darknet_cli.backends.cuda.kernels.threads import narrow
+from darknet_cli.backends.cuda.kernels.threads import i32
 from darknet_cli.kernels.lang.lanes import At, Lanes, add_optional, index_of, load, write
-from darknet_cli.kernels.lang.launch import Body, compiled
-from darknet_cli.kernels.lang.memory import Pointer, Tensor
-
-
-class Epilogue(NamedTuple):
-    """See `ConvolutionInputs`. The gain is already in the packed weights."""
-
-    output: Tensor
-    bias: Pointer
-    before: Tensor | None
-    after: Tensor | None
-    function: Body
-    parameter: float
+from darknet_cli.kernels.lang.launch import compiled
+from darknet_cli.kernels.lang.memory import Tensor
+from darknet_cli.kernels.ops.epilogue import Epilogue
 
 
 @compiled
-def emit(a: Epilogue, at: At, sums: Lanes, wanted: bool) -> None:
-    """An unwanted run gets no lanes. With no branch around it, one run's loads can start before the last is written."""
-    sums = sums + load(a.bias, at.channel, at.lanes)
-    at = At(at.image, at.row, at.column, at.channel, at.lanes if wanted else narrow(0))
-    activated = a.function(add_optional(sums, a.before, at), a.parameter)
+def apply_epilogue(a: Epilogue, at: At, acc: Lanes, wanted: bool) -> None:
+    """Predicated: an unwanted vector gets no lanes. With no branch, one's loads can start before the last is stored."""
+    acc = acc + load(a.bias, at.channel, at.lanes)
+    at = At(at.image, at.row, at.column, at.channel, at.lanes if wanted else i32(0))
+    activated = a.function(add_optional(acc, a.before, at), a.parameter)
     write(a.output, at, add_optional(activated, a.after, at))
 
 
-class Joining(NamedTuple):
-    """A product that was split along its depth, to keep the card busy. The parts lie one after another."""
+class SplitKArgs(NamedTuple):
+    """Split-K cuts a GEMM along k, to occupy more SMs. The splits' float32 partial sums lie one after another."""
 
-    parts: Tensor
+    partials: Tensor
     splits: int
     epilogue: Epilogue
 
 
 @compiled
-def join_parts(a: Joining, at: At) -> None:
-    parts = a.parts
-    index = index_of(parts, at.image, at.row, at.column, at.channel)
-    sums = load(parts.data, index, at.lanes)
+def reduce_split_k(a: SplitKArgs, at: At) -> None:
+    partials = a.partials
+    index = index_of(partials, at.image, at.row, at.column, at.channel)
+    acc = load(partials.data, index, at.lanes)
     for split in range(1, a.splits):
-        sums = sums + load(parts.data, index + split * parts.batch * parts.image_stride, at.lanes)
-    emit(a.epilogue, at, sums, True)
+        acc = acc + load(partials.data, index + split * partials.batch * partials.image_stride, at.lanes)
+    apply_epilogue(a.epilogue, at, acc, True)

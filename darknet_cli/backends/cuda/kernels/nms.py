@@ -1,15 +1,15 @@
-"""NMS with a block for each class of each image. It replaces the portable one, in which one thread does all that.
+"""Greedy non-maximum suppression (NMS), with a block for each class of each image where the portable one has a thread.
 
-The result is the same: ties in score go to the lower prediction number.
+The result is the same: ties in score go to the lower prediction number. The time is quadratic in a class's candidates.
 """
 
 from darknet_cli.backends.cuda.kernels.threads import (
+    atomic_increment,
     block_index,
     block_size,
-    count_up,
-    narrow,
+    i32,
     shared_floats,
-    synchronize,
+    sync_threads,
     thread_index,
 )
 from darknet_cli.graph.boxes import NMS, SETTING_FIELDS, THRESH
@@ -25,22 +25,21 @@ from darknet_cli.kernels.detection.nms import (
 )
 from darknet_cli.kernels.lang.launch import compiled
 
-GONE = -1
+SUPPRESSED = -1
 
 
 @compiled
-def _gather(a: NmsArgs, task: int, image: int, k: int) -> int:
+def _gather_candidates(a: NmsArgs, task: int, image: int, k: int) -> int:
     """List the candidates, in whatever order they are found."""
     records, queue, counter = a.sieve.records, queue_of(a, task), a.queues.kept + task
     live, thresh = records.live + image * records.per_image, a.settings[image * SETTING_FIELDS + THRESH]
     if thread_index() == 0:
         counter[0] = 0
-    synchronize()
+    sync_threads()
     for first in range(thread_index(), records.per_image, 8 * block_size()):
         flags = 0
-        for bit in range(
-            8
-        ):  # Few predictions are live, so the time goes in waiting for these loads: start them at once.
+        # Few predictions are live, so the time goes in waiting for these loads: start them at once.
+        for bit in range(8):
             number = first + bit * block_size()
             flags |= (live[min(number, records.per_image - 1)] & (number < records.per_image)) << bit
         number = first
@@ -48,44 +47,46 @@ def _gather(a: NmsArgs, task: int, image: int, k: int) -> int:
             if flags & 1:
                 score = record_of(records, image, number)[4 + k]
                 if score > thresh:
-                    slot = count_up(counter)
+                    slot = atomic_increment(counter)
                     queue.scores[slot], queue.numbers[slot] = score, number
             flags, number = flags >> 1, number + block_size()
-    synchronize()
-    return narrow(counter[0])
+    sync_threads()
+    return i32(counter[0])
 
 
 @compiled
-def suppress_in_block(a: NmsArgs) -> None:
+def nms_kernel(a: NmsArgs) -> None:
+    """A rank sort by score; then each surviving box in turn suppresses the later ones, which the threads share out."""
     task, records = block_index()[0], a.sieve.records
     image = task // records.classes
     k, queue = task - image * records.classes, queue_of(a, task)
-    count, ranked = _gather(a, task, image, k), queue.links
+    count, ranked = _gather_candidates(a, task, image, k), queue.links
     for slot in range(thread_index(), count, block_size()):
         rank, score, number = 0, queue.scores[slot], queue.numbers[slot]
         for other in range(count):
             rank += 1 if precedes(queue.scores[other], queue.numbers[other], score, number) else 0
         ranked[rank] = number
-    synchronize()
+    sync_threads()
     kept, suppressing = 0, a.settings[image * SETTING_FIELDS + NMS] > ZERO
     for rank in range(count):
         number = ranked[rank]
-        if number != GONE:
+        if number != SUPPRESSED:
             if thread_index() == 0:
                 queue.numbers[kept] = number
             kept += 1
             if suppressing:
                 best = box_of(records, image, number)
                 for later in range(rank + 1 + thread_index(), count, block_size()):
-                    if ranked[later] != GONE and covers(a, image, best, box_of(records, image, ranked[later])):
-                        ranked[later] = GONE
-                synchronize()
+                    if ranked[later] != SUPPRESSED and covers(a, image, best, box_of(records, image, ranked[later])):
+                        ranked[later] = SUPPRESSED
+                sync_threads()
     if thread_index() == 0:
         a.queues.kept[task] = kept
 
 
 @compiled
-def pack_in_block(a: NmsArgs) -> None:
+def compact_kernel(a: NmsArgs) -> None:
+    """Stream compaction: write the kept boxes of all classes one after another, by a prefix sum of their counts."""
     task, records, shared = block_index()[0], a.sieve.records, shared_floats()
     image = task // records.classes
     k, kept = task - image * records.classes, a.queues.kept[task]
@@ -95,10 +96,10 @@ def pack_in_block(a: NmsArgs) -> None:
     for earlier in range(thread_index(), task, block_size()):
         mine += a.queues.kept[earlier]
     shared[thread_index()] = mine
-    synchronize()
+    sync_threads()
     first = 0
     for thread in range(min(task, block_size())):
-        first += narrow(shared[thread])
+        first += i32(shared[thread])
     if k == records.classes - 1 and thread_index() == 0:
         a.ends[image] = first + kept
     for rank in range(thread_index(), kept, block_size()):

@@ -1,4 +1,4 @@
-"""The primitives of a CUDA thread. As in `kernels.lanes`, the code here is their meaning, which the simulator runs."""
+"""CUDA's thread primitives. As in kernels/lang/lanes.py, the code here is their reference, which the simulator runs."""
 
 import threading
 from collections.abc import Callable
@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from darknet_cli.kernels.lang.integers import ceil_div
 from darknet_cli.kernels.lang.launch import Body, compiled
 from darknet_cli.kernels.lang.memory import Buffer, Pointer
 
 WARP = 32
-MOST_REGISTERS = 128
-LANES = 8  # Channels for each thread, so that a load of 16-bit values is 16 bytes.
+MAX_REGISTERS = 128
+LANES = 8  # The channels of a thread's vector, so that a load of 16-bit values is 16 bytes.
 
 
 class Kernel(NamedTuple):
@@ -22,7 +23,7 @@ class Kernel(NamedTuple):
     blocks: tuple[int, int, int]
     threads: int
     shared_bytes: int = 0
-    resident: int = 1  # The blocks that should fit on a multiprocessor at once.
+    blocks_per_sm: int = 1  # The occupancy wanted, as in __launch_bounds__.
 
 
 class SimulatedThread(threading.local):
@@ -32,9 +33,9 @@ class SimulatedThread(threading.local):
     threads: int
     block: tuple[int, int, int]
     shared: Pointer
-    synchronize: Callable[[], object]
+    sync_threads: Callable[[], object]
     exchange: Callable[[Any], list[Any]]  # Waits for the whole warp, and gives each lane's value.
-    copies: list[list[Callable[[], None]]]  # Groups of asynchronous copies that have not landed; the last is open.
+    copies: list[list[Callable[[], None]]]  # Pending cp.async groups; the last is not yet committed.
 
 
 current = SimulatedThread()
@@ -53,8 +54,9 @@ def block_index() -> tuple[int, int, int]:
     return current.block
 
 
-def synchronize() -> None:
-    current.synchronize()
+def sync_threads() -> None:
+    """__syncthreads: a barrier for the block."""
+    current.sync_threads()
 
 
 def shared_floats() -> Pointer:
@@ -68,12 +70,12 @@ def store_pair(data: Pointer, index: int, first: float, second: float) -> None:
 
 
 def registers() -> Pointer:
-    """Zeros, which stay in registers if every index is known once loops are unrolled. Unused ones cost nothing."""
-    return Pointer(Buffer(0, np.zeros(4 * MOST_REGISTERS, np.uint8)))
+    """A zeroed array, which stays in registers if every index is known once loops are unrolled."""
+    return Pointer(Buffer(0, np.zeros(4 * MAX_REGISTERS, np.uint8)))
 
 
-def count_up(counter: Pointer) -> int:
-    """Add 1 atomically, and give the number from before."""
+def atomic_increment(counter: Pointer) -> int:
+    """atomicAdd of 1, which gives the old value."""
     with _ATOMIC:
         before = int(counter[0])
         counter[0] = before + 1
@@ -81,68 +83,68 @@ def count_up(counter: Pointer) -> int:
 
 
 def take_ticket(counters: Pointer, index: int, tickets: int) -> int:
-    """Count an arrival, from 0; the last one resets the counter. Whoever comes later sees this block's writes."""
+    """atomicInc between fences: count an arrival, from 0, and wrap at the last, which sees the others' writes."""
     ticket = int(counters[index])
     counters[index] = (ticket + 1) % tickets
     return ticket
 
 
-def narrow(value: int) -> int:
-    """Promise that a value fits 32 bits. Numba's integers have 64, which a card emulates at twice the cost or more."""
+def i32(value: int) -> int:
+    """Promise that a value fits int32. Numba's integers have 64 bits, which cost a GPU twice as much or more."""
     assert -(2**31) <= value < 2**31
     return int(value)
 
 
-def within(value: int, limit: int) -> bool:
-    """One unsigned comparison."""
+def in_range(value: int, limit: int) -> bool:
+    """0 <= value < limit, in one unsigned comparison."""
     return 0 <= value < limit
 
 
-def scaled_product(value: int, multiplier: int, shift: int) -> int:
+def multiply_shift(value: int, multiplier: int, shift: int) -> int:
+    """The high part of the product with an unsigned 32-bit multiplier."""
     return value * (multiplier % 2**32) >> 31 + shift
 
 
-class Divisor(NamedTuple):
-    """A card has no integer divider, so kernels multiply by a reciprocal that is exact below 2³¹."""
+class FastDivisor(NamedTuple):
+    """Division by multiplication with a reciprocal, exact below 2³¹, since a GPU has no integer divider.
+
+    Granlund and Montgomery, "Division by Invariant Integers using Multiplication", 1994.
+    """
 
     value: int
     multiplier: int
     shift: int
 
     @classmethod
-    def of(cls, value: int) -> "Divisor":
+    def of(cls, value: int) -> "FastDivisor":
         shift = (value - 1).bit_length()
-        return cls(value, ceiling(2 ** (31 + shift), value) - 2**32, shift)
+        return cls(value, ceil_div(2 ** (31 + shift), value) - 2**32, shift)
 
 
 @compiled
-def divide(value: int, divisor: Divisor) -> tuple[int, int]:
-    quotient = scaled_product(value, divisor.multiplier, divisor.shift)
-    return quotient, narrow(value - quotient * divisor.value)
+def fast_divmod(value: int, divisor: FastDivisor) -> tuple[int, int]:
+    quotient = multiply_shift(value, divisor.multiplier, divisor.shift)
+    return quotient, i32(value - quotient * divisor.value)
 
 
 class Pixels(NamedTuple):
     """The pixels of a batch, numbered in memory order."""
 
     total: int
-    height: Divisor
-    width: Divisor
+    height: FastDivisor
+    width: FastDivisor
 
     @classmethod
     def of(cls, batch: int, height: int, width: int) -> "Pixels":
-        return cls(batch * height * width, Divisor.of(height), Divisor.of(width))
+        return cls(batch * height * width, FastDivisor.of(height), FastDivisor.of(width))
 
 
 @compiled
-def locate(pixels: Pixels, pixel: int) -> tuple[int, int, int]:
-    line, column = divide(pixel, pixels.width)
-    image, row = divide(line, pixels.height)
+def unravel_pixel(pixels: Pixels, pixel: int) -> tuple[int, int, int]:
+    line, column = fast_divmod(pixel, pixels.width)
+    image, row = fast_divmod(line, pixels.height)
     return image, row, column
 
 
-def ceiling(value: int, divisor: int) -> int:
-    return -(-value // divisor)
-
-
 def round_up(value: int, multiple: int) -> int:
-    return ceiling(value, multiple) * multiple
+    return ceil_div(value, multiple) * multiple

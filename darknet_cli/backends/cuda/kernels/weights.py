@@ -1,9 +1,9 @@
-"""Between the weights file's order and the matrices that the convolution kernels read and write."""
+"""Weight packing for the GEMMs, and the split-K reduction of the weight gradient back into the weights file's order."""
 
 from typing import NamedTuple
 
-from darknet_cli.backends.cuda.kernels.patches import Phases, Taps, split_column, split_depth
-from darknet_cli.backends.cuda.kernels.threads import Divisor, divide, narrow
+from darknet_cli.backends.cuda.kernels.im2col import Phases, Taps, unravel_k, unravel_n
+from darknet_cli.backends.cuda.kernels.threads import FastDivisor, fast_divmod, i32
 from darknet_cli.kernels.lang.lanes import Scalar, f32, get, put
 from darknet_cli.kernels.lang.launch import compiled
 from darknet_cli.kernels.lang.memory import Pointer
@@ -14,12 +14,12 @@ class TapOrder(NamedTuple):
 
     origin: int
     step: int
-    dilation: Divisor
+    dilation: FastDivisor
     size: int
     stride: int
 
 
-class Filters(NamedTuple):
+class WeightView(NamedTuple):
     """A view of the weights, by strides. For a transposed convolution, filters and channels change places."""
 
     data: Pointer
@@ -28,23 +28,23 @@ class Filters(NamedTuple):
     group_stride: int
     filter_stride: int
     channel_stride: int
-    down: TapOrder
-    across: TapOrder
+    vertical: TapOrder
+    horizontal: TapOrder
 
 
-class Packing(NamedTuple):
-    filters: Filters
+class PackArgs(NamedTuple):
+    filters: WeightView
     gain: Pointer | None
     taps: Taps
     phases: Phases
-    columns: Divisor  # Of one group's product.
+    columns: FastDivisor  # Of one group's GEMM.
     target: Pointer
-    line: Divisor
-    by_depth: int  # The target has a line for each step of the depth, and not for each column.
+    line: FastDivisor
+    line_per_k: int  # The target has a line for each k, and not for each column.
 
 
 @compiled
-def _amplified(weight: Scalar, gain: Pointer | None, index: int) -> Scalar:
+def _with_gain(weight: Scalar, gain: Pointer | None, index: int) -> Scalar:
     if gain is None:
         return weight
     return weight * get(gain, index)
@@ -52,55 +52,60 @@ def _amplified(weight: Scalar, gain: Pointer | None, index: int) -> Scalar:
 
 @compiled
 def _find_tap(order: TapOrder, tap: int, phase: int) -> tuple[int, bool]:
-    position = narrow(order.origin + phase + tap * order.step)
-    number, rest = divide(position, order.dilation)
-    return narrow(number * order.stride), (position >= 0) & (rest == 0) & (number < order.size)
+    position = i32(order.origin + phase + tap * order.step)
+    number, rest = fast_divmod(position, order.dilation)
+    return i32(number * order.stride), (position >= 0) & (rest == 0) & (number < order.size)
 
 
 @compiled
-def pack_weight(a: Packing, index: int) -> None:
-    line, place = divide(index, a.line)
-    number, depth = (place, line) if a.by_depth else (line, place)
-    row, column, channel = split_depth(a.taps, depth)
-    group, number = divide(number, a.columns)
-    phase_down, phase_across, member = split_column(a.phases, number)
+def pack_weight(a: PackArgs, index: int) -> None:
+    line, place = fast_divmod(index, a.line)
+    number, k = (place, line) if a.line_per_k else (line, place)
+    row, column, channel = unravel_k(a.taps, k)
+    group, number = fast_divmod(number, a.columns)
+    phase_row, phase_column, filter_index = unravel_n(a.phases, number)
     weight, filters = f32(0), a.filters
-    down, has_row = _find_tap(filters.down, row, phase_down)
-    across, has_column = _find_tap(filters.across, column, phase_across)
-    exists = (group < filters.groups) & (member < filters.per_group) & (row < a.taps.rows) & (channel < a.taps.channels)
+    vertical, has_row = _find_tap(filters.vertical, row, phase_row)
+    horizontal, has_column = _find_tap(filters.horizontal, column, phase_column)
+    exists = (
+        (group < filters.groups)
+        & (filter_index < filters.per_group)
+        & (row < a.taps.rows)
+        & (channel < a.taps.channels)
+    )
     if exists & has_row & has_column:
-        start = group * filters.group_stride + member * filters.filter_stride + channel * filters.channel_stride
-        weight = _amplified(
-            get(filters.data, narrow(start + down + across)), a.gain, group * filters.per_group + member
+        start = group * filters.group_stride + filter_index * filters.filter_stride + channel * filters.channel_stride
+        weight = _with_gain(
+            get(filters.data, i32(start + vertical + horizontal)), a.gain, group * filters.per_group + filter_index
         )
     put(a.target, index, weight)
 
 
-class Parts(NamedTuple):
-    """δ of the weights, as partial sums over stretches of the pixels."""
+class Partials(NamedTuple):
+    """Split-K's partial sums of the weight gradient, each over a range of the pixels."""
 
     data: Pointer
     splits: int
     split_stride: int
     filter_stride: int
-    depth_stride: int
+    k_stride: int
 
 
-class Collecting(NamedTuple):
-    parts: Parts
+class ReduceGradientArgs(NamedTuple):
+    partials: Partials
     target: Pointer
-    taps: Divisor
-    channels: Divisor
-    room: int
+    taps: FastDivisor
+    channels: FastDivisor
+    padded_channels: int
 
 
 @compiled
-def collect_gradient(a: Collecting, index: int) -> None:
-    rest, tap = divide(index, a.taps)
-    number, channel = divide(rest, a.channels)
-    parts = a.parts
-    source = narrow(number * parts.filter_stride + (tap * a.room + channel) * parts.depth_stride)
+def reduce_weight_gradient(a: ReduceGradientArgs, index: int) -> None:
+    rest, tap = fast_divmod(index, a.taps)
+    number, channel = fast_divmod(rest, a.channels)
+    partials = a.partials
+    source = i32(number * partials.filter_stride + (tap * a.padded_channels + channel) * partials.k_stride)
     total = f32(0)
-    for split in range(parts.splits):
-        total += get(parts.data, narrow(source + split * parts.split_stride))
+    for split in range(partials.splits):
+        total += get(partials.data, i32(source + split * partials.split_stride))
     put(a.target, index, get(a.target, index) + total)

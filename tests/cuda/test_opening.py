@@ -29,13 +29,13 @@ def test_without_a_driver_the_cpu_needs_no_excuse(machine):
         open_backend(Device(gpu=0))
 
 
-def test_an_unused_card_is_explained(machine):
+def test_an_unused_gpu_is_explained(machine):
     machine(driver=True, extra=False)
     assert 'no GPU is used: the CUDA packages are not installed (pip install "' in open_backend(Device()).description
     assert "GPU" not in open_backend(Device(gpu=False)).description
 
 
-def test_declining_the_gpu_is_not_demanding_card_0(monkeypatch):
+def test_declining_the_gpu_is_not_demanding_gpu_0(monkeypatch):
     monkeypatch.delenv("NUMBA_ENABLE_CUDASIM", raising=False)
     monkeypatch.setattr(choice, "_has_driver", lambda: False)
     assert not open_backend(Device(gpu=False, threads=1)).is_gpu
@@ -45,17 +45,17 @@ def test_declining_the_gpu_is_not_demanding_card_0(monkeypatch):
 
 def test_the_cpu_imports_nothing_of_cuda():
     script = (
-        "import sys; from darknet_cli.backends import choice; choice._has_driver = lambda: False;"
+        "import sys; from darknet_cli.backends import device as choice; choice._has_driver = lambda: False;"
         "choice.open_backend(choice.Device()); print([name for name in sys.modules if 'cuda' in name.split('.')])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
 @pytest.fixture
-def cards(cuda_extra, machine, monkeypatch, tmp_path):
-    """Pretend that there are cards of these capabilities, on which the self-check fails unless they are sound."""
+def gpus(cuda_extra, machine, monkeypatch, tmp_path):
+    """Pretend that there are GPUs of these capabilities, on which the self-check fails unless they are sound."""
     from darknet_cli.backends.cuda import opening, selfcheck
-    from tests.cuda.recording import CHIPS, RecordingCard
+    from tests.cuda.recording import SPECS, RecordingGpu
 
     machine(driver=True, extra=True)
     monkeypatch.setattr(opening, "cache_folder", lambda: tmp_path)
@@ -67,41 +67,57 @@ def cards(cuda_extra, machine, monkeypatch, tmp_path):
             if not sound:
                 raise DarknetError("its sum differs from the CPU's")
 
-        chips = [CHIPS["sm_80"]._replace(capability=capability) for capability in capabilities]
+        specs = [SPECS["sm_80"]._replace(compute_capability=compute_capability) for compute_capability in capabilities]
         monkeypatch.setattr(opening, "driver_version", lambda: version)
-        monkeypatch.setattr(opening, "card_count", lambda: len(chips))
-        monkeypatch.setattr(opening, "describe_card", lambda index: ("Card", chips[index], 2**33))
-        monkeypatch.setattr(opening, "RealCard", lambda index: RecordingCard(chips[index]))
+        monkeypatch.setattr(opening, "device_count", lambda: len(specs))
+        monkeypatch.setattr(opening, "describe_gpu", lambda index: ("Model", specs[index], 2**33))
+        monkeypatch.setattr(opening, "DriverGpu", lambda index: RecordingGpu(specs[index]))
         monkeypatch.setattr(selfcheck, "check_kernels", check)
         return checked
 
     return pretend
 
 
-def test_the_first_usable_card_is_chosen_and_checked_once(cards):
-    checked = cards((6, 1), (8, 6))
-    assert [open_backend(Device()).card.chip.capability for _ in range(2)] == [(8, 6)] * 2
+def test_the_first_usable_gpu_is_chosen_and_checked_once(gpus):
+    checked = gpus((6, 1), (8, 6))
+    assert [open_backend(Device()).gpu.spec.compute_capability for _ in range(2)] == [(8, 6)] * 2
     assert len(checked) == 1
-    assert open_backend(Device()).half and not open_backend(Device(precision="fp32")).half
-    assert "GPU 1: Card, compute capability 8.6, 8 GiB" in gpu_report()
+    assert [open_backend(Device(precision=asked)).precision for asked in (None, "fp32")] == ["half", "fp32"]
+    assert "GPU 1: Model, compute capability 8.6, 8 GiB" in gpu_report()
 
 
-def test_a_card_without_bfloat16_uses_float32(cards):
-    cards((7, 5))
+def test_gpus_are_counted_without_being_opened(gpus):
+    from darknet_cli.backends.cuda.opening import gpu_count
+
+    checked = gpus((6, 1), (8, 6))
+    assert (gpu_count(), checked) == (2, [])
+
+
+def test_a_missing_nccl_is_explained(gpus, monkeypatch):
+    gpus((8, 0))
+    backend = open_backend(Device())
+    monkeypatch.setitem(sys.modules, "darknet_cli.backends.cuda.driver.nccl", None)
+    assert "darknet-cli[nccl]" in backend.nccl_problem()
+    with pytest.raises(DarknetError, match="not installed"):
+        backend.open_communicator()
+
+
+def test_a_gpu_without_bfloat16_uses_float32(gpus):
+    gpus((7, 5))
     assert open_backend(Device()).description.endswith("float32")
 
 
 @pytest.mark.parametrize(
     ("capabilities", "settings", "reason"),
     [
-        ([], {}, "finds no cards"),
+        ([], {}, "finds no GPUs"),
         ([(6, 1)], {}, "compute capability 6.1, and 7.5 or later"),
         ([(8, 0)], {"version": (12, 4)}, "supports CUDA 12.4"),
         ([(8, 0)], {"sound": False}, "sum differs"),
     ],
 )
-def test_an_unusable_card(cards, capabilities, settings, reason):
-    cards(*capabilities, **settings)
+def test_an_unusable_gpu(gpus, capabilities, settings, reason):
+    gpus(*capabilities, **settings)
     assert reason in open_backend(Device()).description
     with pytest.raises(DarknetError, match=f"GPU 0 cannot be used: .*{reason}"):
         open_backend(Device(gpu=0))

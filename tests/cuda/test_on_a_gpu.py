@@ -1,19 +1,19 @@
-"""Sizes that only a real card gets through. They run with TEST_GPU=N."""
+"""Sizes that only a real GPU gets through. They run with TEST_GPU=N."""
 
 import pytest
 
 from darknet_cli.backends.base import DeviceMemoryError
-from darknet_cli.backends.cuda import tiling
 from darknet_cli.backends.cuda.backend import CudaBackend
+from darknet_cli.backends.cuda.conv import tiling
 from darknet_cli.graph.values import Shape
 from darknet_cli.inference.postprocess import suppress
-from tests.cuda.conftest import ON_A_CARD
+from tests.cuda.conftest import ON_A_GPU
 from tests.cuda.exact import check_exactly, square
 from tests.heads.test_suppression import assert_rows, naive, scattered
 from tests.ops.harness import assert_close, normal, run
 from tests.ops.test_convolution import GEOMETRIES
 
-pytestmark = pytest.mark.skipif(not ON_A_CARD, reason="needs a card, and TEST_GPU set to its number")
+pytestmark = pytest.mark.skipif(not ON_A_GPU, reason="needs a GPU, and TEST_GPU set to its number")
 
 LARGE = {
     "image": ((4, 96, 80, 3), 32, square(3, 2), 1),
@@ -37,41 +37,41 @@ def test_tensor_cores(tensor_cores, case):
 
 
 @pytest.mark.parametrize("name", LARGE)
-def test_float32(card, name):
-    check_exactly(CudaBackend(card, half=False), *LARGE[name])
+def test_float32(gpu, name):
+    check_exactly(CudaBackend(gpu, "fp32"), *LARGE[name])
 
 
 @pytest.mark.parametrize("number", range(6))
 @pytest.mark.parametrize("shared_bytes", [None, 99 * 1024])
 def test_every_tile(tensor_cores, monkeypatch, number, shared_bytes):
-    """Also with the shorter rings that a desktop card's shared memory allows."""
-    chip = tensor_cores.card.chip
-    sizes = (tiling.WARP_GROUP_SIZES if chip.has_warp_groups else tiling.WARP_SIZES)[number:][:1]
-    if not sizes or (shared_bytes and chip.has_warp_groups):
+    """Also with the shorter rings that a desktop GPU's shared memory allows."""
+    spec = tensor_cores.gpu.spec
+    sizes = (tiling.WGMMA_TILES if spec.has_wgmma else tiling.MMA_SYNC_TILES)[number:][:1]
+    if not sizes or (shared_bytes and spec.has_wgmma):
         pytest.skip("there is no such tile")
-    monkeypatch.setattr(tensor_cores.card, "chip", chip._replace(shared_bytes=shared_bytes or chip.shared_bytes))
-    monkeypatch.setattr(tiling, "WARP_GROUP_SIZES", sizes)
-    monkeypatch.setattr(tiling, "WARP_SIZES", sizes)
+    monkeypatch.setattr(tensor_cores.gpu, "spec", spec._replace(shared_bytes=shared_bytes or spec.shared_bytes))
+    monkeypatch.setattr(tiling, "WGMMA_TILES", sizes)
+    monkeypatch.setattr(tiling, "MMA_SYNC_TILES", sizes)
     check_exactly(tensor_cores, *LARGE["wide"])
 
 
-def test_sums_over_many_blocks_are_right_and_repeat_exactly(card):
+def test_sums_over_many_blocks_are_right_and_repeat_exactly(gpu):
     x = normal(8, 100, 100, 72)
     sums = [
-        run(CudaBackend(card, False), lambda g, x: g.sum_to(x, Shape(1, 1, 1, 72)), [x], (), False) for _ in range(3)
+        run(CudaBackend(gpu, "fp32"), lambda g, x: g.sum_to(x, Shape(1, 1, 1, 72)), [x], (), False) for _ in range(3)
     ]
     assert_close(sums[0].output, x.sum((0, 1, 2), keepdims=True))
     assert all((other.output == sums[0].output).all() for other in sums)
 
 
 @pytest.mark.parametrize("limit", [0.1, 0.7])
-def test_nms_of_many_boxes(card, limit):
+def test_nms_of_many_boxes(gpu, limit):
     found = scattered(5000, [0, 3])
-    assert_rows(suppress(found, limit, CudaBackend(card, half=False)), found, naive(found, limit))
+    assert_rows(suppress(found, limit, CudaBackend(gpu, "fp32")), found, naive(found, limit))
 
 
-def test_running_out_of_memory(card):
+def test_running_out_of_memory(gpu):
     with pytest.raises(DeviceMemoryError, match="out of memory") as failure:
-        card.allocate(1 << 42)
+        gpu.allocate(1 << 42)
     assert 0 < failure.value.available < failure.value.needed
-    assert card.allocate(1 << 20).address
+    assert gpu.allocate(1 << 20).address

@@ -1,4 +1,4 @@
-"""The PTX instructions of the tensor-core kernels, each as the plain twin that the simulator runs.
+"""The PTX instructions of the tensor-core (MMA) kernels, each as the reference in plain Python that the simulator runs.
 
 Addresses in shared memory are in bytes. `like` is any pointer to the 16-bit type that is being multiplied.
 """
@@ -13,27 +13,28 @@ from darknet_cli.backends.cuda.kernels.threads import WARP, current
 from darknet_cli.kernels.lang.memory import Pointer, upcast
 
 
-def copy_async(address: int, source: Pointer, index: int, count: int, room: int) -> None:
-    """cp.async: fill `room` items of shared memory with `count` from source[index] on, and then zeros."""
-    assert address % (2 * room) == 0 and (count == 0 or (source + index).address % (2 * room) == 0)
-    items = np.zeros(room, np.uint16)
+def cp_async(address: int, source: Pointer, index: int, count: int, width: int) -> None:
+    """cp.async: fill `width` items of shared memory with `count` from source[index] on, and then zeros."""
+    assert address % (2 * width) == 0 and (count == 0 or (source + index).address % (2 * width) == 0)
+    items = np.zeros(width, np.uint16)
     if count:
         items[:count] = (source + index).view(count).view(np.uint16)
-    current.copies[-1].append(lambda: np.copyto(_shared_items()[address // 2 :][:room], items))
+    current.copies[-1].append(lambda: np.copyto(_shared_items()[address // 2 :][:width], items))
 
 
-def commit_copies() -> None:
+def cp_async_commit() -> None:
+    """cp.async.commit_group."""
     current.copies.append([])
 
 
-def await_copies(pending: int) -> None:
-    """Wait until no more than the latest `pending` groups of this thread's copies are on their way."""
+def cp_async_wait(pending: int) -> None:
+    """cp.async.wait_group: wait until at most the latest `pending` groups of this thread's copies are in flight."""
     while len(current.copies) > pending + 1:
         for land in current.copies.pop(0):
             land()
 
 
-def load_matrices(target: Pointer, index: int, address: int, transposed: int) -> None:
+def ldmatrix(target: Pointer, index: int, address: int, transposed: int) -> None:
     """ldmatrix: a warp loads four 8 × 8 matrices. Each lane names one row, and gets two items of each matrix."""
     starts = np.array(current.exchange(address)).reshape(4, 8, 1) // 2
     matrices = _shared_items()[starts + np.arange(8)]
@@ -41,16 +42,16 @@ def load_matrices(target: Pointer, index: int, address: int, transposed: int) ->
     (target + index).view(4).view(np.uint16)[:] = pairs[:, current.index % WARP].ravel()
 
 
-def multiply_fragments(sums: Pointer, index: int, a: Pointer, i: int, b: Pointer, j: int, like: Pointer) -> None:
-    """mma.sync: a warp adds the product of 16 × 16 and 16 × 8 items, from a[i] and b[j] on, to four sums a lane."""
+def mma_sync(acc: Pointer, index: int, a: Pointer, i: int, b: Pointer, j: int, like: Pointer) -> None:
+    """mma.sync.m16n8k16: a warp adds the product of the fragments at a[i] and b[j] to four accumulators a lane."""
     mine = np.concatenate([(a + i).view(4).view(np.uint16), (b + j).view(2).view(np.uint16)])
     blocks = _values(np.array(current.exchange(mine)), like).reshape(8, 4, 6, 2).transpose(2, 0, 1, 3).reshape(6, 8, 8)
     product = np.block([[blocks[0], blocks[2]], [blocks[1], blocks[3]]]) @ np.hstack(list(blocks[4:])).T
-    (sums + index).view(4)[:] += _own_share(product)
+    (acc + index).view(4)[:] += _lane_fragment(product)
 
 
 @dataclass(frozen=True)
-class Form:
+class WgmmaShape:
     """Which wgmma instruction is meant."""
 
     columns: int
@@ -58,31 +59,31 @@ class Form:
 
 
 def shared_address(address: int) -> int:
-    """As the hardware counts: on a card, a block's own shared memory does not start at 0."""
+    """As the hardware counts: on a GPU, a block's own shared memory does not start at 0."""
     return address
 
 
-def publish_copies() -> None:
+def fence_proxy_async() -> None:
     """fence.proxy.async: let wgmma see what this thread's copies have written."""
 
 
-def begin_products() -> None:
+def wgmma_fence() -> None:
     """wgmma.fence."""
 
 
-def multiply_panels(sums: Pointer, index: int, a: int, b: int, form: Form, like: Pointer) -> None:
-    """wgmma: four warps start to add the product of 64 × 16 and 16 × `form.columns` items to their sums."""
-    columns, transposed = form.columns, form.transposed
+def wgmma(acc: Pointer, index: int, a: int, b: int, shape: WgmmaShape, like: Pointer) -> None:
+    """wgmma: four warps start to add the product of 64 × 16 and 16 × `shape.columns` items to their accumulators."""
+    columns, transposed = shape.columns, shape.transposed
     rows = current.index // WARP % 4 * 16 + np.arange(16)
     left, right = _operand(a, rows, transposed), _operand(b, np.arange(columns), transposed)
-    (sums + index).view(columns // 2)[:] += _own_share(_values(left, like) @ _values(right, like).T)
+    (acc + index).view(columns // 2)[:] += _lane_fragment(_values(left, like) @ _values(right, like).T)
 
 
-def commit_products() -> None:
+def wgmma_commit() -> None:
     """wgmma.commit_group."""
 
 
-def await_products(pending: int) -> None:
+def wgmma_wait(pending: int) -> None:
     """wgmma.wait_group."""
 
 
@@ -104,7 +105,7 @@ def _operand(descriptor: int, outer: NDArray[Any], transposed: int) -> NDArray[n
     return items
 
 
-def _own_share(product: NDArray[np.float32]) -> NDArray[np.float32]:
+def _lane_fragment(product: NDArray[np.float32]) -> NDArray[np.float32]:
     """Of each 16 × 8 block, a lane holds two adjacent columns in two rows that are 8 apart."""
     row, pair = divmod(current.index % WARP, 4)
     return product.reshape(2, 8, -1, 4, 2)[:, row, :, pair].swapaxes(0, 1).ravel()

@@ -1,0 +1,1 @@
+"""Lowering convolutions to kernels, on the host. selection.py chooses the method."""
