@@ -70,26 +70,30 @@ def _mma_tile(config: TileConfig, copy_width: int, transposed: bool, uses_wgmma:
     warps_n = 1 if uses_wgmma or config.rows // config.warps >= config.columns // 2 else 2
     warps_m = config.warps // warps_n
     threads, overlap = config.warps * WARP, config.overlap * uses_wgmma
-    stage_bytes = _stage_bytes(config, transposed)
-    pitch = config.rows + 4 if transposed else config.columns + 8  # The gaps spread a warp's writes over all banks.
-    numbers = (
-        *(config.rows, config.columns, threads, warps_m, config.rows // warps_m // 16, config.columns // warps_n),
-        *(
-            config.rows * config.columns // threads,
-            pitch,
-            config.stages,
-            stage_bytes,
-            config.stages - 2 - overlap,
-            overlap,
-        ),
-        *(copy_width, transposed, uses_wgmma),
+    # The padding spreads a warp's writes over all banks.
+    pitch = config.rows + 4 if transposed else config.columns + 8
+    return gemm_mma.MmaTile(
+        rows=Fixed(config.rows),
+        columns=Fixed(config.columns),
+        threads=Fixed(threads),
+        warps_m=Fixed(warps_m),
+        fragments_m=Fixed(config.rows // warps_m // 16),
+        warp_columns=Fixed(config.columns // warps_n),
+        accumulators=Fixed(config.rows * config.columns // threads),
+        pitch=Fixed(pitch),
+        stages=Fixed(config.stages),
+        stage_bytes=Fixed(_stage_bytes(config, transposed)),
+        pending_copies=Fixed(config.stages - 2 - overlap),
+        pending_mmas=Fixed(overlap),
+        copy_width=Fixed(copy_width),
+        transposed=Fixed(transposed),
+        uses_wgmma=Fixed(uses_wgmma),
+        wgmma_shape=WgmmaShape(config.columns, transposed),
+        load_stage=gemm_mma.load_weight_gradient if transposed else gemm_mma.load_forward,
+        start=gemm_mma.issue_wgmma if uses_wgmma else gemm_mma.no_op,
+        finish=gemm_mma.wait_wgmma if uses_wgmma else gemm_mma.issue_mma_sync,
+        drain=gemm_mma.drain_wgmma if uses_wgmma else gemm_mma.no_op,
     )
-    load_stage = gemm_mma.load_weight_gradient if transposed else gemm_mma.load_forward
-    if uses_wgmma:
-        multiply = gemm_mma.issue_wgmma, gemm_mma.wait_wgmma, gemm_mma.drain_wgmma
-    else:
-        multiply = gemm_mma.no_op, gemm_mma.issue_mma_sync, gemm_mma.no_op
-    return gemm_mma.MmaTile._make((*map(Fixed, numbers), WgmmaShape(config.columns, transposed), load_stage, *multiply))
 
 
 def _mma_plan(shape: GemmShape, config: TileConfig, splits: int, copy_width: int, spec: GpuSpec) -> GemmPlan:

@@ -7,13 +7,7 @@ from typing import Any, NamedTuple
 
 from darknet_cli.backends.cuda.kernels.gemm import BlockWork, GemmArgs, block_work, store_output
 from darknet_cli.backends.cuda.kernels.im2col import im2col_index, matrix_index
-from darknet_cli.backends.cuda.kernels.threads import (
-    LANES,
-    i32,
-    shared_floats,
-    sync_threads,
-    thread_index,
-)
+from darknet_cli.backends.cuda.kernels.threads import LANES, i32, shared_floats, sync_threads, thread_index
 from darknet_cli.kernels.lang.lanes import Lanes, load, splat, store
 from darknet_cli.kernels.lang.launch import Fixed, compiled
 
@@ -49,12 +43,8 @@ def _load_tiles(a: GemmArgs, work: BlockWork, start: int) -> None:
     for part in range(TILE_K * tile.rows // LANES // tile.threads):
         line, item = i32((thread + part * tile.threads) // per_line), (thread & per_line - 1) * LANES
         index, count = im2col_index(a.im2col, work.group, i32(pixel + line), i32(k + item), LANES)
-        store(
-            shared,
-            TILE_K * tile.columns + line * (width + BANK_PADDING) + item,
-            LANES,
-            load(a.im2col.x.data, index, count),
-        )
+        target = TILE_K * tile.columns + line * (width + BANK_PADDING) + item
+        store(shared, target, LANES, load(a.im2col.x.data, index, count))
 
 
 @compiled
