@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import NDArray
 
-from darknet_cli.backends.base import Backend, BuildOptions, Call, DeviceMemoryError
+from darknet_cli.backends.base import AllReduce, Backend, BuildOptions, Call, DeviceMemoryError
 from darknet_cli.backends.cuda.conv.gemm import pixel_stride
 from darknet_cli.backends.cuda.formats import NumberFormat, Precision, choose_format
 from darknet_cli.backends.cuda.gpu import ALIGNMENT, Gpu
@@ -21,7 +21,6 @@ from darknet_cli.progress import note
 
 if TYPE_CHECKING:
     from darknet_cli.backends.cuda.driver.gpu import DriverGpu
-    from darknet_cli.backends.cuda.driver.nccl import Communicator
 
 MAX_ITEMS = 2**31 - 2**24  # In one value. Kernels index with 32 bits, and their loops step a little past the end.
 
@@ -77,7 +76,7 @@ class CudaBackend(Backend):
             return 'it is not installed (pip install "darknet-cli[nccl]")'
         return ""
 
-    def open_communicator(self) -> "Communicator":
+    def open_communicator(self) -> AllReduce:
         """NCCL's all-reduce. This is collective: call it on every rank, once none of them has an `nccl_problem`."""
         if problem := self.nccl_problem():
             raise DarknetError(problem)
