@@ -67,11 +67,11 @@ def prepared(name, batch=1):
 
 def detection(name):
     (network, *model), (image,) = prepared(name), images(1, 640, 480)
-    finder, theirs = DetectProgram(network), peer.finder(*model, image, THRESH, NMS)
+    program, theirs = DetectProgram(network), peer.detector(*model, image, THRESH, NMS)
     # The cfg files ask for a kind of NMS that torchvision lacks, so the candidates are what is compared.
-    candidates, kept = len(finder.find([image], THRESH, 0)[0]), len(theirs())
+    candidates, kept = len(program.find([image], THRESH, 0)[0]), len(theirs())
     assert abs(candidates - CANDIDATES) <= CANDIDATES // 5 and 0 < kept <= 1.2 * candidates, (candidates, kept)
-    return race(lambda: finder.find([image], THRESH, NMS), theirs)
+    return race(lambda: program.find([image], THRESH, NMS), theirs)
 
 
 def forward(name, batch=32):
@@ -98,11 +98,11 @@ def training(name, batch=64):
     boxes = np.zeros((batch, 1, head.max_boxes, 6), np.float32)
     boxes[:, :, :TRUTHS, 0] = random.integers(0, head.classes, (batch, 1, TRUTHS))
     boxes[:, :, :TRUTHS, 1:5] = random.uniform((0.2, 0.2, 0.03, 0.03), (0.8, 0.8, 0.4, 0.4), (batch, 1, TRUTHS, 4))
-    course = TrainTask(lambda requests: ({"pixels": pixels, "boxes": boxes} for _ in requests), print)
-    stepper = TrainStep(network, Optimizer(network, 0), course, 0, 0)
-    first = stepper.step()
-    times = race(stepper.step, peer.training_step(architecture, weights, pixels))
-    last = stepper.step()
+    task = TrainTask(lambda requests: ({"pixels": pixels, "boxes": boxes} for _ in requests), print)
+    train_step = TrainStep(network, Optimizer(network, 0), task, 0, 0)
+    first = train_step.step()
+    times = race(train_step.step, peer.training_step(architecture, weights, pixels))
+    last = train_step.step()
     assert last.loss < first.loss and not last.skipped, (first.loss, last.loss)
     return times
 
@@ -111,8 +111,8 @@ def main():
     print(f"{open_backend(GPU).description}; PyTorch {peer.torch.__version__}\n")
     print("| Work | darknet, ms | PyTorch, ms | Ratio | Goal |\n|---|---|---|---|---|")
     for title, job, name, goal in [
-        ("ImageArray to boxes, {}, batch 1", detection, "yolov4-tiny", 2),
-        ("ImageArray to boxes, {}, batch 1", detection, "yolov4", 2),
+        ("Image to boxes, {}, batch 1", detection, "yolov4-tiny", 2),
+        ("Image to boxes, {}, batch 1", detection, "yolov4", 2),
         ("Forward, {}, batch 32", forward, "yolov4-tiny", 1.2),
         ("Forward, {}, batch 32", forward, "yolov4", 1.2),
         ("Training, {}, batch 64", training, "yolov4-tiny", 2),

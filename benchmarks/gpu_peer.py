@@ -68,7 +68,7 @@ def forward(architecture, weights, pixels):
     return _captured(lambda: model(x))
 
 
-def finder(architecture, weights, image, thresh, nms):
+def detector(architecture, weights, image, thresh, nms):
     """From an image in host memory to an array of boxes. Resizing and decoding are in the graph."""
     model, net = _for_inference(architecture, weights), architecture.net
     pinned = torch.empty(image.shape, dtype=torch.uint8).pin_memory()

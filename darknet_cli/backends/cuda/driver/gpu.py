@@ -39,10 +39,8 @@ class DriverGpu:
         self._make_current()
         self.stream, self._overflow_flag, self._download_buffer = new_stream(), pinned(4), pinned(DOWNLOAD_BYTES)
         self._overflow_flag[:] = 0
-        self._uploads, self._graphs = (
-            UploadQueue(self.stream, self.allocate),
-            GraphCapture(self.spec, self._overflow_flag.ctypes.data),
-        )
+        self._uploads = UploadQueue(self.stream, self.allocate)
+        self._graphs = GraphCapture(self.spec, self._overflow_flag.ctypes.data)
         self._busy = False  # Something has been launched since the host last waited.
 
     def _make_current(self) -> None:
@@ -74,18 +72,12 @@ class DriverGpu:
 
     def download(self, source: Pointer, count: int) -> NDArray[Any]:
         self._make_current()
-        data = np.empty(count * ITEM_BYTES[source.dtype], np.uint8)
+        data, staging = np.empty(count * ITEM_BYTES[source.dtype], np.uint8), self._download_buffer
         for start in range(0, len(data), DOWNLOAD_BYTES):
             piece = data[start:][:DOWNLOAD_BYTES]
-            call(
-                driver.cuMemcpyDtoHAsync,
-                self._download_buffer.ctypes.data,
-                source.address + start,
-                len(piece),
-                self.stream,
-            )
+            call(driver.cuMemcpyDtoHAsync, staging.ctypes.data, source.address + start, len(piece), self.stream)
             self.wait()
-            piece[:] = self._download_buffer[: len(piece)]
+            piece[:] = staging[: len(piece)]
         return data.view(source.dtype)
 
     def wait(self) -> None:

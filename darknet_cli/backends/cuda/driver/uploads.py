@@ -77,9 +77,8 @@ class UploadQueue:
             if driver.cuEventQuery(oldest)[0] == driver.CUresult.CUDA_SUCCESS:
                 return self._released.pop(0)
         slot = _Slot(self._allocate(SLOT_BYTES))
-        stream_wait(
-            self._stream, self._copy_stream, slot.event
-        )  # The copy stream must not overtake the zeroing of the new memory.
+        # The copy stream must not overtake the zeroing of the new memory.
+        stream_wait(self._stream, self._copy_stream, slot.event)
         return slot
 
     def _retire(self, slot: _Slot) -> None:
