@@ -99,9 +99,8 @@ def _enter(site: Site, signature: Signature, target: jobs.Target) -> None:
     parameters = builder.function.args[len(builder.function.args) - len(target.words) :]
     words = [_as_promised(builder, *pair, target) for pair in zip(parameters, target.words, strict=True)]
     if target.dependent_launch:
-        ptx(
-            builder, "griddepcontrol.wait;"
-        )  # It may have been started before the previous kernel's writes are visible.
+        # It may have been started before the previous kernel's writes are visible.
+        ptx(builder, "griddepcontrol.wait;")
     body, kind = numba_type(signature, context.typing_context, ITEM_TYPES)
     arguments = assemble(site, signature.fields[1], kind, iter(words))
     context.get_function(body, context.typing_context.resolve_function_type(body, (kind,), {}))(builder, [arguments])
