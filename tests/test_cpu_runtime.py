@@ -14,8 +14,8 @@ import pytest
 import darknet_cli
 from darknet_cli.backends.compilation.cache import Job, machine_code
 from darknet_cli.backends.cpu.backend import CpuBackend
-from darknet_cli.backends.cpu.isa import INSTRUCTION_SETS, Machine
-from darknet_cli.backends.cpu.native import COMPILER, Library
+from darknet_cli.backends.cpu.isa import INSTRUCTION_SETS, Machine, supported_instruction_sets
+from darknet_cli.backends.cpu.runtime.loader import COMPILER, KernelLoader
 from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.backends.program import Program
 from darknet_cli.cores import usable_cores
@@ -72,7 +72,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):
 def test_a_changed_helper_in_another_file_is_compiled_anew(tmp_path):
     package = shutil.copytree(Path(darknet_cli.__file__).parent, tmp_path / "darknet_cli")
     assert compiled_in(start(tmp_path / "cache", PYTHONPATH=str(tmp_path)))
-    source = package / "kernels" / "activations.py"
+    source = package / "kernels" / "ops" / "activations.py"
     source.write_text(source.read_text().replace("minimum(6,", "minimum(7.0,"))
     assert compiled_in(start(tmp_path / "cache", PYTHONPATH=str(tmp_path)), result="7.0")
 
@@ -133,6 +133,20 @@ def test_cores_follow_a_containers_quota(tmp_path, monkeypatch, files, most):
     assert usable_cores(tmp_path) == (most or 6)
 
 
+@pytest.mark.parametrize(
+    ("features", "best"),
+    [
+        ("avx2 avx512bw avx512vnni sse4a", "avx512-amd"),
+        ("avx2 avx512bw sse4a", "avx512"),  # As under a hypervisor that hides VNNI.
+        ("avx2 avx512bw avx512vnni", "avx512"),
+        ("avx2 sse4a", "avx2"),
+        ("", "generic"),
+    ],
+)
+def test_an_instruction_set_needs_every_feature_that_it_emits(features, best):
+    assert next(iter(supported_instruction_sets(dict.fromkeys(features.split(), True)))) == best
+
+
 def test_every_kind_of_kernel_compiles_for_neon(monkeypatch):
     neon, signatures = Machine.oldest_with(INSTRUCTION_SETS["neon"]), []
     backend = CpuBackend(2)
@@ -143,13 +157,22 @@ def test_every_kind_of_kernel_compiles_for_neon(monkeypatch):
         x = graph.batch_normalize(graph.convolve(x, depthwise, square(3), 32), *norm, ACTIVATIONS["mish"], False)
         return graph.convolve(x, pointwise, square(1))
 
-    monkeypatch.setattr(Library, "functions", lambda _, wanted: signatures.extend(wanted) or [0] * len(wanted))
+    monkeypatch.setattr(KernelLoader, "functions", lambda _, wanted: signatures.extend(wanted) or [0] * len(wanted))
     monkeypatch.setattr(backend._pool, "run", lambda *_: backend._pool._start())
     monkeypatch.setattr("threading.Thread.start", lambda _: None)
     weights = [normal(32, 3, 7, 7), normal(32, 32, 3, 3), normal(32, 1, 3, 3), normal(32, 32, 1, 1)]
     run(backend, build, [normal(1, 32, 32, 3)], [*weights, *[normal(1, 1, 1, 32)] * 4])
     monkeypatch.undo()
     kernels = {signature.fields[0].detail.__name__ for signature in signatures}
-    assert kernels >= {"work", "strips", "winograd", "direct", "depthwise", "correlate", "run_map", "run_partial_sums"}
+    assert kernels >= {
+        "worker_loop",
+        "direct_conv",
+        "winograd_conv",
+        "im2col_conv",
+        "depthwise_conv",
+        "gemm_gradient",
+        "run_map",
+        "run_partial_sums",
+    }
     arm64 = (183).to_bytes(2, "little")  # The machine field of an ELF header.
     assert {code[18:20] for code in machine_code([Job(COMPILER, neon, each) for each in signatures])} == {arm64}

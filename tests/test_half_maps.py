@@ -19,8 +19,8 @@ def network(precision):
 
 @pytest.fixture
 def half(monkeypatch):
-    monkeypatch.setattr(backend, "SHORTENED_SIZE", 0)
-    monkeypatch.setattr(backend, "SHORTENED_CHANNELS", 0)
+    monkeypatch.setattr(backend, "BFLOAT16_MIN_SIZE", 0)
+    monkeypatch.setattr(backend, "BFLOAT16_MIN_CHANNELS", 0)
     loaded = network("half")
     if loaded.store.backend.layout(training=False).dtype != "bfloat16":
         pytest.skip("this processor keeps its maps in float32")

@@ -1,20 +1,23 @@
-"""Each of the CPU's convolution kernels, forced in turn, across the edges of its tiles, blocks and panels."""
+"""Each of the CPU's convolution methods, forced in turn, across the edges of its tiles, blocks and panels."""
 
 import numpy as np
 import pytest
 
-from darknet_cli.backends.cpu import convolution
 from darknet_cli.backends.cpu.backend import CpuBackend
-from darknet_cli.backends.cpu.costs import CANDIDATES, Method
-from darknet_cli.backends.cpu.matrices import best_tile
+from darknet_cli.backends.cpu.conv import selection
+from darknet_cli.backends.cpu.conv.direct import DirectConv
+from darknet_cli.backends.cpu.conv.gemm import Im2colConv
+from darknet_cli.backends.cpu.conv.weight_gradient import GemmGradient
+from darknet_cli.backends.cpu.conv.winograd.conv import WinogradConv
+from darknet_cli.backends.cpu.conv.winograd.fused_filter import FusedFilterConv
+from darknet_cli.backends.cpu.conv.winograd.matrices import F4X3
+from darknet_cli.backends.cpu.gemm.formats import FLOAT32
 from darknet_cli.graph.activation import ACTIVATIONS
 from darknet_cli.graph.window import Span, Window
 from tests.ops import reference
 from tests.ops.harness import assert_close, normal, run
 from tests.ops.test_convolution import check_convolution, square
 
-ALGORITHMS = [algorithm for algorithms in CANDIDATES.values() for algorithm in algorithms]
-F4 = CANDIDATES[3, 1][0]
 HALF_TOLERANCE = 5e-3
 
 
@@ -24,22 +27,31 @@ def cpu(request):
 
 
 @pytest.fixture
-def force(monkeypatch):
-    def choose(algorithm, half=False, expands=False):
-        def method(patches, filters, context, strips=False, pooled=False):
-            suits = algorithm and patches.rows[:2] == patches.columns[:2] == (algorithm.taps, algorithm.stride)
-            tile = best_tile(filters.all_filters, context, half, strips and not suits, pooled and not suits)
-            return Method(algorithm if suits else None, tile, expands)
+def force(cpu, monkeypatch):
+    """Take this Winograd algorithm wherever it suits the window, and otherwise im2col or the direct method."""
 
-        monkeypatch.setattr(convolution, "best_method", method)
+    def first_supported(methods, problem, context):
+        return next((method for method in methods if method.supports(problem, context)), None)
+
+    def choose(algorithm, half=False, fused_filter=False):
+        format = cpu.machine.instructions.half_format if half else FLOAT32
+        methods, gradients = [Im2colConv(format), DirectConv(format.unpaired)], [GemmGradient(None)]
+        if algorithm:
+            methods.insert(0, WinogradConv(algorithm, format))
+            gradients.insert(0, GemmGradient(algorithm))
+        if fused_filter:
+            methods = [FusedFilterConv(format.unpaired)]
+        monkeypatch.setattr(selection, "select", first_supported)
+        monkeypatch.setattr(selection, "general_methods", lambda _: methods)
+        monkeypatch.setattr(selection, "general_gradient_methods", lambda _: gradients)
 
     return choose
 
 
 @pytest.fixture
 def half_cpu(cpu):
-    if not cpu.machine.instructions.short_product:
-        pytest.skip("this processor has no fast 16-bit product")
+    if not cpu.machine.instructions.half_format:
+        pytest.skip("this processor has no fast 16-bit GEMM")
     return cpu
 
 
@@ -48,7 +60,7 @@ def forward(cpu, x, weights, window):
 
 
 @pytest.mark.parametrize("size", [1, 3])
-def test_direct_at_every_count_of_rows_and_around_every_panel_width(cpu, force, size):
+def test_im2col_and_direct_at_every_count_of_rows_and_around_every_panel_width(cpu, force, size):
     force(None)
     for pixels in [*range(1, 27), 95, 97, 191, 192, 193, 400]:
         check_convolution(cpu, (1, 1, pixels, 5), 33, square(size))
@@ -71,7 +83,7 @@ def test_few_filters_with_a_whole_epilogue(cpu, filters):
         check_convolution(cpu, (2, 3, width, filters), filters, square(1))
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS, ids=str)
+@pytest.mark.parametrize("algorithm", selection.WINOGRADS, ids=str)
 def test_winograd_at_every_remainder_of_its_tile(cpu, force, algorithm):
     force(algorithm)
     for side in range(1, 2 * algorithm.side + 1):
@@ -82,7 +94,7 @@ def test_winograd_at_every_remainder_of_its_tile(cpu, force, algorithm):
 
 
 def test_winograd_around_every_panel_width_and_block_size(cpu, force):
-    force(F4)
+    force(F4X3)
     for count in (1, 15, 16, 17, 32, 33, 48, 64, 65, 130):
         check_convolution(cpu, (1, 9, 6, count), count, square(3))
     for tiles in (11, 12, 13, 25, 53, 55, 109, 260):
@@ -90,10 +102,10 @@ def test_winograd_around_every_panel_width_and_block_size(cpu, force):
 
 
 @pytest.mark.parametrize("half", [False, True])
-def test_winograd_that_expands_its_weights(cpu, force, half):
-    if half and not cpu.machine.instructions.short_product:
-        pytest.skip("this processor has no fast 16-bit product")
-    force(F4, half, expands=True)
+def test_winograd_with_a_fused_filter_transform(cpu, force, half):
+    if half and not cpu.machine.instructions.half_format:
+        pytest.skip("this processor has no fast 16-bit GEMM")
+    force(F4X3, half, fused_filter=True)
     for height, width in [(1, 1), (7, 8), (4, 20), (8, 13), (13, 13), (19, 20), (5, 5), (9, 9), (13, 1), (17, 6)]:
         for channels, filters in [(17, 1), (20, 64), (32, 65), (31, 130)]:
             x, weights = normal(1 + filters % 2, height, width, channels), normal(filters, channels, 3, 3)
@@ -128,7 +140,7 @@ def test_sparse_inputs_and_their_weight_gradient(cpu, channels, filters):
     assert_close(result.gradients[1], reference.weight_gradient(x, result.delta, Window()))
 
 
-@pytest.mark.parametrize("algorithm", [None, F4], ids=str)
+@pytest.mark.parametrize("algorithm", [None, F4X3], ids=str)
 @pytest.mark.parametrize("half", [False, True])
 def test_fused_pooling(half_cpu, force, algorithm, half):
     force(algorithm, half)
@@ -144,7 +156,7 @@ def test_fused_pooling(half_cpu, force, algorithm, half):
         assert_close(got, wanted, HALF_TOLERANCE if half else 2e-5)
 
 
-@pytest.mark.parametrize(("size", "algorithm"), [(1, None), (3, None), (3, F4)], ids=str)
+@pytest.mark.parametrize(("size", "algorithm"), [(1, None), (3, None), (3, F4X3)], ids=str)
 def test_half_precision(half_cpu, force, size, algorithm):
     force(algorithm, half=True)
     for shape, filters in [
@@ -161,7 +173,7 @@ def test_half_precision(half_cpu, force, size, algorithm):
 
 
 @pytest.mark.parametrize("value", [0, 1e-12, -1, 1e30, np.nan])
-def test_half_precision_in_strips_cannot_overflow_or_hide_a_nan(half_cpu, force, value):
+def test_half_direct_convolution_cannot_overflow_or_hide_a_nan(half_cpu, force, value):
     force(None, half=True)
     x, weights = np.full((1, 9, 20, 3), value), np.ones((16, 3, 7, 7))
     got, wanted = forward(half_cpu, x, weights, square(7, 2)), reference.convolve(x, weights, square(7, 2))

@@ -1,1 +1,1 @@
-"""The CPU back end: a native thread pool, SIMD convolutions, and drivers for the portable kernels."""
+"""The CPU back end: a native thread pool (runtime/), its compiler (codegen/), GEMM (gemm/) and convolution (conv/)."""

@@ -1,88 +1,88 @@
-"""The processor that kernels are compiled for."""
+"""Instruction sets with their capabilities, and the processor that kernels are compiled for."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from darknet_cli.backends.cpu.gemm.formats import FLOAT32, INT16, INT16_PAIRED, GemmFormat
 from darknet_cli.errors import DarknetError
 
-
-@dataclass(frozen=True)
-class Tile:
-    """The block of a matrix product that stays in registers."""
-
-    rows: int
-    vectors: int
-    lanes: int
-    half: bool = False  # Its operands are int16. This and the next are explained in `shortening`.
-    paired: bool = False
-    pooled: bool = False  # Four rows in a row make one result: their maximum.
-
-    @property
-    def rows_per_result(self) -> int:
-        return 4 if self.pooled else 1
-
-    @property
-    def results(self) -> int:
-        return self.rows // self.rows_per_result
-
-    @property
-    def width(self) -> int:
-        return self.vectors * self.lanes
-
-    @property
-    def per_word(self) -> int:
-        return 2 if self.half else 1
-
-    @property
-    def group(self) -> int:
-        """The steps of depth that go together."""
-        return 4 if self.paired else 1
-
-    @property
-    def column_header(self) -> int:
-        return self.half + self.paired
+TileShapes = tuple[tuple[int, int], ...]  # mr, and nr in vectors, best first. Each leaves registers for the operands.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class InstructionSet:
     name: str
-    features: str  # What LLVM reports of a processor that has it.
+    features: str  # LLVM's name for each feature that the processor must have.
     triple: str
     model: str  # The oldest such processor.
     lanes: int
-    tile_shapes: tuple[tuple[int, int], ...]  # Rows and vectors, best first. Each leaves registers for its operands.
-    masked_loads: bool = False  # Whether those cost no more than plain ones.
-    masked_stores: bool = False
-    short_product: str = ""  # LLVM's name for multiplying int16 and adding up neighbours, if that beats float32.
-    paired_shapes: tuple[tuple[int, int], ...] = ()  # For int16, where adding has units of its own.
+    microkernels: tuple[tuple[GemmFormat, TileShapes], ...]
+    half_format: GemmFormat | None = None  # What `-precision half` multiplies in, if any format beats float32.
+    int16_dot: str = ""  # LLVM's intrinsic that multiplies int16 and adds adjacent products (pmaddwd).
+    fast_masked_loads: bool = False  # They cost no more than plain ones.
+    fast_masked_stores: bool = False
+    bfloat16_storage: bool = False  # It can mask 16-bit lanes, as the last vector of a bfloat16 pixel needs.
+    avx512_math: bool = False  # It has the 512-bit vmaxps, vminps and vscalefps.
+    fused_filter_transform: bool = False  # Its arithmetic outruns memory, and 24 accumulators fit in its registers.
 
-    def tiles(self, half: bool = False, may_pair: bool = True) -> list[Tile]:
-        paired = half and may_pair and bool(self.paired_shapes)
-        shapes = self.paired_shapes if paired else self.tile_shapes
-        return [Tile(rows, vectors, self.lanes, half, paired) for rows, vectors in shapes]
+    def tile_shapes(self, format: GemmFormat) -> TileShapes:
+        return dict(self.microkernels)[format]
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 _32_REGISTERS, _16_REGISTERS = ((6, 4), (8, 3), (12, 2), (12, 1)), ((6, 2), (4, 3), (4, 2), (12, 1))
-_PAIRED = (5, 4), (6, 3), (8, 2), (12, 1)
 _AVX512 = InstructionSet(
-    "avx512", "avx512bw", _X86, "skylake-avx512", 16, _32_REGISTERS, True, True, "llvm.x86.avx512.pmaddw.d.512"
+    name="avx512",
+    features="avx512bw",
+    triple=_X86,
+    model="skylake-avx512",
+    lanes=16,
+    microkernels=((FLOAT32, _32_REGISTERS), (INT16, _32_REGISTERS)),
+    half_format=INT16,
+    int16_dot="llvm.x86.avx512.pmaddw.d.512",
+    fast_masked_loads=True,
+    fast_masked_stores=True,
+    bfloat16_storage=True,
+    avx512_math=True,
+    fused_filter_transform=True,
 )
-INSTRUCTION_SETS = {
-    each.name: each
-    for each in (
-        # Only AMD has SSE4a.
-        replace(_AVX512, name="avx512-amd", features="avx512bw sse4a", model="znver4", paired_shapes=_PAIRED),
-        _AVX512,
-        InstructionSet("avx2", "avx2", _X86, "haswell", 8, _16_REGISTERS, True, False, "llvm.x86.avx2.pmadd.wd"),
-        InstructionSet("neon", "neon", _ARM, "generic", 4, _32_REGISTERS),
-        InstructionSet("generic", "", _X86, "x86-64", 4, _16_REGISTERS),
-    )
-}
+# Zen's vector adders are separate from its multipliers, which the paired format exploits. Its micro-kernel is VNNI's
+# vpdpwssd. Only AMD has SSE4a.
+_AVX512_AMD = replace(
+    _AVX512,
+    name="avx512-amd",
+    features="avx512bw avx512vnni sse4a",
+    model="znver4",
+    microkernels=(*_AVX512.microkernels, (INT16_PAIRED, ((5, 4), (6, 3), (8, 2), (12, 1)))),
+    half_format=INT16_PAIRED,
+)
+_AVX2 = InstructionSet(
+    name="avx2",
+    features="avx2",
+    triple=_X86,
+    model="haswell",
+    lanes=8,
+    microkernels=((FLOAT32, _16_REGISTERS), (INT16, _16_REGISTERS)),
+    half_format=INT16,
+    int16_dot="llvm.x86.avx2.pmadd.wd",
+    fast_masked_loads=True,
+)
+_NEON = InstructionSet(
+    name="neon", features="neon", triple=_ARM, model="generic", lanes=4, microkernels=((FLOAT32, _32_REGISTERS),)
+)
+_GENERIC = InstructionSet(
+    name="generic", features="", triple=_X86, model="x86-64", lanes=4, microkernels=((FLOAT32, _16_REGISTERS),)
+)
+INSTRUCTION_SETS = {each.name: each for each in (_AVX512_AMD, _AVX512, _AVX2, _NEON, _GENERIC)}  # Best first.
+
+
+def supported_instruction_sets(features: Mapping[str, bool]) -> dict[str, InstructionSet]:
+    return {name: each for name, each in INSTRUCTION_SETS.items() if all(map(features.get, each.features.split()))}
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,11 @@ class Machine:
     @classmethod
     def oldest_with(cls, instructions: InstructionSet) -> "Machine":
         return cls(instructions, instructions.triple, instructions.model, "")
+
+    @property
+    def native_bfloat16(self) -> bool:
+        """Whether one instruction, AVX512-BF16's vcvtneps2bf16, converts a vector of float32."""
+        return self.instructions.bfloat16_storage and "+avx512bf16" in self.features.split(",")
 
     def target(self) -> Any:
         llvm.initialize_all_targets()
@@ -113,7 +118,7 @@ def _machine(wanted: str) -> Machine:
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
     if triple.startswith(("aarch64", "arm64")):
         features["neon"] = True  # Every 64-bit Arm has it, though not every system says so.
-    usable = {name: each for name, each in INSTRUCTION_SETS.items() if all(map(features.get, each.features.split()))}
+    usable = supported_instruction_sets(features)
     best = next(iter(usable.values()))
     if wanted in ("", best.name):
         return Machine(best, triple, llvm.get_host_cpu_name(), features.flatten())

@@ -1,10 +1,11 @@
-"""Running portable kernel bodies on the CPU."""
+"""The CPU's drivers for portable kernel bodies: `Map`, `Each` and `Sum` launches as steps."""
 
 from typing import Any, NamedTuple
 
-from darknet_cli.backends.cpu.context import Context
-from darknet_cli.backends.cpu.step import Step, parts, share
+from darknet_cli.backends.cpu.context import BuildContext
+from darknet_cli.backends.cpu.runtime.step import Step, partition
 from darknet_cli.graph.values import Shape
+from darknet_cli.kernels.lang.integers import ceil_div
 from darknet_cli.kernels.lang.lanes import At, lane_count, load, pixel_at, splat, store
 from darknet_cli.kernels.lang.launch import Body, Each, Launch, Map, Sum, compiled
 from darknet_cli.kernels.lang.memory import Pointer
@@ -13,7 +14,7 @@ CYCLES_PER_VECTOR = 4
 PIXELS_PER_SUM = 4096  # Longer runs of float32 additions would lose digits.
 
 
-class Mapping(NamedTuple):
+class MapArgs(NamedTuple):
     body: Body
     arguments: Any
     shape: Shape
@@ -23,7 +24,7 @@ class Mapping(NamedTuple):
 
 @compiled
 def walk(shape: Shape, pixel: int, end: int, body: Body, arguments: Any) -> None:
-    """Visit a stretch of pixels in the order of memory."""
+    """Visit a range of pixels in the order of memory."""
     image, row, first = pixel_at(shape, pixel)
     lanes = lane_count()
     while pixel < end:
@@ -37,12 +38,12 @@ def walk(shape: Shape, pixel: int, end: int, body: Body, arguments: Any) -> None
 
 
 @compiled
-def run_map(a: Mapping, task: int, scratch: Pointer) -> None:
-    start, end = share(a.pixels, task, a.tasks)
+def run_map(a: MapArgs, task: int, scratch: Pointer) -> None:
+    start, end = partition(a.pixels, task, a.tasks)
     walk(a.shape, start, end, a.body, a.arguments)
 
 
-class Counting(NamedTuple):
+class EachArgs(NamedTuple):
     body: Body
     arguments: Any
     items: int
@@ -50,20 +51,20 @@ class Counting(NamedTuple):
 
 
 @compiled
-def run_each(a: Counting, task: int, scratch: Pointer) -> None:
-    start, end = share(a.items, task, a.tasks)
+def run_each(a: EachArgs, task: int, scratch: Pointer) -> None:
+    start, end = partition(a.items, task, a.tasks)
     for index in range(start, end):
         a.body(a.arguments, index)
 
 
-class Summing(NamedTuple):
+class SumArgs(NamedTuple):
     body: Body
     arguments: Any
     shape: Shape
-    partials: Pointer  # For each group and each of its shares, two rows of `width` sums.
+    partials: Pointer  # For each group and each of its chunks, two rows of `width` sums.
     width: int
     pixels: int  # Of one group: an image, or the whole batch.
-    shares: int
+    chunks: int
 
 
 @compiled
@@ -76,10 +77,10 @@ def add_terms(state: Any, at: At) -> None:
 
 
 @compiled
-def run_partial_sums(a: Summing, task: int, scratch: Pointer) -> None:
+def run_partial_sums(a: SumArgs, task: int, scratch: Pointer) -> None:
     lanes = lane_count()
-    group = task // a.shares
-    start, end = share(a.pixels, task - group * a.shares, a.shares)
+    group = task // a.chunks
+    start, end = partition(a.pixels, task - group * a.chunks, a.chunks)
     for index in range(0, 2 * a.width, lanes):
         store(scratch, index, lanes, splat(0))
     walk(a.shape, group * a.pixels + start, group * a.pixels + end, add_terms, (a, scratch))
@@ -88,35 +89,43 @@ def run_partial_sums(a: Summing, task: int, scratch: Pointer) -> None:
 
 
 @compiled
-def run_totals(a: Summing, group: int, scratch: Pointer) -> None:
+def run_totals(a: SumArgs, group: int, scratch: Pointer) -> None:
     lanes = lane_count()
     for channel in range(0, a.shape.channels, lanes):
         first, second = splat(0), splat(0)
-        for task in range(group * a.shares, (group + 1) * a.shares):
+        for task in range(group * a.chunks, (group + 1) * a.chunks):
             first += load(a.partials, task * 2 * a.width + channel, lanes)
             second += load(a.partials, (task * 2 + 1) * a.width + channel, lanes)
         a.body(a.arguments, At(group, 0, 0, channel, a.shape.channels - channel), first, second)
 
 
-def steps_of(launch: Launch, context: Context) -> list[Step]:
+def steps_of(launch: Launch, context: BuildContext) -> list[Step]:
     if isinstance(launch, Each):
         tasks = context.tasks(launch.count, launch.count * launch.cost * CYCLES_PER_VECTOR)
-        return [Step(run_each, Counting(launch.body, launch.arguments, launch.count, tasks), tasks)]
+        return [Step(run_each, EachArgs(launch.body, launch.arguments, launch.count, tasks), tasks)]
     shape = launch.shape
-    vectors = parts(shape.channels, context.lanes)
+    vectors = ceil_div(shape.channels, context.lanes)
     tasks = context.tasks(shape.pixels, shape.pixels * vectors * CYCLES_PER_VECTOR)
     if isinstance(launch, Map):
-        return [Step(run_map, Mapping(launch.body, launch.arguments, shape, shape.pixels, tasks), tasks)]
+        return [Step(run_map, MapArgs(launch.body, launch.arguments, shape, pixels=shape.pixels, tasks=tasks), tasks)]
     return _sum_steps(launch, context, vectors * context.lanes, tasks)
 
 
-def _sum_steps(launch: Sum, context: Context, width: int, tasks: int) -> list[Step]:
+def _sum_steps(launch: Sum, context: BuildContext, width: int, tasks: int) -> list[Step]:
     groups = launch.shape.batch if launch.per_image else 1
     pixels = launch.shape.pixels // groups
-    shares = max(parts(tasks, groups), parts(pixels, PIXELS_PER_SUM))
-    partials = context.workspace(groups * shares * 2 * width)
-    a = Summing(launch.body, launch.arguments, launch.shape, partials, width, pixels, shares)
+    chunks = max(ceil_div(tasks, groups), ceil_div(pixels, PIXELS_PER_SUM))
+    partials = context.workspace.scratch(groups * chunks * 2 * width)
+    a = SumArgs(
+        body=launch.body,
+        arguments=launch.arguments,
+        shape=launch.shape,
+        partials=partials,
+        width=width,
+        pixels=pixels,
+        chunks=chunks,
+    )
     return [
-        Step(run_partial_sums, a, groups * shares, 2 * width),
+        Step(run_partial_sums, a, groups * chunks, 2 * width),
         Step(run_totals, a._replace(body=launch.finish), groups),
     ]

@@ -1,0 +1,90 @@
+"""LLVM IR for quantizing to int16 and multiplying it. Runs in compiler processes only."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from darknet_cli.backends.compilation.extending import I32, I64, Site, primitive
+from darknet_cli.backends.compilation.vectors import call, like
+from darknet_cli.backends.cpu.codegen import intrinsics
+from darknet_cli.backends.cpu.codegen.emit_math import ROUNDING_BIAS
+from darknet_cli.backends.cpu.codegen.emit_memory import CpuVectors
+
+
+def install_int16(vectors: CpuVectors) -> None:
+    _install_shuffles(vectors)
+    _install_stores(vectors)
+    _install_arithmetic(vectors)
+
+
+def emit_dot_add(builder: Any, vectors: CpuVectors, x: Any, y: Any, total: Any) -> Any:
+    return builder.add(total, call(builder, vectors.instructions.int16_dot, total.type, x, y))
+
+
+def _install_shuffles(vectors: CpuVectors) -> None:
+    lanes = range(vectors.count)
+
+    def shuffle(site: Site, a: Any, b: Any, sources: list[int]) -> Any:
+        return site.builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, vectors.count), sources))
+
+    @primitive(intrinsics.swap_words, vectors.floats)
+    def swap_words(site: Site) -> Any:
+        return shuffle(site, site.values[0], site.values[0], [n ^ 2 for n in lanes])
+
+    @primitive(intrinsics.keep_paired_lanes, vectors.floats)
+    def keep_paired_lanes(site: Site) -> Any:
+        zeros = like(site.values[0], 0)
+        return shuffle(site, site.values[0], zeros, [n + vectors.count * (n % 8 > 1) for n in lanes])
+
+    @primitive(intrinsics.reduce_four, vectors.floats)
+    def reduce_four(site: Site) -> Any:
+        def merge(a: Any, b: Any, bit: int) -> Any:
+            """Joins lanes whose numbers differ in this bit: a's where it is clear, and b's where it is set."""
+            picks = ([(n ^ flip) + vectors.count * bool(n & bit) for n in lanes] for flip in (0, bit))
+            return site.call(0, *((vectors.floats, shuffle(site, a, b, each)) for each in picks))
+
+        start = site.builder.bitcast(site.values[1], vectors.floats.llvm.as_pointer())
+        a, b, c, d = (site.builder.load(site.builder.gep(start, [I64(n)])) for n in range(4))
+        total = merge(merge(a, b, 1), merge(c, d, 1), 2)
+        for shift in range(2, vectors.count.bit_length() - 1):
+            total = merge(total, total, 1 << shift)
+        return total
+
+
+def _install_stores(vectors: CpuVectors) -> None:
+    def nearest(site: Site, position: int) -> Any:
+        value = site.values[position]
+        rounded = site.builder.fadd(value, like(value, ROUNDING_BIAS), flags=["contract"])
+        return site.builder.bitcast(rounded, vectors.integers)  # Its low half is the int16.
+
+    def store_at(site: Site, value: Any) -> None:
+        site.builder.store(value, site.builder.bitcast(site.address(), value.type.as_pointer()), align=4)
+
+    @primitive(intrinsics.store_int16, types.void)
+    def store_int16(site: Site) -> None:
+        store_at(site, site.builder.trunc(nearest(site, 2), ir.VectorType(ir.IntType(16), vectors.count)))
+
+    @primitive(intrinsics.store_int16_pairs, types.void)
+    def store_int16_pairs(site: Site) -> None:
+        builder, low, high = site.builder, nearest(site, 2), nearest(site, 3)
+        store_at(site, builder.or_(builder.and_(low, like(low, 0xFFFF, I32)), builder.shl(high, like(low, 16, I32))))
+
+
+def _install_arithmetic(vectors: CpuVectors) -> None:
+    int16s, integers = vectors.int16s, vectors.integers
+
+    @primitive(intrinsics.multiply_add_int16, vectors.floats)
+    def multiply_add_int16(site: Site) -> Any:
+        total, a, b = (site.builder.bitcast(vectors.operand(site, position), int16s) for position in range(3))
+        return site.builder.bitcast(site.builder.add(total, site.builder.mul(a, b)), vectors.floats.llvm)
+
+    @primitive(intrinsics.dot_add_int16, vectors.floats)
+    def dot_add_int16(site: Site) -> Any:
+        a, b = (site.builder.bitcast(vectors.operand(site, position), int16s) for position in (1, 2))
+        total = emit_dot_add(site.builder, vectors, a, b, site.builder.bitcast(site.values[0], integers))
+        return site.builder.bitcast(total, vectors.floats.llvm)
+
+    primitive(intrinsics.int32_to_float, vectors.floats)(
+        lambda site: site.builder.sitofp(site.builder.bitcast(site.values[0], integers), vectors.floats.llvm)
+    )

@@ -1,0 +1,1 @@
+"""Convolution: the methods, the selection among them, and the lowering of graph ops to them."""

@@ -1,0 +1,1 @@
+"""Winograd convolution: the transforms' matrices, and the kernels that use them."""

@@ -1,0 +1,33 @@
+"""The number formats of a GEMM's operands. C is always float32.
+
+A new format needs an entry here, a micro-kernel in isa.py for each instruction set that runs it, its multiply-add in
+microkernel.py and, if it is quantized, its quantizers in quantize.py.
+"""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class GemmFormat:
+    name: str
+    per_word: int = 1  # Values in a 32-bit word. One step along k takes a word of each operand.
+    k_unroll: int = 1  # Steps in one iteration of the micro-kernel. k is padded to a multiple of it.
+    quantized: bool = False  # Integers, with a scale for each row of A and each column of B.
+    paired: bool = False  # Multiplied by Winograd's fast inner product: see quantize.py.
+    max_k: int | None = None  # The most values in a dot product whose accumulator cannot overflow.
+    step_cost: float = 1  # The time of a step, relative to float32's.
+
+    @property
+    def header_rows(self) -> int:
+        """Rows at the start of a packed panel of B: the columns' scales, then their offsets."""
+        return self.quantized + self.paired
+
+    @property
+    def unpaired(self) -> "GemmFormat":
+        """The same numbers, for a kernel whose A has no offsets."""
+        return INT16 if self.paired else self
+
+
+FLOAT32 = GemmFormat("float32")
+INT16 = GemmFormat("int16", per_word=2, quantized=True, max_k=65_536)
+INT16_PAIRED = replace(INT16, name="int16-paired", k_unroll=4, paired=True, step_cost=0.78)
