@@ -7,7 +7,6 @@ import threading
 
 import numpy as np
 
-from darknet_cli.backends.compilation.extending import number
 from darknet_cli.backends.cpu.runtime import scheduler
 from darknet_cli.backends.cpu.runtime.loader import KernelLoader
 from darknet_cli.backends.cpu.runtime.memory import allocate
@@ -47,7 +46,7 @@ class ThreadPool:
         self._work = _KERNEL(function)
         wakeups = [threading.Lock() for _ in range(1, self.threads)]
         for thread, wakeup in enumerate(wakeups, 1):
-            threading.Thread(target=self._worker, args=(thread, wakeup), name=f"darknet-{number}", daemon=True).start()
+            threading.Thread(target=self._worker, args=(thread, wakeup), name=f"darknet-{thread}", daemon=True).start()
         return wakeups
 
     def _enter_scheduler(self, thread: int) -> None:
