@@ -45,7 +45,7 @@ def frames(source):
 
 
 def detect(cfg, threads, source, thresh, nms):
-    architecture, found = Architecture.read(cfg), []
+    architecture, results = Architecture.read(cfg), []
     side = architecture.net.width
 
     def finish(request, number):
@@ -55,7 +55,7 @@ def detect(cfg, threads, source, thresh, nms):
         for kind in np.unique(rows[:, 5]):  # Quicker than NMSBoxesBatched, which compares all pairs.
             same = rows[rows[:, 5] == kind]
             kept += same[list(cv2.dnn.NMSBoxes(same[:, :4], same[:, 4].astype("f4"), thresh, nms))].round(4).tolist()
-        found.append({"frame": number, "boxes": kept})
+        results.append({"frame": number, "boxes": kept})
 
     cv2.setNumThreads(1)
     requests = openvino.AsyncInferQueue(openvino_model(cfg, threads, hint="THROUGHPUT"))
@@ -63,7 +63,7 @@ def detect(cfg, threads, source, thresh, nms):
     for number, frame in enumerate(frames(source)):
         requests.start_async([cv2.dnn.blobFromImage(frame, 1 / 255, (side, side), swapRB=True)], number)
     requests.wait_all()
-    Path("peer.json").write_text(json.dumps(found))
+    Path("peer.json").write_text(json.dumps(results))
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ class Backend(ABC):
     """Uploads, runs and downloads take effect in the order in which they are asked for."""
 
     description: str
-    name = "cpu"  # The physical device, such as "cuda:0". Back ends with other settings may share it.
+    name = "cpu"  # It identifies the physical device. Back ends with other settings may share it.
     threads: int  # The CPU threads that may work for it, those that decode images included.
     is_gpu = False
     host_memory: bool = True  # Whether NumPy can reach its buffers.

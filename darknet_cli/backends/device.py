@@ -6,11 +6,14 @@ import sys
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from darknet_cli.backends.base import Backend
 from darknet_cli.cores import usable_cores
 from darknet_cli.errors import DarknetError
+
+if TYPE_CHECKING:
+    from darknet_cli.backends.cuda.backend import CudaBackend
 
 DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 INSTALL_HINT = 'the CUDA packages are not installed (pip install "darknet-cli[cuda]")'
@@ -47,7 +50,7 @@ def _open(device: Device) -> Backend:
                 raise DarknetError(f"GPU {device.gpu} cannot be used: {error}. Leave out -i to use the CPU") from None
             reason = f" (no GPU is used: {error})"
         else:
-            backend.threads = threads
+            backend.name, backend.threads = backend.gpu.name, threads
             return backend
     return _open_cpu(threads, device.precision or "fp32", reason)
 
@@ -83,7 +86,7 @@ def gpu_report() -> list[str]:
         return [f"GPU: none, as {error}"]
 
 
-def _open_gpu(device: Device) -> Backend:
+def _open_gpu(device: Device) -> "CudaBackend":
     precision = device.precision or "half"
     if _simulating() and find_spec("numba_cuda"):
         from darknet_cli.backends.cuda.backend import CudaBackend

@@ -52,7 +52,7 @@ def _expand(argument: str) -> list[str]:
     if exists(path) or not glob.has_magic(path):  # noqa: PTH110
         return [path]
     matches = sorted(glob.glob(path, recursive=True))  # noqa: PTH207 (Path.glob takes no absolute pattern)
-    found = [image for match in matches for image in ([match] if is_image_name(match) else images_under(match))]
-    if not found:
+    images = [image for match in matches for image in ([match] if is_image_name(match) else images_under(match))]
+    if not images:
         raise DarknetError("no image matches this pattern", argument)
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(images))

@@ -92,8 +92,8 @@ def _split_named(texts: Iterable[str]) -> str | None:
 
 
 def _files(folder: Path, suffix: str) -> list[Path]:
-    found = (file for file in folder.rglob("*") if file.suffix.lower() == suffix)
-    return sorted(file for file in found if not any(part.startswith(".") for part in file.relative_to(folder).parts))
+    files = (file for file in folder.rglob("*") if file.suffix.lower() == suffix)
+    return sorted(file for file in files if not any(part.startswith(".") for part in file.relative_to(folder).parts))
 
 
 def _nearest(candidates: list[Path], file: Path) -> Path | None:
@@ -118,8 +118,8 @@ def _read_voc(source: LabelledFolder) -> None:
             candidates = [image for image in by_stem[file.stem] if image.name == annotation.file_name]
             if match := _nearest(candidates or by_stem[file.stem], file):
                 source.annotations[match] = annotation
-    found = {box.name for annotation in source.annotations.values() for box in annotation.boxes}
-    source.names += sorted(found - set(source.names))
+    names = {box.name for annotation in source.annotations.values() for box in annotation.boxes}
+    source.names += sorted(names - set(source.names))
     for file in _files(source.folder, ".txt"):
         if file.parent.parts[-2:] == ("ImageSets", "Main") and file.stem in ("train", "val", "test"):
             part = "valid" if file.stem == "val" else file.stem

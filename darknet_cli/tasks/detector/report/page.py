@@ -55,7 +55,7 @@ def write_report(
         ),
         _gallery(
             "Worst false alarms",
-            "The surest wrong boxes, one to an image. Where the box looks right, mend the label.",
+            "The highest-scored wrong boxes, one to an image. Where the box looks right, mend the label.",
             [explain_false_positive(mistake, names, iou_thresh) for mistake in mistakes.false_positives],
         ),
     )
