@@ -170,13 +170,14 @@ class FusedFilterConv:
     format: GemmFormat
 
     def supports(self, problem: ConvProblem, context: BuildContext) -> bool:
-        small = tiles_of(problem.patches, F4X3).grid.pixels <= MAX_TILES
-        return F4X3.suits(problem.patches) and problem.filters.fit(self.format) and small
+        return F4X3.suits(problem.patches) and problem.filters.fit(self.format)
 
     def cost(self, problem: ConvProblem, context: BuildContext) -> float:
         grid, filters = problem.patches.grid, problem.filters
         work = winograd_work(problem.patches, filters, F4X3, GemmTile(TILES, 1, context.lanes, self.format))
         tiles = tiles_of(problem.patches, F4X3).grid.pixels
+        if tiles > MAX_TILES:
+            return math.inf
         plain = tiles <= TILES
         vectors = round_up(ceil_div(filters.all_filters, context.lanes), VECTORS * context.threads)
         # Along a side of 4n + 1, the last tile skips half of its positions.
