@@ -27,7 +27,7 @@ class Ranks:
 
     @property
     def is_root(self) -> bool:
-        """Only the first rank prints and saves."""
+        """Only the root rank prints and saves."""
         return self.rank == 0
 
     def all_gather(self, item: T) -> list[T]:
@@ -35,7 +35,7 @@ class Ranks:
         return [item]
 
     def run_on_root(self, work: Callable[[], T]) -> T:
-        """Only the first rank does the work, and all get its result."""
+        """Only the root rank does the work, and all get its result."""
         return work()
 
     def all_reduce(self, array: Any) -> None:
@@ -60,8 +60,8 @@ class _MpiRanks(Ranks):
         self.rank, self.world_size = self._world.rank, self._world.size
         if self.world_size != launched:
             raise DarknetError(
-                f"{launched} processes were started, but MPI sees {self.world_size}. Use the mpiexec of the MPI that mpi4py "
-                "loads, or give srun that MPI's --mpi= setting"
+                f"{launched} processes were started, but MPI sees {self.world_size}. Use the mpiexec of the MPI that "
+                "mpi4py loads, or give srun that MPI's --mpi= setting"
             )
         machine = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
         self.local_rank = machine.rank
@@ -74,7 +74,7 @@ class _MpiRanks(Ranks):
 
     def run_on_root(self, work: Callable[[], T]) -> T:
         found = work() if self.is_root else None
-        # MPI waits by spinning, which would slow the first rank's long work on the cores that we share.
+        # MPI waits by spinning, which would slow the root rank's long work on the cores that we share.
         arrival = self._world.Ibarrier()
         while not arrival.Test():
             time.sleep(0.002)

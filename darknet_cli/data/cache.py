@@ -1,4 +1,4 @@
-"""The most recently used decoded images."""
+"""An LRU cache of decoded images, bounded in bytes."""
 
 import threading
 from collections import OrderedDict
@@ -12,7 +12,7 @@ CACHE_BYTES = 48 << 20
 _OVERHEAD = 600
 
 
-class Cache(Generic[Entry]):
+class LruCache(Generic[Entry]):
     """Entries are shared between threads, so nobody may write to them."""
 
     def __init__(self, load: Callable[[int], Entry], size_of: Callable[[Entry], int], limit: int = CACHE_BYTES) -> None:

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from darknet_cli.data import pixels
 from darknet_cli.data.classes import ClassifiedImages
-from darknet_cli.data.crops import Region, cached_images, paint_crop
+from darknet_cli.data.crops import Region, cached_images, random_resized_crop
 from darknet_cli.data.loader import Batch, BatchRequest, blank_pixels
-from darknet_cli.data.order import Draw, Order
+from darknet_cli.data.order import SampleOrder, SampleRng
 from darknet_cli.data.settings import Augmentation
 from darknet_cli.formats.images import ImageArray
 from darknet_cli.formats.tree import Tree
@@ -34,7 +34,7 @@ class ClassifierSampler:
         self._classes = images.classes
         # A classifier's contrastive pair differs in everything but the image.
         pairing = replace(settings, contrastive_jit_flip=True, contrastive_color=True)
-        self._order = Order(len(images), pairing, seed)
+        self._order = SampleOrder(len(images), pairing, seed)
         self._cache = cached_images(images.image, settings)
         self._parents = None if parents is None else [int(parent) for parent in parents]
         self._groups = Tree([], np.array(self._parents or [], np.int32)).groups
@@ -48,43 +48,43 @@ class ClassifierSampler:
 
     def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
         canvas, settings = batch["pixels"][row], self._settings
-        draw = self._order.draw(request.first + row, request.frames)
-        first = self._order.image(draw)
-        mix = draw.mixing.choice(self._mixes) if self._mixes and draw.mixing.random() < 0.5 else None
+        rng = self._order.rng_for(request.first + row, request.frames)
+        first = self._order.image(rng)
+        mix = rng.mixing.choice(self._mixes) if self._mixes and rng.mixing.random() < 0.5 else None
         if mix == "mosaic":
-            shares = self._mosaic(canvas, first, draw)
+            shares = self._mosaic(canvas, first, rng)
         else:
-            paint_crop(canvas, self._cache[first], settings, draw)
+            random_resized_crop(canvas, self._cache[first], settings, rng)
             shares = [(first, 1.0)]
             if mix:
-                second = self._order.partner(draw)
-                share = (self._mixup if mix == "mixup" else self._cutmix)(canvas, self._cache[second], draw)
+                second = self._order.partner(rng)
+                share = (self._mixup if mix == "mixup" else self._cutmix)(canvas, self._cache[second], rng)
                 shares = [(first, 1 - share), (second, share)]
-        if settings.blur > 0 and draw.colour.random() < 0.25:
+        if settings.blur > 0 and rng.colour.random() < 0.25:
             canvas[:] = pixels.blur(canvas, _DEFAULT_BLUR if settings.blur == 1 else settings.blur)
         self._write_targets(batch["targets"][row, 0, 0], shares)
 
-    def _mosaic(self, canvas: ImageArray, first: int, draw: Draw) -> _Shares:
+    def _mosaic(self, canvas: ImageArray, first: int, rng: SampleRng) -> _Shares:
         height, width, _ = canvas.shape
-        x, y = pixels.random_cut(draw.mixing, width), pixels.random_cut(draw.mixing, height)
+        x, y = pixels.random_cut(rng.mixing, width), pixels.random_cut(rng.mixing, height)
         shares: _Shares = []
         for region in Region(0, 0, x, y), Region(x, 0, width, y), Region(0, y, x, height), Region(x, y, width, height):
-            index = self._order.partner(draw) if shares else first
-            paint_crop(canvas, self._cache[index], self._settings, draw, region)
+            index = self._order.partner(rng) if shares else first
+            random_resized_crop(canvas, self._cache[index], self._settings, rng, region)
             shares.append((index, (region.right - region.left) * (region.bottom - region.top) / (width * height)))
         return shares
 
-    def _mixup(self, canvas: ImageArray, image: ImageArray, draw: Draw) -> float:
+    def _mixup(self, canvas: ImageArray, image: ImageArray, rng: SampleRng) -> float:
         other = np.empty_like(canvas)
-        paint_crop(other, image, self._settings, draw)
+        random_resized_crop(other, image, self._settings, rng)
         canvas[:] = pixels.average(canvas, other)
         return 0.5
 
-    def _cutmix(self, canvas: ImageArray, image: ImageArray, draw: Draw) -> float:
+    def _cutmix(self, canvas: ImageArray, image: ImageArray, rng: SampleRng) -> float:
         height, width, _ = canvas.shape
-        across, down = (int(length * draw.mixing.uniform(0.3, 0.8)) for length in (width, height))
-        left, top = draw.mixing.randint(0, width - across), draw.mixing.randint(0, height - down)
-        paint_crop(canvas, image, self._settings, draw, Region(left, top, left + across, top + down))
+        across, down = (int(length * rng.mixing.uniform(0.3, 0.8)) for length in (width, height))
+        left, top = rng.mixing.randint(0, width - across), rng.mixing.randint(0, height - down)
+        random_resized_crop(canvas, image, self._settings, rng, Region(left, top, left + across, top + down))
         return float(across * down / (width * height))
 
     def _write_targets(self, targets: NDArray[np.float32], shares: _Shares) -> None:

@@ -6,8 +6,8 @@ from random import Random
 from typing import NamedTuple
 
 from darknet_cli.data import pixels
-from darknet_cli.data.cache import Cache
-from darknet_cli.data.order import Draw, random_scale
+from darknet_cli.data.cache import LruCache
+from darknet_cli.data.order import SampleRng, random_scale
 from darknet_cli.data.settings import Augmentation
 from darknet_cli.formats.images import ImageArray
 
@@ -27,10 +27,12 @@ def crop_range(settings: Augmentation) -> tuple[int, int]:
     return min(ends), max(ends)
 
 
-def cached_images(load: Callable[[int, int, tuple[int, int]], ImageArray], settings: Augmentation) -> Cache[ImageArray]:
+def cached_images(
+    load: Callable[[int, int, tuple[int, int]], ImageArray], settings: Augmentation
+) -> LruCache[ImageArray]:
     """`load(index, channels, at_least)`, with no more detail than the largest scale needs."""
     largest = crop_range(settings)[1]
-    return Cache(lambda index: load(index, settings.channels, (largest, largest)), lambda image: image.nbytes)
+    return LruCache(lambda index: load(index, settings.channels, (largest, largest)), lambda image: image.nbytes)
 
 
 def random_crop(settings: Augmentation, generator: Random, image: ImageArray, width: int, height: int) -> pixels.Affine:
@@ -53,15 +55,15 @@ def random_crop(settings: Augmentation, generator: Random, image: ImageArray, wi
     return cos * across, -sin * down, x, sin * across, cos * down, y
 
 
-def paint_crop(
-    canvas: ImageArray, image: ImageArray, settings: Augmentation, draw: Draw, region: Region | None = None
+def random_resized_crop(
+    canvas: ImageArray, image: ImageArray, settings: Augmentation, rng: SampleRng, region: Region | None = None
 ) -> pixels.Affine:
     """Draw a random, recoloured crop over the canvas, or only the part of it in `region`. Returns the crop."""
     height, width, _ = canvas.shape
     left, top, right, bottom = region or (0, 0, width, height)
-    a, b, c, d, e, f = crop = random_crop(settings, draw.geometry, image, width, height)
+    a, b, c, d, e, f = crop = random_crop(settings, rng.geometry, image, width, height)
     if left < right and top < bottom:
         part = a, b, a * left + b * top + c, d, e, d * left + e * top + f
         tile = pixels.warp(image, part, right - left, bottom - top, BLACK)
-        canvas[top:bottom, left:right] = pixels.recolour(tile, settings, draw.colour)
+        canvas[top:bottom, left:right] = pixels.jitter_hsv(tile, settings, rng.colour)
     return crop

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from darknet_cli.data import pixels
-from darknet_cli.data.cache import Cache
-from darknet_cli.data.crops import BLACK, cached_images, paint_crop
+from darknet_cli.data.cache import LruCache
+from darknet_cli.data.crops import BLACK, cached_images, random_resized_crop
 from darknet_cli.data.loader import Batch, BatchRequest, blank_pixels
-from darknet_cli.data.order import Order
+from darknet_cli.data.order import SampleOrder
 from darknet_cli.data.settings import Augmentation
 from darknet_cli.formats.images import ImageArray, read_image
 from darknet_cli.formats.targets import runs_of, values_of
@@ -17,20 +17,20 @@ MAX_INSTANCES = 90
 
 
 class _CropSampler:
-    _cache: Cache[ImageArray]
+    _cache: LruCache[ImageArray]
 
     def __init__(self, images: Sequence[str], settings: Augmentation, seed: int) -> None:
         self._images, self._settings = images, settings
-        self._order = Order(len(images), settings, seed)
+        self._order = SampleOrder(len(images), settings, seed)
 
     def __len__(self) -> int:
         return len(self._images)
 
-    def _paint(self, batch: Batch, row: int, request: BatchRequest) -> tuple[int, ImageArray, pixels.Affine]:
-        draw = self._order.draw(request.first + row, request.frames)
-        index = self._order.image(draw)
+    def _render(self, batch: Batch, row: int, request: BatchRequest) -> tuple[int, ImageArray, pixels.Affine]:
+        rng = self._order.rng_for(request.first + row, request.frames)
+        index = self._order.image(rng)
         image = self._cache[index]
-        return index, image, paint_crop(batch["pixels"][row], image, self._settings, draw)
+        return index, image, random_resized_crop(batch["pixels"][row], image, self._settings, rng)
 
 
 class RegressorSampler(_CropSampler):
@@ -46,7 +46,7 @@ class RegressorSampler(_CropSampler):
         return {"pixels": blank_pixels(request, self._settings.channels), "targets": targets}
 
     def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
-        index, _, _ = self._paint(batch, row, request)
+        index, _, _ = self._render(batch, row, request)
         batch["targets"][row] = self._targets[index]
 
 
@@ -56,11 +56,11 @@ class _MaskSampler(_CropSampler):
         super().__init__(images, settings, seed)
         self._output = output
         # Run lengths count the pixels of the whole image, so it is decoded at full size.
-        self._cache = Cache(lambda index: read_image(images[index], settings.channels), lambda image: image.nbytes)
+        self._cache = LruCache(lambda index: read_image(images[index], settings.channels), lambda image: image.nbytes)
 
-    def _paint_with_masks(self, batch: Batch, row: int, request: BatchRequest) -> Iterator[tuple[int, ImageArray]]:
+    def _render_with_masks(self, batch: Batch, row: int, request: BatchRequest) -> Iterator[tuple[int, ImageArray]]:
         """The class of each object, and how much of each output pixel it covers, from 0 to 255."""
-        index, image, (a, b, c, d, e, f) = self._paint(batch, row, request)
+        index, image, (a, b, c, d, e, f) = self._render(batch, row, request)
         height, width, classes = self._output
         across, down = request.width / width, request.height / height
         source = a * across, b * down, c, d * across, e * down, f
@@ -78,7 +78,7 @@ class SegmenterSampler(_MaskSampler):
         return {"pixels": blank_pixels(request, self._settings.channels), "targets": targets}
 
     def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
-        for label, mask in self._paint_with_masks(batch, row, request):
+        for label, mask in self._render_with_masks(batch, row, request):
             plane = batch["targets"][row, ..., label]
             np.maximum(plane, mask / np.float32(255), out=plane)
 
@@ -94,7 +94,9 @@ class InstanceSampler(_MaskSampler):
         }
 
     def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
-        shown = ((label, mask > 127) for label, mask in self._paint_with_masks(batch, row, request) if mask.max() > 127)
+        shown = (
+            (label, mask > 127) for label, mask in self._render_with_masks(batch, row, request) if mask.max() > 127
+        )
         for slot, (label, mask) in zip(range(MAX_INSTANCES), shown, strict=False):
             batch["classes"][row, 0, 0, slot] = label
             batch["masks"][row, ..., slot] = mask

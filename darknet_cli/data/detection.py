@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.data import pixels
-from darknet_cli.data.cache import Cache
-from darknet_cli.data.framing import Cut, Framing, random_framing
+from darknet_cli.data.cache import LruCache
+from darknet_cli.data.geometry import CropGeometry, Cut, random_geometry
 from darknet_cli.data.loader import Batch, BatchRequest, blank_pixels
-from darknet_cli.data.order import Draw, Order
+from darknet_cli.data.order import SampleOrder, SampleRng
 from darknet_cli.data.settings import Augmentation
 from darknet_cli.formats.images import ImageArray, read_image
 from darknet_cli.formats.labels import boxes_of
@@ -42,8 +42,8 @@ class DetectionSampler:
 
     def __init__(self, images: Sequence[str], classes: int, settings: Augmentation, seed: int) -> None:
         self._images, self._settings = images, settings
-        self._order = Order(len(images), settings, seed)
-        self._cache = Cache(
+        self._order = SampleOrder(len(images), settings, seed)
+        self._cache = LruCache(
             partial(_load, images, classes, settings), lambda entry: entry.image.nbytes + entry.boxes.nbytes
         )
         # Darknet's detector has no cutmix.
@@ -58,54 +58,56 @@ class DetectionSampler:
 
     def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
         canvas, truth = batch["pixels"][row], batch["boxes"][row, 0]
-        draw = self._order.draw(request.first + row, request.frames)
-        first = self._cache[self._order.image(draw)]
+        rng = self._order.rng_for(request.first + row, request.frames)
+        first = self._cache[self._order.image(rng)]
         if first.only_class is not None:
-            self._paint(canvas, first, draw)
+            self._render(canvas, first, rng)
             truth[0, :5] = first.only_class, NO_BOX, NO_BOX, NO_BOX, NO_BOX
             return
-        mix = self._mix if draw.mixing.random() < 0.5 and min(request.width, request.height) > 1 else None
+        mix = self._mix if rng.mixing.random() < 0.5 and min(request.width, request.height) > 1 else None
         if mix == "mosaic":
-            boxes = self._mosaic(canvas, first, draw)
+            boxes = self._mosaic(canvas, first, rng)
         elif mix == "mixup":
-            boxes = self._mixup(canvas, first, draw)
+            boxes = self._mixup(canvas, first, rng)
         else:
-            boxes = self._paint(canvas, first, draw)
-        _write_truth(truth, boxes, request, draw.mixing)
+            boxes = self._render(canvas, first, rng)
+        _write_ground_truth(truth, boxes, request, rng.mixing)
 
-    def _mosaic(self, canvas: ImageArray, first: _Labelled, draw: Draw) -> Boxes:
-        y, x = (pixels.random_cut(draw.mixing, length) for length in canvas.shape[:2])
-        sources = [self._partner(first, draw) for _ in range(3)]
-        sources.insert(int(4 * draw.mixing.random()), first)
+    def _mosaic(self, canvas: ImageArray, first: _Labelled, rng: SampleRng) -> Boxes:
+        y, x = (pixels.random_cut(rng.mixing, length) for length in canvas.shape[:2])
+        sources = [self._partner(first, rng) for _ in range(3)]
+        sources.insert(int(4 * rng.mixing.random()), first)
         quadrants = [(Cut(x, right), Cut(y, below)) for below in (False, True) for right in (False, True)]
         return np.concatenate(
-            [self._paint(canvas, each, draw, cuts) for each, cuts in zip(sources, quadrants, strict=True)]
+            [self._render(canvas, each, rng, cuts) for each, cuts in zip(sources, quadrants, strict=True)]
         )
 
-    def _mixup(self, canvas: ImageArray, first: _Labelled, draw: Draw) -> Boxes:
+    def _mixup(self, canvas: ImageArray, first: _Labelled, rng: SampleRng) -> Boxes:
         other = np.empty_like(canvas)
-        boxes = self._paint(canvas, first, draw), self._paint(other, self._partner(first, draw), draw)
+        boxes = self._render(canvas, first, rng), self._render(other, self._partner(first, rng), rng)
         canvas[:] = pixels.average(canvas, other)
         return np.concatenate(boxes)
 
-    def _partner(self, first: _Labelled, draw: Draw) -> _Labelled:
-        partner = self._cache[self._order.partner(draw)]
+    def _partner(self, first: _Labelled, rng: SampleRng) -> _Labelled:
+        partner = self._cache[self._order.partner(rng)]
         # An object without a box would be learnt as background.
         return partner if partner.only_class is None else first
 
-    def _paint(self, canvas: ImageArray, source: _Labelled, draw: Draw, cuts: tuple[Cut, Cut] | None = None) -> Boxes:
+    def _render(
+        self, canvas: ImageArray, source: _Labelled, rng: SampleRng, cuts: tuple[Cut, Cut] | None = None
+    ) -> Boxes:
         """Draw an augmented image over the canvas or one quadrant. Returns its boxes, in the canvas's pixels."""
         settings = self._settings
         height, width, _ = source.image.shape
-        x, y = framing = random_framing(settings, draw.geometry, width / height, canvas.shape[1], len(canvas), cuts)
+        x, y = geometry = random_geometry(settings, rng.geometry, width / height, canvas.shape[1], len(canvas), cuts)
         outside = None if x.covered and y.covered else source.mean
-        tile = pixels.warp(source.image, framing.source(width, height), x.stop - x.start, y.stop - y.start, outside)
-        tile = pixels.recolour(tile, settings, draw.colour)
-        boxes = _framed(source.boxes, framing)
+        tile = pixels.warp(source.image, geometry.source(width, height), x.stop - x.start, y.stop - y.start, outside)
+        tile = pixels.jitter_hsv(tile, settings, rng.colour)
+        boxes = _transformed_boxes(source.boxes, geometry)
         if settings.blur:
-            tile = _blurred(tile, boxes, framing, draw.colour.choice((0, 1, settings.blur)))
-        if settings.gaussian_noise > 0 and draw.colour.random() < 0.5:
-            tile = pixels.add_noise(tile, settings.gaussian_noise, draw.colour)
+            tile = _blurred(tile, boxes, geometry, rng.colour.choice((0, 1, settings.blur)))
+        if settings.gaussian_noise > 0 and rng.colour.random() < 0.5:
+            tile = pixels.add_noise(tile, settings.gaussian_noise, rng.colour)
         canvas[y.start : y.stop, x.start : x.stop] = tile
         return boxes
 
@@ -124,9 +126,9 @@ def _load(images: Sequence[str], classes: int, settings: Augmentation, index: in
     return _Labelled(image, cv2.mean(image[::8]), boxes, only_class)
 
 
-def _framed(boxes: Boxes, framing: Framing) -> Boxes:
+def _transformed_boxes(boxes: Boxes, geometry: CropGeometry) -> Boxes:
     """The boxes that show at least a pixel each way, moved as the image was."""
-    x, y = framing
+    x, y = geometry
     if x.scale < 0:
         boxes = boxes.take((2, 1, 0, 3, 4, 5), axis=1)
     scale, origin, low, high = np.array(
@@ -143,20 +145,20 @@ def _framed(boxes: Boxes, framing: Framing) -> Boxes:
     return moved.compress(np.minimum(shown[:, 0], shown[:, 1]) > 0.999, axis=0)
 
 
-def _blurred(tile: ImageArray, boxes: Boxes, framing: Framing, size: int) -> ImageArray:
+def _blurred(tile: ImageArray, boxes: Boxes, geometry: CropGeometry, size: int) -> ImageArray:
     """Size 1 blurs the background alone. More blurs everything, but not so much that an object dissolves."""
     if size > 1 and len(boxes):
         size = min(size, int((boxes[:, 2:4] - boxes[:, :2]).min()) // 8)
     if size != 1:
         return pixels.blur(tile, size) if size > 1 else tile
     blurred = pixels.blur(tile, _BACKGROUND_BLUR)
-    corners = np.rint(boxes[:, :4] - (framing.x.start, framing.y.start) * 2).clip(0).astype(int)
+    corners = np.rint(boxes[:, :4] - (geometry.x.start, geometry.y.start) * 2).clip(0).astype(int)
     for left, top, right, bottom in corners.tolist():
         blurred[top:bottom, left:right] = tile[top:bottom, left:right]
     return blurred
 
 
-def _write_truth(truth: NDArray[np.float32], boxes: Boxes, request: BatchRequest, generator: Random) -> None:
+def _write_ground_truth(truth: NDArray[np.float32], boxes: Boxes, request: BatchRequest, generator: Random) -> None:
     # Shuffled, as the order decides which boxes fit, and which of two in one cell a head learns.
     order = np.frombuffer(generator.randbytes(4 * len(boxes)), np.uint32).argsort(kind="stable")
     boxes = boxes.take(order[: len(truth)], axis=0)

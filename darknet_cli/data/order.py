@@ -1,4 +1,4 @@
-"""Which images a sample shows, and its random numbers, from the seed and the sample's number alone."""
+"""Stateless shuffling: a sample's images and random numbers follow from the seed and the sample's number alone."""
 
 from functools import lru_cache
 from random import Random
@@ -13,7 +13,7 @@ from darknet_cli.data.settings import Augmentation
 _PARTNER_REACH = 40
 
 
-class Draw(NamedTuple):
+class SampleRng(NamedTuple):
     """The frames of a sequence get equal generators, and so does a contrastive pair where the cfg says so."""
 
     position: int
@@ -23,35 +23,35 @@ class Draw(NamedTuple):
     colour: Random
 
 
-class Order:
+class SampleOrder:
     """Each epoch shows every image once, in an order of its own."""
 
     def __init__(self, count: int, settings: Augmentation, seed: int) -> None:
         self._count, self._settings, self._seed = count, settings, seed % 2**64
         self._shuffled = lru_cache(maxsize=4)(self._shuffle)
 
-    def draw(self, number: int, frames: int = 1) -> Draw:
+    def rng_for(self, number: int, frames: int = 1) -> SampleRng:
         settings = self._settings
         member, frame = number, 0
         if settings.track:
-            # Rows are time-major: all streams' first frames, then all their second frames.
-            step, stream = divmod(number, settings.streams)
+            # Rows are time-major: all sequences' first frames, then all their second frames.
+            step, sequence = divmod(number, settings.sequences)
             clip, frame = divmod(step, frames)
-            member = clip * settings.streams + stream
+            member = clip * settings.sequences + sequence
         position = member // 2 if settings.contrastive else member
         mixing = geometry = colour = self._generator(position, 0)
         if settings.contrastive:
             geometry = self._generator(member if settings.contrastive_jit_flip else position, 1)
             colour = self._generator(member if settings.contrastive_color else position, 2)
         speed = mixing.randint(1, max(1, settings.augment_speed)) if settings.track else 0
-        return Draw(position, frame * speed, mixing, geometry, colour)
+        return SampleRng(position, frame * speed, mixing, geometry, colour)
 
-    def image(self, draw: Draw) -> int:
-        return self._at(draw.position, draw.frames_on)
+    def image(self, rng: SampleRng) -> int:
+        return self._at(rng.position, rng.frames_on)
 
-    def partner(self, draw: Draw) -> int:
+    def partner(self, rng: SampleRng) -> int:
         """Another image, to be mixed in."""
-        return self._at(draw.position - 1 - int(draw.mixing.random() * _PARTNER_REACH), draw.frames_on)
+        return self._at(rng.position - 1 - int(rng.mixing.random() * _PARTNER_REACH), rng.frames_on)
 
     def _at(self, position: int, frames_on: int) -> int:
         epoch, place = divmod(position, self._count)

@@ -31,7 +31,7 @@ def warp(image: ImageArray, source: Affine, width: int, height: int, outside: Se
     return as_image(cv2.warpAffine(image, matrix, (width, height), None, flags, border, outside or (0,)))
 
 
-def recolour(image: ImageArray, settings: Augmentation, generator: Random) -> ImageArray:
+def jitter_hsv(image: ImageArray, settings: Augmentation, generator: Random) -> ImageArray:
     """Turn the hue, and scale saturation and value, by random amounts. Alpha stays as it is."""
     if settings.hue == 0 and settings.saturation == settings.exposure == 1:
         return image

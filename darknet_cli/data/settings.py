@@ -37,7 +37,7 @@ class Augmentation:
     track: bool = False
     augment_speed: int = 1
     # With `track`, the sequences side by side in a mini-batch: batch // subdivisions.
-    streams: int = 1
+    sequences: int = 1
 
     # Classifiers, regressors and segmenters. A crop of 0 stands for the width.
     min_crop: int = 0

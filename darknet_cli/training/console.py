@@ -5,10 +5,10 @@ import sys
 from darknet_cli.training.task import Progress
 
 
-def _print_readings(progress: Progress) -> None:
-    for reading in progress.readings:
-        if reading.line:
-            print(reading.line, file=sys.stderr if reading.to_stderr else sys.stdout)
+def _print_loss_stats(progress: Progress) -> None:
+    for stats in progress.loss_stats:
+        if stats.line:
+            print(stats.line, file=sys.stderr if stats.to_stderr else sys.stdout)
 
 
 def _figures(progress: Progress, average: str = "avg") -> str:
@@ -19,7 +19,7 @@ def _figures(progress: Progress, average: str = "avg") -> str:
 
 def report_detector(progress: Progress) -> None:
     print(f"Loaded: {progress.waited:f} seconds")
-    _print_readings(progress)
+    _print_loss_stats(progress)
     ending = f"{progress.seen} images, {progress.hours_left:f} hours left"
     print(f"\n {progress.iteration}: {_figures(progress, 'avg loss')}, {ending}", flush=True)
 
@@ -27,13 +27,13 @@ def report_detector(progress: Progress) -> None:
 def report_first_detector(progress: Progress) -> None:
     """For `yolo` and `coco`."""
     print(f"Loaded: {progress.waited:f} seconds")
-    _print_readings(progress)
+    _print_loss_stats(progress)
     print(f"{progress.iteration}: {_figures(progress)}, {progress.seen} images", flush=True)
 
 
 def report_classifier(images: int, progress: Progress, with_hours: bool = True) -> None:
     print(f"Loaded: {progress.waited:f} seconds")
-    _print_readings(progress)
+    _print_loss_stats(progress)
     line = f"{progress.iteration}, {progress.seen / images:.3f}: {_figures(progress)}, {progress.seen} images"
     print(f"{line}, {progress.hours_left:f} hours left" if with_hours else line, flush=True)
 

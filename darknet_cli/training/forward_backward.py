@@ -18,22 +18,24 @@ from darknet_cli.ranks import ranks
 from darknet_cli.training.distributed.data_parallel import DataParallel
 
 CONTINUES = "continues"
-"""The input that is 1 for each stream whose recurrent state lives on into the next mini-batch, and 0 for the others."""
+"""The input that is 1 for each sequence whose recurrent state lives on into the next mini-batch, and 0 for the others."""
 
 
 class Stage(NamedTuple):
-    """What a plan depends on. When it changes, the pass is planned again."""
+    """What a plan depends on. When it changes, the graph is planned again."""
 
     width: int
     height: int
     backward_stop: int
 
 
-def lower_for_training(architecture: Architecture, width: int, height: int, iteration: int = 1) -> Scope:
+def lower_for_training(
+    architecture: Architecture, width: int, height: int, iteration: int = 1, one_hot: bool = False
+) -> Scope:
     net, graph = architecture.net, Graph(training=True)
     pixels = graph.input("pixels", net.input_shape(net.mini_batch, width, height), "uint8")
     x = graph.scale(pixels, 1 / 255)
-    if not net.takes_images:  # Then it learns from text, as one-hot symbols.
+    if one_hot:
         graph.sparse.add(x)
     scope = architecture.lower(graph, x, net.time_steps, iteration=iteration)
     if not scope.losses:
@@ -48,12 +50,12 @@ def lower_for_training(architecture: Architecture, width: int, height: int, iter
 class ForwardBackward:
     """Adds a mini-batch's δ to the store's gradients."""
 
-    def __init__(self, network: Network, stage: Stage, iteration: int) -> None:
+    def __init__(self, network: Network, stage: Stage, iteration: int, one_hot: bool = False) -> None:
         self.stage = stage
-        scope = lower_for_training(network.architecture, stage.width, stage.height, iteration)
-        self._sharing = DataParallel(network, scope.graph) if ranks().world_size > 1 else None
+        scope = lower_for_training(network.architecture, stage.width, stage.height, iteration, one_hot)
+        self._data_parallel = DataParallel(network, scope.graph) if ranks().world_size > 1 else None
         differentiate(scope.graph)
-        build = self._sharing.build if self._sharing else None
+        build = self._data_parallel.build if self._data_parallel else None
         self._losses = scope.losses
         try:
             self._program = Program(scope.graph, [loss.totals for loss in scope.losses], network.store, build)
@@ -73,8 +75,8 @@ class ForwardBackward:
 
     def run(self, is_first: bool, is_last: bool) -> None:
         """The flags place the mini-batch among this rank's in the iteration."""
-        if self._sharing:
-            self._sharing.run_pass(self._program, is_first, is_last)
+        if self._data_parallel:
+            self._data_parallel.run_pass(self._program, is_first, is_last)
         else:
             self._program.run()
 

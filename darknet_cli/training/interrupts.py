@@ -1,4 +1,4 @@
-"""Holding Ctrl-C and its kin back until the run can save."""
+"""Deferring SIGINT, SIGTERM and SIGHUP until the run can save."""
 
 import signal
 import threading

@@ -1,4 +1,4 @@
-"""The one training loop. Every rank runs it, and only the first records."""
+"""The one training loop. Every rank runs it, and only the root rank writes files."""
 
 import math
 import time
@@ -9,16 +9,17 @@ from pathlib import Path
 from darknet_cli.formats.weights import Floats
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
+from darknet_cli.network.weights import HostWeights
 from darknet_cli.progress import note
 from darknet_cli.ranks import ranks
 from darknet_cli.training.checkpoint.files import Checkpoints
-from darknet_cli.training.checkpoint.resume import open_start
+from darknet_cli.training.checkpoint.resume import open_resume_point
 from darknet_cli.training.checkpoint.side_file import state_name
 from darknet_cli.training.checkpoint.writer import CheckpointWriter
 from darknet_cli.training.history import Record
 from darknet_cli.training.interrupts import Interrupts
 from darknet_cli.training.optimizer import Optimizer
-from darknet_cli.training.step import Outcome, TrainStep
+from darknet_cli.training.step import StepResult, TrainStep
 from darknet_cli.training.task import Progress, TrainOptions, TrainTask, Validation
 
 MOST_SKIPPED_IN_A_ROW = 20
@@ -29,7 +30,7 @@ LEAST_BETWEEN_VALIDATIONS = 100  # Iterations.
 def open_trainer(
     architecture: Architecture, options: TrainOptions, checkpoints: Checkpoints, may_be_endless: bool = False
 ) -> Iterator["Trainer"]:
-    """Load the weights to start from. A task then checks its data, and makes its `TrainTask` with the trainer's seed."""
+    """Load the weights to start from. The caller then checks its data, and makes a `TrainTask` with the seed."""
     with checkpoints.claimed() if ranks().is_root else nullcontext():
         yield Trainer(architecture, options, checkpoints, may_be_endless)
 
@@ -38,90 +39,94 @@ class Trainer:
     def __init__(
         self, architecture: Architecture, options: TrainOptions, checkpoints: Checkpoints, may_be_endless: bool
     ) -> None:
-        self.network, start = open_start(architecture, options, checkpoints, may_be_endless)
+        self.network, start = open_resume_point(architecture, options, checkpoints, may_be_endless)
         self.seed, self.iteration = start.state.seed, start.done
         self._start, self._history = start, start.state.history
         self._net, self._device, self._files = architecture.net, options.device, checkpoints
         self._report = options.report
         self._optimizer = Optimizer(self.network, start.state.began)
-        self._recorder = CheckpointWriter(self.network, self._optimizer, start, checkpoints)
+        self._writer = CheckpointWriter(self.network, self._optimizer, start, checkpoints)
         self._interrupts = Interrupts()
         self._stopping = False
         self._validated = self._history.last_scored() or start.state.began
         self._best: float | None = None
         self._skipped_in_a_row = 0
-        self._pace = math.nan
+        self._seconds_per_iteration = math.nan
 
-    def run(self, course: TrainTask) -> Path:
+    def run(self, task: TrainTask) -> Path:
         """Returns the weights file that the run ends with."""
         net = self._net
         note(f"Learning Rate: {net.learning_rate:g}, Momentum: {net.momentum:g}, Decay: {net.decay:g}")
-        team = f" on {ranks().world_size} ranks" * (ranks().world_size > 1)
-        note(f"Training{team} with -srand {self.seed}; checkpoints go to {self._files.folder}")
-        if course.validation:
-            self._recorder.score_name = course.validation.name
-        stepper = TrainStep(self.network, self._optimizer, course, self.seed, self.iteration)
-        with self._interrupts, closing(stepper):
-            ranks().run_on_root(self._recorder.begin)
+        on_ranks = f" on {ranks().world_size} ranks" * (ranks().world_size > 1)
+        note(f"Training{on_ranks} with -srand {self.seed}; checkpoints go to {self._files.folder}")
+        if task.validation:
+            self._writer.score_name = task.validation.name
+        train_step = TrainStep(self.network, self._optimizer, task, self.seed, self.iteration)
+        with self._interrupts, closing(train_step):
+            ranks().run_on_root(self._writer.begin)
             self._sync_ranks()
             if self._start.continues and self._history:
-                self._validate_if_due(course.validation)  # The run may have been stopped in the middle of one.
+                self._validate_if_due(task.validation)  # The run may have been stopped in the middle of one.
             while not self._finished and not self._stopping:
-                self._iterate(stepper, course)
-                self._validate_if_due(course.validation)
-            ranks().run_on_root(self._recorder.end)
+                self._iterate(train_step, task)
+                self._validate_if_due(task.validation)
+            ranks().run_on_root(self._writer.end)
         return self._files.path("final" if self._finished else "last")
 
     @property
     def _finished(self) -> bool:
         return self.iteration == self._net.max_batches > 0
 
-    def _iterate(self, stepper: TrainStep, course: TrainTask) -> None:
+    def _iterate(self, train_step: TrainStep, task: TrainTask) -> None:
         start = time.perf_counter()
-        outcome = stepper.step()
+        result = train_step.step()
         seconds = time.perf_counter() - start
-        self._check(outcome)
+        self._check(result)
         self.iteration += 1
         self.network.seen = self.iteration * self._net.samples_per_iteration
-        record = Record(self.iteration, outcome.loss, self._history.average_with(outcome.loss), outcome.rate, seconds)
+        record = Record(self.iteration, result.loss, self._history.average_with(result.loss), result.rate, seconds)
         self._history.add(record)
         self._sync_ranks()
         if not ranks().is_root:
             return
         try:
-            (self._report or course.report)(
-                Progress(*record[:5], outcome.waited, self.network.seen, self._hours_left(seconds), outcome.readings)
+            (self._report or task.report)(
+                Progress(*record[:5], result.waited, self.network.seen, self._hours_left(seconds), result.loss_stats)
             )
         except BaseException:
-            self._recorder.save()
+            self._writer.save()
             raise
-        self._recorder.add(record, in_doubt=outcome.skipped)
+        self._writer.add(record, suspect=result.skipped)
 
     def _sync_ranks(self) -> None:
-        """Agree on whether to stop, and give the first rank the states that only the others have."""
+        """Agree on whether to stop, and give the root rank the states that only the others have."""
         carries_over = not ranks().is_root and not self._net.track
         remembered = self.network.save_state() if carries_over else {}
         states = [(state_name(name, ranks().rank), values) for (name, _), values in remembered.items()]
         signals, all_states = zip(*ranks().all_gather((self._interrupts.received, states)), strict=True)
-        self._recorder.others_states = [state for theirs in all_states for state in theirs]
+        self._writer.others_states = [state for theirs in all_states for state in theirs]
         if any(signals):
             self._stopping, self._interrupts.received = True, max(signals)
 
-    def _check(self, outcome: Outcome) -> None:
-        if not math.isfinite(outcome.loss):
-            raise self._recorder.diverged(f"the loss is {outcome.loss} at iteration {self.iteration + 1:,}")
-        self._skipped_in_a_row = self._skipped_in_a_row + 1 if outcome.skipped else 0
+    def _check(self, result: StepResult) -> None:
+        if not math.isfinite(result.loss):
+            raise self._writer.diverged(f"the loss is {result.loss} at iteration {self.iteration + 1:,}")
+        self._skipped_in_a_row = self._skipped_in_a_row + 1 if result.skipped else 0
         if self._skipped_in_a_row == MOST_SKIPPED_IN_A_ROW:
-            raise self._recorder.diverged(f"the gradients were not finite {MOST_SKIPPED_IN_A_ROW} times in a row")
-        if outcome.skipped:
+            raise self._writer.diverged(f"the gradients were not finite {MOST_SKIPPED_IN_A_ROW} times in a row")
+        if result.skipped:
             note(f"warning: the gradients of iteration {self.iteration + 1:,} are not finite, so it changes nothing")
 
     def _hours_left(self, seconds: float) -> float:
         steps = self.iteration - self._start.done - 1  # The first one also fills the caches.
         if not steps or not self._net.max_batches:
             return -1
-        self._pace = seconds if steps == 1 else self._pace + (seconds - self._pace) / min(steps, 100)
-        return (self._net.max_batches - self.iteration) * self._pace / 3600
+        self._seconds_per_iteration = (
+            seconds
+            if steps == 1
+            else self._seconds_per_iteration + (seconds - self._seconds_per_iteration) / min(steps, 100)
+        )
+        return (self._net.max_batches - self.iteration) * self._seconds_per_iteration / 3600
 
     def _validate_if_due(self, validation: Validation | None) -> None:
         if not validation or self._stopping:
@@ -129,7 +134,7 @@ class Trainer:
         due = max(self._net.burn_in, self._validated + max(validation.every, LEAST_BETWEEN_VALIDATIONS))
         if (self.iteration < due or self._skipped_in_a_row) and not self._finished:
             return
-        ranks().run_on_root(self._recorder.save)
+        ranks().run_on_root(self._writer.save)
         remembered = self.network.save_state()
         self.network.reset_state()
         with self._interrupts.allowed():
@@ -139,7 +144,7 @@ class Trainer:
         self.network.restore_state(remembered)
         self._validated, self._best = self.iteration, max(best, score.value)
         self._history.score_last(score.value)
-        ranks().run_on_root(lambda: self._recorder.add_score(score.value >= best))
+        ranks().run_on_root(lambda: self._writer.add_score(score.value >= best))
         if score.value >= best:
             print(f"New best {validation.name}!", flush=True)
 
@@ -150,8 +155,8 @@ class Trainer:
         architecture, path = self.network.architecture, self._files.path("best")
 
         def read() -> tuple[Floats, int] | None:
-            earlier = Network.load(architecture, path, self._device, quiet=True) if path.exists() else None
-            return (earlier.store.read_weights(), earlier.seen) if earlier else None
+            earlier = HostWeights.load(architecture, path, quiet=True) if path.exists() else None
+            return (earlier.flat, earlier.seen) if earlier else None
 
         if not (found := ranks().run_on_root(read)):
             return -math.inf

@@ -1,4 +1,4 @@
-"""SGD or Adam, and the moving average of the weights, all on the device."""
+"""The optimiser: SGD or Adam, and the exponential moving average (EMA) of the weights, all on the device."""
 
 import math
 

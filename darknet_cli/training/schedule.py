@@ -1,4 +1,4 @@
-"""What the cfg asks for at each iteration. The first is iteration 1, and chance comes from the run's seed alone."""
+"""Schedules of the learning rate and the input size. Iterations count from 1, and depend on the seed alone."""
 
 import math
 from collections.abc import Sequence

@@ -21,12 +21,12 @@ from darknet_cli.training.schedule import frames_at, generator, rate_at, size_at
 from darknet_cli.training.task import TrainTask
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     loss: float
     rate: float
     waited: float
     skipped: bool
-    readings: list[LossStats]
+    loss_stats: list[LossStats]
 
 
 class _MiniBatch(NamedTuple):
@@ -40,22 +40,24 @@ class _MiniBatch(NamedTuple):
 class TrainStep:
     """Trains from the iteration after `done`. Between two calls of `step`, the store is as a checkpoint needs it."""
 
-    def __init__(self, network: Network, optimizer: Optimizer, course: TrainTask, seed: int, done: int) -> None:
-        self._network, self._optimizer, self._course, self._seed = network, optimizer, course, seed
+    def __init__(self, network: Network, optimizer: Optimizer, task: TrainTask, seed: int, done: int) -> None:
+        self._network, self._optimizer, self._task, self._seed = network, optimizer, task, seed
         self._net = network.architecture.net
         self._check_sizes()
         self._waited = 0.0
         self._coming = self._mini_batches(done)
         self._next: _MiniBatch | None = next(self._coming)
-        self._pass: ForwardBackward | None = ForwardBackward(network, self._next.stage, self._next.iteration)
+        self._forward_backward: ForwardBackward | None = ForwardBackward(
+            network, self._next.stage, self._next.iteration, task.one_hot
+        )
         self._next_is_written = False
-        self._batches = course.load(each.request for each in self._mini_batches(done))
+        self._batches = task.load(each.request for each in self._mini_batches(done))
 
     def close(self) -> None:
         self._batches.close()
 
-    def step(self) -> Outcome:
-        self._waited, readings = 0.0, []
+    def step(self) -> StepResult:
+        self._waited, loss_stats = 0.0, []
         while True:
             assert self._next
             current, running = self._next, self._ready(self._next)
@@ -68,40 +70,42 @@ class TrainStep:
             self._next_is_written = False
             if self._next and self._next.stage == current.stage:
                 self._ready(self._next)
-            readings += running.read()
+            loss_stats += running.read()
             if current.is_last:
-                readings = [reading for theirs in ranks().all_gather(readings) for reading in theirs]
-                loss = sum(reading.cost for reading in readings) / len(readings) / self._net.mini_batch
-                return Outcome(loss, rate, self._waited, self._optimizer.was_skipped(), readings)
+                loss_stats = [stats for theirs in ranks().all_gather(loss_stats) for stats in theirs]
+                loss = sum(stats.cost for stats in loss_stats) / len(loss_stats) / self._net.mini_batch
+                return StepResult(loss, rate, self._waited, self._optimizer.was_skipped(), loss_stats)
 
     def _ready(self, mini_batch: _MiniBatch) -> ForwardBackward:
         """The pass for this mini-batch, with its inputs written."""
-        if not self._pass or self._pass.stage != mini_batch.stage:
-            self._pass = None  # Its memory is freed before more is asked for.
-            if self._course.size_range:
+        if not self._forward_backward or self._forward_backward.stage != mini_batch.stage:
+            self._forward_backward = None  # Its memory is freed before more is asked for.
+            if self._task.size_range:
                 note(f"Resizing to {mini_batch.stage.width} x {mini_batch.stage.height}")
-            self._pass = ForwardBackward(self._network, mini_batch.stage, mini_batch.iteration)
+            self._forward_backward = ForwardBackward(
+                self._network, mini_batch.stage, mini_batch.iteration, self._task.one_hot
+            )
         if not self._next_is_written:
             start = time.perf_counter()
             batch = next(self._batches)
             self._waited += time.perf_counter() - start
-            self._pass.write(self._common_inputs(mini_batch.request) | batch)
+            self._forward_backward.write(self._common_inputs(mini_batch.request) | batch)
             self._next_is_written = True
-        return self._pass
+        return self._forward_backward
 
     def _common_inputs(self, request: BatchRequest) -> Batch:
-        seen, streams = request.first + request.count, request.count // self._net.time_steps
-        sequence_ends = self._net.track and seen // streams % request.frames == 0
+        seen, sequences = request.first + request.count, request.count // self._net.time_steps
+        sequence_ends = self._net.track and seen // sequences % request.frames == 0
         return {
             "seen": np.array(seen, np.float32),
             SEED: np.array(generator(self._seed, "noise", seen).getrandbits(31), np.int32),
-            CONTINUES: np.full(streams, not sequence_ends, np.float32),
+            CONTINUES: np.full(sequences, not sequence_ends, np.float32),
         }
 
     def _mini_batches(self, done: int) -> Iterator[_MiniBatch]:
         net, own = self._net, own_mini_batches(self._net)
         for iteration in range(done + 1, net.max_batches + 1) if net.max_batches else itertools.count(done + 1):
-            width, height = size_at(net, self._course.size_range, iteration, self._seed)
+            width, height = size_at(net, self._task.size_range, iteration, self._seed)
             stage = Stage(width, height, self._network.architecture.backward_stop(iteration))
             frames = frames_at(net, iteration)
             for part in own:
@@ -110,9 +114,9 @@ class TrainStep:
                 yield _MiniBatch(iteration, stage, request, part == own[0], part == own[-1])
 
     def _check_sizes(self) -> None:
-        """Find now, not hours later, if only some multiples of `resize_step` fit. Of two in a row, one would not."""
-        if self._course.size_range:
-            width, height = size_at(self._net, self._course.size_range, 1, self._seed)
+        """Fail early if the stride is coarser than `resize_step`: then one of two adjacent sizes does not fit."""
+        if self._task.size_range:
+            width, height = size_at(self._net, self._task.size_range, 1, self._seed)
             step = self._net.resize_step
             try:
                 for more in (0, step):

@@ -22,7 +22,7 @@ class Progress(NamedTuple):
     waited: float  # Of those seconds, the ones spent waiting for data.
     seen: int
     hours_left: float  # −1 where it is not known.
-    readings: list[LossStats]  # Of each loss layer, for each mini-batch.
+    loss_stats: list[LossStats]  # Of each loss layer, for each mini-batch.
 
 
 @dataclass(frozen=True)
@@ -60,3 +60,4 @@ class TrainTask:
     report: Callable[[Progress], None]
     size_range: float = 0  # See `size_at`.
     validation: Validation | None = None
+    one_hot: bool = False  # The inputs are one-hot symbols, so the first layer is an embedding look-up.

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from darknet_cli.data import pixels, prefetch
-from darknet_cli.data.cache import Cache
+from darknet_cli.data.cache import LruCache
 from darknet_cli.data.classes import ClassifiedImages
 from darknet_cli.data.classification import MASKED, ClassifierSampler
 from darknet_cli.data.dense import InstanceSampler, RegressorSampler, SegmenterSampler
@@ -181,7 +181,7 @@ def test_blur_1_spares_the_objects(tmp_path):
 
 
 def test_sequences_are_time_major_and_share_their_augmentation(shades):
-    settings = replace(PLAIN, jitter=0.2, flip=True, track=True, streams=3, augment_speed=2)
+    settings = replace(PLAIN, jitter=0.2, flip=True, track=True, sequences=3, augment_speed=2)
     boxes = sample(DetectionSampler(shades, 20, settings, 0), 48, frames=4)["boxes"].reshape(4, 4, 3, -1, 6)
     steps = np.diff(boxes[..., 0, 0], axis=1) % 20
     assert (steps == steps[:, :1]).all()
@@ -286,7 +286,7 @@ def test_masks_follow_the_crop(tmp_path):
 
 def test_the_cache_keeps_the_latest_within_its_limit():
     loads = []
-    cache = Cache(lambda index: loads.append(index) or index, lambda _: 10_000, limit=25_000)
+    cache = LruCache(lambda index: loads.append(index) or index, lambda _: 10_000, limit=25_000)
     assert [cache[index] for index in (1, 2, 1, 3, 1, 2)] == [1, 2, 1, 3, 1, 2]
     assert loads == [1, 2, 3, 2]
 

@@ -4,10 +4,13 @@ import secrets
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.weights import Floats
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
+from darknet_cli.network.weights import HostWeights
 from darknet_cli.progress import note
 from darknet_cli.ranks import ranks
 from darknet_cli.training.checkpoint.files import Checkpoints
@@ -24,10 +27,10 @@ class ResumePoint(NamedTuple):
     builds_on: list[Path]  # If not, the files there that must stay where they are.
 
 
-def open_start(
+def open_resume_point(
     architecture: Architecture, options: TrainOptions, checkpoints: Checkpoints, may_be_endless: bool
 ) -> tuple[Network, ResumePoint]:
-    """The network has the side file's states in its store. The first rank reads the files for all."""
+    """The network has the side file's states in its store. The root rank reads the files for all."""
     architecture.check_trainable()
     _check_cfg(architecture, may_be_endless)
     weights, start = ranks().run_on_root(lambda: _read(architecture, options, checkpoints))
@@ -41,11 +44,9 @@ def _read(architecture: Architecture, options: TrainOptions, checkpoints: Checkp
     path = options.weights
     seed = secrets.randbelow(2**31) if options.seed is None else options.seed
     resuming = path is not None and not options.clear and checkpoints.is_named_as_one(path)
-    loaded = Network.load(architecture, path, options.device, for_training=True, seed=seed, resuming=resuming)
-    weights, done = (
-        loaded.store.read_weights(),
-        iterations_done(architecture, 0 if options.clear else loaded.seen, path),
-    )
+    loaded = HostWeights.load(architecture, path, for_training=True, seed=seed, resuming=resuming)
+    # A copy, as the file behind a mapping may be replaced by a checkpoint.
+    weights, done = np.array(loaded.flat), iterations_done(architecture, 0 if options.clear else loaded.seen, path)
     if not path or not done:
         return weights, ResumePoint(0, RunState(seed, 0, History(), []), False, [path] if path else [])
 

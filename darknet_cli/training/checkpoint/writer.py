@@ -42,12 +42,12 @@ class CheckpointWriter:
             self._files.set_earlier_run_aside(self._start.builds_on)
         write_log(self._files.log, self._history)
 
-    def add(self, record: Record, in_doubt: bool) -> None:
-        """Note an iteration, and write whatever it is due. Weights that are in doubt are not saved."""
+    def add(self, record: Record, suspect: bool) -> None:
+        """Note an iteration, and write whatever it is due. Weights that are suspect are not saved."""
         files, iteration = self._files, record.iteration
         passed_a_mark = iteration // files.last_every > self._saved // files.last_every
         due = files.is_numbered(iteration) or passed_a_mark or time.monotonic() - self._saved_at > LONGEST_UNSAVED
-        if due and not in_doubt:
+        if due and not suspect:
             self.save()
         extend_log(self._files.log, record)
         if time.monotonic() - self._charted_at > CHART_INTERVAL:

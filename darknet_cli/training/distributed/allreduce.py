@@ -1,4 +1,4 @@
-"""Summing arrays on the devices of all ranks, while those go on with other work."""
+"""Asynchronous all-reduce: summing arrays on the devices of all ranks, while those go on with other work."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
@@ -15,7 +15,7 @@ from darknet_cli.progress import note
 from darknet_cli.ranks import ranks
 
 
-class Reduction(Protocol):
+class AllReduce(Protocol):
     def start(self, values: Pointer, count: int) -> None:
         """Begin to sum these floats in place. The work asked of the device so far completes them."""
 
@@ -23,15 +23,15 @@ class Reduction(Protocol):
         """Work that is asked of the device from now on sees all the sums."""
 
 
-class MpiReduction:
-    """In place on a CPU, and by way of host memory on a card.
+class MpiAllReduce:
+    """In place on a CPU, and by way of host memory on a GPU.
 
     MPI's non-blocking calls advance only while the program is inside MPI, so a thread makes blocking ones.
     """
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._thread = ThreadPoolExecutor(1, "darknet-reduction")
+        self._thread = ThreadPoolExecutor(1, "darknet-allreduce")
         self._pending: list[tuple[Pointer, Floats, Future[None]]] = []
 
     def start(self, values: Pointer, count: int) -> None:
@@ -51,10 +51,10 @@ def _is_on_host(values: Pointer) -> bool:
 
 
 @cache
-def open_reduction(backend: Backend) -> Reduction:
+def open_allreduce(backend: Backend) -> AllReduce:
     """NCCL if it works for every rank, and MPI otherwise."""
     if any(ranks().all_gather(_is_on_host(Pointer(backend.allocate(4))))):
-        return MpiReduction(backend)
+        return MpiAllReduce(backend)
     problem = ""
     try:
         module = import_module("darknet_cli.backends.cuda.driver.nccl")
@@ -63,11 +63,11 @@ def open_reduction(backend: Backend) -> Reduction:
         problem = 'it is not installed (pip install "darknet-cli[nccl]")'
     if not (problem := max(ranks().all_gather(problem))):
         try:
-            reduction: Reduction = module.open_communicator(backend.card)  # type: ignore[attr-defined]
+            reduction: AllReduce = module.open_communicator(backend.card)  # type: ignore[attr-defined]
         except DarknetError as error:
             problem = str(error)
         if not (problem := max(ranks().all_gather(problem))):
             note("Gradients are summed by NCCL.")
             return reduction
     note(f"Gradients are summed by MPI, through host memory. NCCL is not used: {problem}")
-    return MpiReduction(backend)
+    return MpiAllReduce(backend)

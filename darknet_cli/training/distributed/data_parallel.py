@@ -1,5 +1,6 @@
-"""One iteration on several ranks. Each takes a run of its mini-batches, and all end with the same weights."""
+"""Data parallelism, as PyTorch's DDP: each rank takes some of an iteration's mini-batches, and all end with one model."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -15,23 +16,23 @@ from darknet_cli.graph.values import Shape
 from darknet_cli.layers.net import NetOptions
 from darknet_cli.network.network import Network
 from darknet_cli.ranks import ranks
-from darknet_cli.training.distributed.allreduce import open_reduction
+from darknet_cli.training.distributed.allreduce import open_allreduce
 from darknet_cli.training.optimizer import chunks_of
 from darknet_cli.training.schedule import frames_at
 
 # The share of the gradients that is still to come at each pause. The first layers hold few weights but take much of the
 # time, so the last bucket, which nothing can hide, is small.
-_STILL_TO_COME = 0.6, 0.25, 0.03
+_BUCKET_BOUNDS = 0.6, 0.25, 0.03
 
 
 def own_mini_batches(net: NetOptions) -> range:
     """Which of an iteration's mini-batches are this rank's."""
-    count, streams = ranks().world_size, net.mini_batch // net.time_steps
+    count, sequences = ranks().world_size, net.mini_batch // net.time_steps
     if net.subdivisions % count:
-        more = -(-net.subdivisions // count) * count
+        more = math.ceil(net.subdivisions / count) * count
         values = [str(value) for value in range(count, net.batch + 1, count) if net.batch % value == 0]
         ways = [f"subdivisions={' or '.join(values[:4])}"] if values else []
-        ways.append(f"batch={more * streams} with subdivisions={more}")
+        ways.append(f"batch={more * sequences} with subdivisions={more}")
         message = f"{count} ranks cannot share subdivisions={net.subdivisions} evenly. Use {', or '.join(ways)}"
         raise net.error(message, "subdivisions")
     share = net.subdivisions // count
@@ -42,7 +43,7 @@ def own_mini_batches(net: NetOptions) -> range:
 
 
 class DataParallel:
-    """Builds a pass that pauses whenever a bucket of gradients is complete, and sums the buckets.
+    """Gradient bucketing: the backward pass pauses whenever a bucket is complete, and starts its all-reduce.
 
     Rolling statistics are summed too, in their own unused places among the gradients. They decay by a known factor with
     each mini-batch, so one process would end with the sum of what each rank adds, decayed by the later ranks' share.
@@ -50,7 +51,7 @@ class DataParallel:
 
     def __init__(self, network: Network, graph: Graph) -> None:
         self._store = network.store
-        self._reduction = open_reduction(network.store.backend)
+        self._allreduce = open_allreduce(network.store.backend)
         self._moved = Counter(
             value.parameter
             for node in graph.nodes
@@ -73,7 +74,7 @@ class DataParallel:
         self._summing = is_last
         program.run()
         if is_last:
-            self._reduction.finish()
+            self._allreduce.finish()
             self._receive()
 
     def build(self, setup: Sequence[Call], step: Sequence[Call], purpose: BuildOptions) -> Executable:
@@ -94,7 +95,7 @@ class DataParallel:
             if self._summing:
                 if number == 0:
                     self._send()
-                self._reduction.start(self._store.gradients + bucket.start, bucket.stop - bucket.start)
+                self._allreduce.start(self._store.gradients + bucket.start, bucket.stop - bucket.start)
 
     def profile(self) -> list[float]:
         return [seconds for part, _ in self._parts for seconds in part.profile()]
@@ -105,7 +106,7 @@ class DataParallel:
         unfinished = np.maximum.accumulate(ends[::-1])[::-1]
         products = [number + 1 for number, call in enumerate(step) if isinstance(call.op, WeightGradient)][:-1]
         pauses = {}
-        for share in _STILL_TO_COME:
+        for share in _BUCKET_BOUNDS:
             limit = self._first + share * (self._store.parameter_count - self._first)
             if early := [number for number in products if self._first < unfinished[number] <= limit]:
                 pauses[early[0]] = int(unfinished[early[0]])

@@ -36,7 +36,7 @@ class Axis(NamedTuple):
         return min(ends) <= self.start and max(ends) >= self.stop
 
 
-class Framing(NamedTuple):
+class CropGeometry(NamedTuple):
     x: Axis
     y: Axis
 
@@ -46,9 +46,9 @@ class Framing(NamedTuple):
         return across, 0, (self.x.start - self.x.origin) * across, 0, down, (self.y.start - self.y.origin) * down
 
 
-def random_framing(
+def random_geometry(
     settings: Augmentation, generator: Random, aspect: float, width: int, height: int, cuts: tuple[Cut, Cut] | None
-) -> Framing:
+) -> CropGeometry:
     """Frame an image whose width is `aspect` times its height. With `cuts`, it fills one quadrant of a mosaic."""
     zoom_before, zoom_after = _zoom(settings.resize, generator), _zoom(settings.resize, generator)
     to_corner = generator.random() < 0.5
@@ -67,7 +67,7 @@ def random_framing(
     x, y = axes
     if settings.flip and generator.random() < 0.5:
         x = Axis(x.origin + x.scale, -x.scale, *x[2:])
-    return Framing(x, y)
+    return CropGeometry(x, y)
 
 
 def _zoom(resize: float, generator: Random) -> float:

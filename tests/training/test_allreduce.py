@@ -42,7 +42,7 @@ def test_buckets_leave_complete_and_during_the_backward_pass(network, monkeypatc
         def finish(self):
             pass
 
-    monkeypatch.setattr(sharing, "open_reduction", lambda _: Watcher())
+    monkeypatch.setattr(sharing, "open_allreduce", lambda _: Watcher())
     step = ForwardBackward(network, Stage(64, 64, -1), 1)
     pixels = np.random.default_rng(0).integers(256, size=(1, 64, 64, 3), dtype=np.uint8)
     step.write({"pixels": pixels, "boxes": np.zeros((1, 1, 200, 6), np.float32)})
@@ -55,7 +55,7 @@ def test_buckets_leave_complete_and_during_the_backward_pass(network, monkeypatc
 def test_a_card_without_nccl_sums_through_the_host(network, monkeypatch, capfd):
     monkeypatch.setattr(reduction, "_is_on_host", lambda _: False)
     store, before = network.store, network.store.read_weights()
-    summing = reduction.open_reduction.__wrapped__(store.backend)
+    summing = reduction.open_allreduce.__wrapped__(store.backend)
     summing.start(store.weights + 10, 1000)
     summing.finish()
     before[10:1010] *= 2
