@@ -18,7 +18,7 @@ from darknet_cli.ranks import ranks
 from darknet_cli.training.distributed.data_parallel import DataParallel
 
 CONTINUES = "continues"
-"""The input that is 1 for each sequence whose recurrent state lives on into the next mini-batch, and 0 for the others."""
+"""The input that is 1 for each sequence whose recurrent state carries over to the next mini-batch, and else 0."""
 
 
 class Stage(NamedTuple):

@@ -1,4 +1,4 @@
-"""Data parallelism, as PyTorch's DDP: each rank takes some of an iteration's mini-batches, and all end with one model."""
+"""Data parallelism, as in PyTorch's DDP: each rank takes some mini-batches, and all end with the same weights."""
 
 import math
 from collections import Counter
