@@ -47,7 +47,7 @@ def _read(cfg: Path, weights: Path | None) -> "Weights":
 
 
 def _save(weights: "Weights", out: Path) -> None:
-    weights.write(out)
+    weights.save(out)
     note(f"Saved {out}")
 
 

@@ -25,7 +25,7 @@ def image_channels(net: NetOptions) -> int:
 
 
 def augmentation(net: NetOptions, **others: Any) -> Augmentation:
-    return Augmentation.of(net, channels=image_channels(net), streams=net.mini_batch // net.time_steps, **others)
+    return Augmentation.of(net, channels=image_channels(net), sequences=net.mini_batch // net.time_steps, **others)
 
 
 def batch_loader(

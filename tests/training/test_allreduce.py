@@ -1,4 +1,4 @@
-"""The parts of sharing that two ranks on a CPU do not show."""
+"""The parts of data parallelism that two ranks on a CPU do not show."""
 
 import numpy as np
 import pytest
@@ -6,12 +6,11 @@ import pytest
 from darknet_cli import ranks
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
-from darknet_cli.training.distributed import allreduce as reduction
-from darknet_cli.training.distributed import data_parallel as sharing
+from darknet_cli.training.distributed import allreduce, data_parallel
 from darknet_cli.training.forward_backward import ForwardBackward, Stage
 
 
-class Twins(ranks.Ranks):
+class TwoEqualRanks(ranks.Ranks):
     """This rank, and another that has the same of everything."""
 
     world_size = 2
@@ -25,7 +24,7 @@ class Twins(ranks.Ranks):
 
 @pytest.fixture
 def network(monkeypatch):
-    monkeypatch.setattr(ranks, "_ranks", Twins())
+    monkeypatch.setattr(ranks, "_ranks", TwoEqualRanks())
     architecture = Architecture.read("cfg/yolov4-tiny.cfg")
     architecture.net.batch = architecture.net.subdivisions = 2
     return Network.load(architecture, for_training=True, seed=0, quiet=True)
@@ -42,7 +41,7 @@ def test_buckets_leave_complete_and_during_the_backward_pass(network, monkeypatc
         def finish(self):
             pass
 
-    monkeypatch.setattr(sharing, "open_allreduce", lambda _: Watcher())
+    monkeypatch.setattr(data_parallel, "open_allreduce", lambda _: Watcher())
     step = ForwardBackward(network, Stage(64, 64, -1), 1)
     pixels = np.random.default_rng(0).integers(256, size=(1, 64, 64, 3), dtype=np.uint8)
     step.write({"pixels": pixels, "boxes": np.zeros((1, 1, 200, 6), np.float32)})
@@ -52,10 +51,11 @@ def test_buckets_leave_complete_and_during_the_backward_pass(network, monkeypatc
     assert len(sent[-1]) < 0.03 * store.parameter_count
 
 
-def test_a_card_without_nccl_sums_through_the_host(network, monkeypatch, capfd):
-    monkeypatch.setattr(reduction, "_is_on_host", lambda _: False)
+def test_a_gpu_without_nccl_sums_through_the_host(network, monkeypatch, capfd):
+    monkeypatch.setattr(network.store.backend, "is_gpu", True)
+    monkeypatch.setattr(network.store.backend, "host_memory", False)
     store, before = network.store, network.store.read_weights()
-    summing = reduction.open_allreduce.__wrapped__(store.backend)
+    summing = allreduce.open_allreduce.__wrapped__(store.backend)
     summing.start(store.weights + 10, 1000)
     summing.finish()
     before[10:1010] *= 2

@@ -39,7 +39,7 @@ def train_rnn(cfg: Path, text_file: Path, tokenized: bool, options: TrainOptions
     checkpoints = Checkpoints(prepare_folder("backup"), base_name(cfg), writes_backup=True)
     with open_trainer(architecture, options, checkpoints) as trainer:
         sequences = TextStreams(symbols, architecture.net, trainer.seed)
-        trainer.run(TrainTask(sequences.load, partial(report_rnn, len(symbols))))
+        trainer.run(TrainTask(sequences.load, partial(report_rnn, len(symbols)), one_hot=True))
 
 
 class TextStreams:

@@ -1,7 +1,6 @@
 """Making weights files from other weights files. None of it needs a device."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,15 +13,11 @@ from darknet_cli.graph.values import Role
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.block import NORM_ROLES, Block
 from darknet_cli.network.loading import initial_weights, leading_arrays, supplied_arrays
+from darknet_cli.network.weights import HostWeights
 
 
-@dataclass
-class Weights:
-    """A network's flat buffer, on the host. The methods that return weights may reuse this buffer."""
-
-    architecture: Architecture
-    flat: Floats
-    seen: int = 0
+class Weights(HostWeights):
+    """Weights that can be edited. The methods that return weights may reuse this buffer."""
 
     @classmethod
     def read(cls, architecture: Architecture, path: PathName | None) -> "Weights":
@@ -31,9 +26,6 @@ class Weights:
         arrays = supplied_arrays(architecture, file) if file else []
         flat = np.array(initial_weights(architecture, file, arrays, seed=0, training=False))
         return cls(architecture, flat, file.header.seen if file else 0)
-
-    def write(self, path: PathName) -> None:
-        write_weights(path, self.flat, self.architecture.stored_arrays(Header()), self.seen)
 
     def blocks(self) -> Iterator[tuple[int, Block]]:
         """Each block, with its layer."""
