@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 from hypothesis import settings
 
-if "TEST_GPU" not in os.environ:  # Or a card would be chosen, and with it half precision.
+if "TEST_GPU" not in os.environ:  # Or a GPU would be chosen, and with it half precision.
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)

@@ -63,7 +63,7 @@ def listed_path(line: str, named_in: PathName | None = None) -> str | None:
 
 
 def images_under(folder: PathName) -> Iterator[str]:
-    """Every image in a folder and below it, by name. Hidden files, such as macOS's `._` twins, are left out."""
+    """Every image in a folder and below it, by name. Hidden files, such as macOS's `._` files, are left out."""
     visited = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in visited:

@@ -166,7 +166,7 @@ def test_stopbackward_may_last_for_some_iterations(darknet):
 @pytest.mark.parametrize(("free", "advice"), [(40, "subdivisions=8 should fit"), (1, "Lower width=")])
 def test_a_lack_of_memory_names_the_subdivisions_that_fit(darknet, monkeypatch, free, advice):
     def refuse(*_):
-        raise DeviceMemoryError("The card is out of memory", 100, free)
+        raise DeviceMemoryError("The GPU is out of memory", 100, free)
 
     write_squares()
     write_cfg(batch=16, subdivisions=2)

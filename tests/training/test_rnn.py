@@ -100,8 +100,8 @@ def test_resumes_exactly(darknet, ctrl_c):
 @pytest.mark.usefixtures("darknet")
 def test_a_stream_keeps_its_state_only_while_it_reads_on():
     write_model(inputs=251, time_steps=3)
-    streams = TextStreams(np.arange(251), Architecture.read("net.cfg").net, seed=0)
-    batches = list(streams.load(BatchRequest(24 * number, 24, 0, 0) for number in range(900, 1100)))
+    sequences = TextStreams(np.arange(251), Architecture.read("net.cfg").net, seed=0)
+    batches = list(sequences.load(BatchRequest(24 * number, 24, 0, 0) for number in range(900, 1100)))
     read, predicted = (
         np.array([each[name].argmax(1).reshape(3, 8) for each in batches]) for name in ("pixels", "targets")
     )
