@@ -69,9 +69,9 @@ def detection(name):
     (network, *model), (image,) = prepared(name), images(1, 640, 480)
     program, theirs = DetectProgram(network), peer.detector(*model, image, THRESH, NMS)
     # The cfg files ask for a kind of NMS that torchvision lacks, so the candidates are what is compared.
-    candidates, kept = len(program.find([image], THRESH, 0)[0]), len(theirs())
+    candidates, kept = len(program.detect([image], THRESH, 0)[0]), len(theirs())
     assert abs(candidates - CANDIDATES) <= CANDIDATES // 5 and 0 < kept <= 1.2 * candidates, (candidates, kept)
-    return race(lambda: program.find([image], THRESH, NMS), theirs)
+    return race(lambda: program.detect([image], THRESH, NMS), theirs)
 
 
 def forward(name, batch=32):

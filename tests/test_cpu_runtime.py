@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import darknet_cli
-from darknet_cli.backends.compilation.cache import Job, machine_code
+from darknet_cli.backends.compilation.cache import machine_code
+from darknet_cli.backends.compilation.jobs import Job
 from darknet_cli.backends.cpu.backend import CpuBackend
 from darknet_cli.backends.cpu.isa import INSTRUCTION_SETS, Machine, supported_instruction_sets
 from darknet_cli.backends.cpu.runtime.loader import COMPILER, KernelLoader

@@ -36,6 +36,6 @@ def test_outputs_are_near_those_of_float32(half, layer):
 
 def test_scores_are_near_those_of_float32(half):
     image = np.random.default_rng(0).integers(256, size=(50, 70, 3), dtype=np.uint8)
-    got, wanted = (DetectProgram(each).find([image], 0, 0)[0] for each in (half, network("fp32")))
+    got, wanted = (DetectProgram(each).detect([image], 0, 0)[0] for each in (half, network("fp32")))
     assert len(got) == len(wanted) > 0
     np.testing.assert_allclose(np.sort(got.scores), np.sort(wanted.scores), atol=2e-3)

@@ -64,7 +64,7 @@ def test_recomputing_halves_the_memory_of_training():
         x = normalized_convolution(graph, x)
     graph.emit_delta(x, x)
     differentiate(graph)
-    kept, recomputed = (make_plan(graph, [], Layout(recomputed_size=size)) for size in (None, 0))
+    kept, recomputed = (make_plan(graph, [], Layout(recompute_min_size=size)) for size in (None, 0))
     assert recomputed.arena_bytes < 0.6 * kept.arena_bytes
     assert sum(isinstance(node.op, BatchNorm) for node in recomputed.step) == 39
 
@@ -76,7 +76,7 @@ def test_recomputing_changes_no_gradient(cpu, monkeypatch):
 
     parameters = [normal(8, 3, 1, 1), normal(5, 12, 1, 1), *(normal(1, 1, 1, 8, seed=seed) for seed in range(4))]
     kept = run(cpu, build, [normal(2, 4, 4, 3)], parameters)
-    monkeypatch.setattr(cpu, "layout", lambda training: Layout(recomputed_size=0))
+    monkeypatch.setattr(cpu, "layout", lambda training: Layout(recompute_min_size=0))
     for got, wanted in zip(run(cpu, build, [normal(2, 4, 4, 3)], parameters).gradients, kept.gradients, strict=True):
         np.testing.assert_array_equal(got, wanted)
 

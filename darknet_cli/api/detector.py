@@ -19,7 +19,7 @@ from darknet_cli.inference.detector import DetectionPredictor, DetectOptions, ti
 from darknet_cli.inference.pipeline import predict
 from darknet_cli.media import drawing
 from darknet_cli.metrics.map import MapOptions
-from darknet_cli.onnx import MOST_CANDIDATES
+from darknet_cli.onnx import MAX_CANDIDATES
 from darknet_cli.progress import Listener
 from darknet_cli.tasks.detector.class_filter import class_ids, shown_classes
 from darknet_cli.tasks.detector.evaluate import Evaluation, evaluate
@@ -124,8 +124,8 @@ class Detector(Model):
     ) -> Path:
         """`darknet export`, with this detector's names. `thresh` and `candidates` apply only with `nms`."""
         check_fractions(nms=nms or 0, thresh=thresh)
-        if not 1 <= candidates <= MOST_CANDIDATES:
-            raise DarknetError(f"candidates lies between 1 and {MOST_CANDIDATES:,}, but it is {candidates}")
+        if not 1 <= candidates <= MAX_CANDIDATES:
+            raise DarknetError(f"candidates lies between 1 and {MAX_CANDIDATES:,}, but it is {candidates}")
         nms_options = None if nms is None else (nms, thresh, candidates)
         return self._export(out, self.names, nms_options, batch=batch, width=width, height=height)
 

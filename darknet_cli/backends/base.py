@@ -62,7 +62,7 @@ class Backend(ABC):
     threads: int  # The CPU threads that may work for it, those that decode images included.
     is_gpu = False
     host_memory: bool = True  # Whether NumPy can reach its buffers.
-    most_streams = 1
+    max_streams = 1
 
     @abstractmethod
     def layout(self, training: bool) -> Layout: ...

@@ -7,7 +7,7 @@ from click.core import ParameterSource
 
 from darknet_cli import defaults
 from darknet_cli.cli.common import FILE, FRACTION, POSITIVE, read_data
-from darknet_cli.onnx import MOST_CANDIDATES, check_target
+from darknet_cli.onnx import MAX_CANDIDATES, check_target
 from darknet_cli.progress import note
 
 
@@ -20,7 +20,7 @@ from darknet_cli.progress import note
 @click.option("-thresh", type=FRACTION, default=defaults.THRESH, help="With -nms, keep scores above this.")
 @click.option(
     "-candidates",
-    type=click.IntRange(1, MOST_CANDIDATES),
+    type=click.IntRange(1, MAX_CANDIDATES),
     default=defaults.CANDIDATES,
     help="With -nms, look at so many scores.",
 )

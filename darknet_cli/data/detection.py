@@ -17,12 +17,11 @@ from darknet_cli.data.order import SampleOrder, SampleRng
 from darknet_cli.data.settings import Augmentation
 from darknet_cli.formats.images import ImageArray, read_image
 from darknet_cli.formats.labels import boxes_of
+from darknet_cli.graph.losses import NO_BOX
 
 # Rows of left, top, right, bottom, class, track id.
 Boxes = NDArray[np.float64]
 
-# What a head takes, in all four coordinates, for a label with a class but no box.
-NO_BOX = 999999
 _BACKGROUND_BLUR = 17
 # Track ids must be exact in float32, which leaves 12 bits for the image and 12 for the box.
 _TRACK_IDS = 1 << 12

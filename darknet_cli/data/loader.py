@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.data.threads import pool_size, prefetch
+from darknet_cli.integers import ceil_div
 
 # Arrays keyed by the name of the graph input that they feed. The first axis counts samples.
 Batch = dict[str, NDArray[Any]]
@@ -72,7 +73,7 @@ class Loader:
         """One chunk of rows for each thread: a task for each small image would cost more than the image."""
         for request in requests:
             batch = self._sampler.allocate(request)
-            step = -(-request.count // self._threads)
+            step = ceil_div(request.count, self._threads)
             for start in range(0, request.count, step):
                 yield _Chunk(batch, request, range(start, min(start + step, request.count)))
 

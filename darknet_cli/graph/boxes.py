@@ -37,10 +37,10 @@ class BoxEncoding(NamedTuple):
         return 4 * self.step + 1 + self.classes
 
 
-class Decoding(NamedTuple):
-    coding: BoxEncoding
+class DecodeOptions(NamedTuple):
+    encoding: BoxEncoding
     bounded: bool = True  # Class values lie in [0, 1], so that no score exceeds the objectness.
-    least_objectness: float = float("-inf")
+    min_objectness: float = float("-inf")
 
 
 class Predictions(NamedTuple):
@@ -49,7 +49,7 @@ class Predictions(NamedTuple):
     values: Value
     anchors: Value  # (1, 1, anchors, 2): widths and heights as fractions of the network's input.
     tree: Value | None
-    decoding: Decoding
+    decoding: DecodeOptions
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class DecodeNms(Op):
     There is capacity for every class of every prediction; what is not used is never touched.
     """
 
-    heads: tuple[Decoding, ...]
+    heads: tuple[DecodeOptions, ...]
     classes: int
     distance_exponent: float = 0.0  # DIoU-NMS: overlap is IoU − (Q/D) to this power, or plain IoU for 0.
     by_objectness: bool = False
@@ -70,7 +70,9 @@ class DecodeNms(Op):
 
     def shapes(self, settings: Value, class_map: Value | None, *heads: Value) -> list[Shape]:
         batch = settings.shape.batch
-        count = sum(x.shape.size // head.coding.fields for x, head in zip(heads[::3], self.heads, strict=True)) // batch
+        count = (
+            sum(x.shape.size // head.encoding.fields for x, head in zip(heads[::3], self.heads, strict=True)) // batch
+        )
         sizes = (
             batch + batch * self.classes * count * ROW_FIELDS,
             batch * count * (4 + self.classes),

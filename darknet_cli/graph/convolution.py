@@ -17,7 +17,9 @@ T = TypeVar("T")
 
 
 class ConvolutionInputs(NamedTuple, Generic[T]):
-    """A convolution's operands and fused epilogue: activation(gain·(x ⋆ weights) + bias + before) + after.
+    """A convolution's operands and fused epilogue.
+
+    The result is activation(gain·(x ⋆ weights) + bias + pre_residual) + post_residual.
 
     Layers give only x and the weights; the planner fuses the rest in. `weights`, `gain` and `bias` depend on
     parameters alone, so a back end may repack them whenever those change. The residuals are whole maps.
@@ -27,8 +29,8 @@ class ConvolutionInputs(NamedTuple, Generic[T]):
     weights: T
     gain: T | None = None
     bias: T | None = None
-    before: T | None = None
-    after: T | None = None
+    pre_residual: T | None = None
+    post_residual: T | None = None
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Convolution(Op):
 class Conv(Convolution):
     """Cross-correlation with zero padding."""
 
-    pooled: bool = False  # A fused 2×2 max-pool with stride 2, for back ends that ask for it.
+    fused_pool: bool = False  # A fused 2×2 max-pool with stride 2, for back ends that ask for it.
     sparse: bool = False  # A hint for a connected layer, that nearly all of x is zero.
 
     def shapes(self, x: Value, weights: Value, *epilogue: Value | None) -> list[Shape]:
@@ -54,7 +56,7 @@ class Conv(Convolution):
             self.window.columns.kernel,
         )
         batch, height, width, filters = self.window.slide(x.shape, weights.shape[0])
-        return [Shape(batch, height >> self.pooled, width >> self.pooled, filters)]
+        return [Shape(batch, height >> self.fused_pool, width >> self.fused_pool, filters)]
 
     def gradient(self, graph: Graph, node: Node, delta: Value) -> Deltas:
         x, weights = node.operands

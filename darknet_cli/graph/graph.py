@@ -156,10 +156,10 @@ class Graph:
         return parts[0] if len(parts) == 1 else self.apply(Concatenate(axis), *parts)
 
     def gather(self, x: Value, table: ArrayLike) -> Value:
-        """See `Gather`. A table of (height, width, channels) has one term; `element_numbers` helps to build it."""
+        """See `Gather`. A table of (height, width, channels) has one term; `flat_indices` helps to build it."""
         return self.apply(Gather(), x, self.constant(table, "int32"))
 
 
-def element_numbers(x: Value) -> NDArray[np.int32]:
+def flat_indices(x: Value) -> NDArray[np.int32]:
     """The flat indices by which a `gather` table names x's elements, as (height, width, channels)."""
     return np.arange(x.shape.size // x.shape.batch, dtype=np.int32).reshape(x.shape[1:])

@@ -101,13 +101,13 @@ class YoloV1Options(NamedTuple):
 class BoxLoss(Op):
     """(predictions, boxes, anchors, …) → δ, statistics for each prediction, and what the subclass adds."""
 
-    coding: BoxEncoding
+    encoding: BoxEncoding
     precise_inputs = (0, 3)  # The fourth is noise, or else a constant.
     precise_outputs = (0, 1, 2)
 
     def shapes(self, x: Value, *others: Value) -> list[Shape]:
         batch, height, width, channels = x.shape
-        return [x.shape, Shape(batch, height, width * (channels // self.coding.fields), STAT_FIELDS)]
+        return [x.shape, Shape(batch, height, width * (channels // self.encoding.fields), STAT_FIELDS)]
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class YoloLoss(BoxLoss):
     options: YoloOptions
 
     def shapes(self, x: Value, *others: Value) -> list[Shape]:
-        return [*super().shapes(x), x.shape._replace(channels=x.shape.channels // self.coding.fields)]
+        return [*super().shapes(x), x.shape._replace(channels=x.shape.channels // self.encoding.fields)]
 
 
 @dataclass(frozen=True)

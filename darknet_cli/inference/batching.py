@@ -38,7 +38,7 @@ def plan_batches(network: Network, count: int = sys.maxsize) -> BatchPlan:
     net, backend = network.architecture.net, network.store.backend
     pixels = 16 * 416 * 416 if backend.is_gpu else 256 * 256
     batch = max(1, min(pixels // max(net.width * net.height, 1), _MAX_BATCH))
-    multi_stream = BatchPlan(batch, backend.most_streams)
+    multi_stream = BatchPlan(batch, backend.max_streams)
     return multi_stream if count >= multi_stream.min_images else BatchPlan(batch)
 
 

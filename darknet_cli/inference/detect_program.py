@@ -11,7 +11,7 @@ from darknet_cli.backends.program import Program
 from darknet_cli.backends.streams import Streams
 from darknet_cli.errors import DarknetError
 from darknet_cli.graph.boxes import Predictions
-from darknet_cli.graph.graph import Graph, element_numbers
+from darknet_cli.graph.graph import Graph, flat_indices
 from darknet_cli.graph.values import BATCH
 from darknet_cli.inference.detections import Detections
 from darknet_cli.inference.postprocess import Postprocessor
@@ -61,7 +61,7 @@ class DetectProgram:
         self._postprocessor = Postprocessor(graph, heads, self.classes, exponent, by_objectness, nodes)
         self._streams = Streams(graph, [self._postprocessor.output], network.store, streams)
 
-    def find(
+    def detect(
         self,
         images: Sequence[ImageArray],
         thresh: float,
@@ -120,9 +120,9 @@ def last_head(architecture: Architecture, mirror: bool = False) -> DetectionHead
 
 def _averaged_with_mirror(graph: Graph, head: Predictions) -> Predictions:
     """The batch's second half saw the mirrored images. An offset x there is 1 − x here, and σ(−t) = 1 − σ(t)."""
-    values, coding = head.values, head.decoding.coding
+    values, encoding = head.values, head.decoding.encoding
     batch = values.shape.batch // 2
-    mirrored = graph.gather(graph.slice(values, BATCH, batch, batch), element_numbers(values)[:, ::-1])
-    is_x = np.arange(values.shape.channels) % coding.fields == 0
-    mirrored = scale_channels(graph, mirrored, np.where(is_x, -1, 1), is_x * (not coding.logistic_centre))
+    mirrored = graph.gather(graph.slice(values, BATCH, batch, batch), flat_indices(values)[:, ::-1])
+    is_x = np.arange(values.shape.channels) % encoding.fields == 0
+    mirrored = scale_channels(graph, mirrored, np.where(is_x, -1, 1), is_x * (not encoding.logistic_centre))
     return head._replace(values=graph.scale(graph.add(graph.slice(values, BATCH, 0, batch), mirrored), 0.5))

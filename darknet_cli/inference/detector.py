@@ -63,7 +63,7 @@ class DetectionPredictor(Predictor[Detections]):
         if options.tile:
             return [self._run_tiled(image, options.tile) for image in images]
         program = self._program(*plan)
-        outputs = program.find(images, options.thresh, options.nms, hier=options.hier, in_pixels=options.in_pixels)
+        outputs = program.detect(images, options.thresh, options.nms, hier=options.hier, in_pixels=options.in_pixels)
         if options.classes is None:
             return outputs
         return [rows(detections, np.isin(detections.classes, options.classes)) for detections in outputs]

@@ -10,7 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 from darknet_cli.backends.base import Backend
 from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.backends.program import Program
-from darknet_cli.graph.boxes import PLAIN, ROW_FIELDS, SETTING_FIELDS, BoxEncoding, DecodeNms, Decoding, Predictions
+from darknet_cli.graph.boxes import (
+    PLAIN,
+    ROW_FIELDS,
+    SETTING_FIELDS,
+    BoxEncoding,
+    DecodeNms,
+    DecodeOptions,
+    Predictions,
+)
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.values import Shape
 from darknet_cli.inference.detections import Detections
@@ -85,9 +93,9 @@ def _next_power_of_two(count: int) -> int:
 @lru_cache(8)
 def _nms_program(count: int, fields: int, backend: Backend) -> tuple[Postprocessor, Program]:
     """DecodeNms takes heads, so the boxes are laid out as the anchors of a head with one cell."""
-    graph, coding = Graph(), BoxEncoding(fields - 5, PLAIN, logistic_centre=False, logistic_scores=False)
+    graph, encoding = Graph(), BoxEncoding(fields - 5, PLAIN, logistic_centre=False, logistic_scores=False)
     values = graph.input("boxes", Shape(1, 1, 1, count * fields))
     postprocessor = Postprocessor(
-        graph, [Predictions(values, graph.constant(np.ones((count, 2))), None, Decoding(coding))], fields - 5
+        graph, [Predictions(values, graph.constant(np.ones((count, 2))), None, DecodeOptions(encoding))], fields - 5
     )
     return postprocessor, Program(graph, [postprocessor.output], ParameterStore(backend, 1))

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.errors import DarknetError
-from darknet_cli.graph.graph import Graph, element_numbers
+from darknet_cli.graph.graph import Graph, flat_indices
 from darknet_cli.graph.movement import Slice
 from darknet_cli.graph.values import CHANNELS, Shape, Value
 from darknet_cli.graph.window import Span, Window
@@ -20,9 +20,9 @@ def check_table(size: int) -> None:
 
 
 def planar_indices(x: Value) -> NDArray[np.int32]:
-    """`element_numbers` as (channels, height, width)."""
+    """`flat_indices` as (channels, height, width)."""
     check_table(x.shape.size // x.shape.batch)
-    return element_numbers(x).transpose(2, 0, 1)
+    return flat_indices(x).transpose(2, 0, 1)
 
 
 def gather_planar(graph: Graph, x: Value, table: NDArray[np.int32]) -> Value:

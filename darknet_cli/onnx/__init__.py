@@ -5,7 +5,7 @@ from pathlib import Path
 
 from darknet_cli.errors import DarknetError
 
-MOST_CANDIDATES = 10_000  # NMS holds a matrix with a row and a column for each.
+MAX_CANDIDATES = 10_000  # NMS holds a matrix with a row and a column for each.
 
 
 def check_target(out: Path) -> None:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
+from darknet_cli import defaults
 from darknet_cli.kernels.detection.iou import TINY
 from darknet_cli.onnx.builder import BOOL, FLOAT, INT64, Builder, OnnxTensor, Port
 
@@ -20,9 +21,9 @@ FIELDS = 6
 
 
 class NmsOptions(NamedTuple):
-    nms: float = 0.45
-    thresh: float = 0.25
-    candidates: int = 1000  # The top-k of each image before NMS.
+    nms: float = defaults.NMS
+    thresh: float = defaults.THRESH
+    candidates: int = defaults.CANDIDATES  # The top-k of each image before NMS.
 
 
 def suppress(

@@ -94,7 +94,7 @@ def _sum(op: SumTo, node: Node, values: Values) -> OnnxTensor:
 
 @emit.register
 def _convolve(op: Convolution, node: Node, values: Values) -> OnnxTensor:
-    x, weights, gain, bias, before, after = ConvolutionInputs(*node.inputs)
+    x, weights, gain, bias, pre_residual, post_residual = ConvolutionInputs(*node.inputs)
     assert x and weights
     kernels, shifts = values.known[weights], [values.known[bias].ravel()] if bias else []
     if gain:
@@ -108,8 +108,8 @@ def _convolve(op: Convolution, node: Node, values: Values) -> OnnxTensor:
         y = rows.apply("Gemm", kernels[:, :, 0, 0], *shifts, transB=1).reshape(len(kernels), 1, 1)
     else:
         y = values[x].apply("Conv", kernels, *shifts, **settings)
-    y = _activated(y + values[before] if before else y, op.activation)
-    return y + values[after] if after else y
+    y = _activated(y + values[pre_residual] if pre_residual else y, op.activation)
+    return y + values[post_residual] if post_residual else y
 
 
 def _geometry(window: Window) -> dict[str, Any]:

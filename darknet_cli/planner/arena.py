@@ -61,7 +61,7 @@ def assign_offsets(
         return ceil_div(root.shape.pixels * placements[root].pixel_stride * item_bytes, ALIGNMENT) * ALIGNMENT
 
     used = {node: roots([*node.operands, *node.outputs]) for node in nodes}
-    if layout.overlaps_gradients:
+    if layout.async_weight_gradients:
         gradients = [node for node in nodes if isinstance(node.op, WeightGradient)]
         for earlier, later in pairwise(gradients):
             used[later] = list(dict.fromkeys(used[later] + roots(earlier.operands)))

@@ -30,7 +30,7 @@ def fuse(nodes: Sequence[Node], outputs: Sequence[Value], static: set[Value], la
         if (
             isinstance(node.op, Convolution)
             and consumers[node.outputs[0]] == 1
-            and not getattr(node.op, "pooled", False)
+            and not getattr(node.op, "fused_pool", False)
         ):
             fusible[node.outputs[0]] = len(kept), node
         kept.append(node)
@@ -51,10 +51,13 @@ def _fuse_epilogue(convolution: Node, consumer: Node, static: set[Value]) -> Nod
             inputs = inputs._replace(gain=other)
         case Add() if per_filter and linear and not inputs.bias:
             inputs = inputs._replace(bias=other)
-        case Add() if other.shape == result.shape and not inputs.after:
-            inputs = inputs._replace(after=other)
+        case Add() if other.shape == result.shape and not inputs.post_residual:
+            inputs = inputs._replace(post_residual=other)
         case Activate(activation) if linear:
-            op, inputs = replace(op, activation=activation), inputs._replace(before=inputs.after, after=None)
+            op, inputs = (
+                replace(op, activation=activation),
+                inputs._replace(pre_residual=inputs.post_residual, post_residual=None),
+            )
         case _:
             return None
     return Node(op, inputs, consumer.outputs, convolution.layer)
@@ -68,7 +71,7 @@ def _fuse_max_pool(convolution: Node, consumer: Node) -> Node | None:
     is_2x2 = all(span[:3] == (2, 2, 0) and span.pad_end < 2 for span in pool.window) and height % 2 == width % 2 == 0
     # A 1×1 filter reads its input in place, which gains more.
     plain = op.window.columns.kernel > 1 and op.groups == op.window.columns.dilation == op.window.rows.dilation == 1
-    _, _, _, _, before, after = ConvolutionInputs(*convolution.inputs)
-    if not is_2x2 or op.activation.function != "rectify" or not plain or before or after:
+    _, _, _, _, pre_residual, post_residual = ConvolutionInputs(*convolution.inputs)
+    if not is_2x2 or op.activation.function != "rectify" or not plain or pre_residual or post_residual:
         return None
-    return Node(replace(op, pooled=True), convolution.inputs, consumer.outputs, convolution.layer)
+    return Node(replace(op, fused_pool=True), convolution.inputs, consumer.outputs, convolution.layer)

@@ -14,9 +14,11 @@ class Layout(NamedTuple):
     # Cache affinity: blocks up to this size are reused only whole. Threads then write where they wrote before, not
     # into lines that another core's cache holds.
     cached_bytes: int = 0
-    overlaps_gradients: bool = False  # A `WeightGradient` may still be reading its inputs until the next one starts.
-    shortens: Callable[[Shape], bool] = bool  # Which values are worth storing as `dtype`.
-    recomputed_size: int | None = None  # Activations of this size and up are recomputed for the backward pass.
+    async_weight_gradients: bool = (
+        False  # A `WeightGradient` may still be reading its inputs until the next one starts.
+    )
+    should_downcast: Callable[[Shape], bool] = bool  # Which values are worth storing as `dtype`.
+    recompute_min_size: int | None = None  # Activations of this size and up are recomputed for the backward pass.
 
 
 class Placement(NamedTuple):

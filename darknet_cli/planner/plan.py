@@ -26,8 +26,8 @@ class Plan(NamedTuple):
 def make_plan(graph: Graph, outputs: Sequence[Value], layout: Layout) -> Plan:
     state_updates = [Node(Assign(), (state, value), (), graph.layer) for state, value in graph.carried]
     nodes = prune(graph.nodes + state_updates, outputs)
-    if layout.recomputed_size is not None:
-        nodes = recompute(nodes, layout.recomputed_size)
+    if layout.recompute_min_size is not None:
+        nodes = recompute(nodes, layout.recompute_min_size)
     static = static_values(nodes)
     setup = [node for node in nodes if not static.isdisjoint(node.outputs)]
     step = fuse([node for node in nodes if static.isdisjoint(node.outputs)], outputs, static, layout)

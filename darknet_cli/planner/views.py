@@ -27,7 +27,7 @@ def place(
     for value, (root, pixel, channel) in roots.items():
         plain = root.storage is not Storage.TEMPORARY or root in static or root.dtype != "float32"
         stride = root.shape.channels if plain else layout.pixel_stride(root.shape.channels)
-        dtype = root.dtype if plain or root in precise or not layout.shortens(root.shape) else layout.dtype
+        dtype = root.dtype if plain or root in precise or not layout.should_downcast(root.shape) else layout.dtype
         placements[value] = Placement(root, pixel * stride + channel, stride, dtype)
     return placements
 

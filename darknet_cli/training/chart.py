@@ -6,7 +6,7 @@ import numpy as np
 
 from darknet_cli.training.history import History
 
-MOST_POINTS = 2000
+MAX_POINTS = 2000
 
 
 def draw_chart(history: History, title: str, score_name: str, last_iteration: int, highest_loss: float) -> bytes:
@@ -14,7 +14,7 @@ def draw_chart(history: History, title: str, score_name: str, last_iteration: in
     from matplotlib.figure import Figure  # Without pyplot, there is no window system to look for.
 
     iteration, loss, average, _, _, score = history.rows.T
-    shown = np.unique(np.linspace(0, len(iteration) - 1, MOST_POINTS).astype(int))
+    shown = np.unique(np.linspace(0, len(iteration) - 1, MAX_POINTS).astype(int))
     figure = Figure(figsize=(10, 7), dpi=100)
     axes = figure.add_axes((0.08, 0.08, 0.84, 0.85))
     axes.plot(iteration[shown], loss[shown], color="tab:blue", alpha=0.25, linewidth=0.6)

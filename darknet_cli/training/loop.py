@@ -22,8 +22,8 @@ from darknet_cli.training.optimizer import Optimizer
 from darknet_cli.training.step import StepResult, TrainStep
 from darknet_cli.training.task import Progress, TrainOptions, TrainTask, Validation
 
-MOST_SKIPPED_IN_A_ROW = 20
-LEAST_BETWEEN_VALIDATIONS = 100  # Iterations.
+MAX_SKIPPED_IN_A_ROW = 20
+MIN_VALIDATION_INTERVAL = 100  # Iterations.
 
 
 @contextmanager
@@ -112,8 +112,8 @@ class Trainer:
         if not math.isfinite(result.loss):
             raise self._writer.diverged(f"the loss is {result.loss} at iteration {self.iteration + 1:,}")
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if result.skipped else 0
-        if self._skipped_in_a_row == MOST_SKIPPED_IN_A_ROW:
-            raise self._writer.diverged(f"the gradients were not finite {MOST_SKIPPED_IN_A_ROW} times in a row")
+        if self._skipped_in_a_row == MAX_SKIPPED_IN_A_ROW:
+            raise self._writer.diverged(f"the gradients were not finite {MAX_SKIPPED_IN_A_ROW} times in a row")
         if result.skipped:
             note(f"warning: the gradients of iteration {self.iteration + 1:,} are not finite, so it changes nothing")
 
@@ -131,7 +131,7 @@ class Trainer:
     def _validate_if_due(self, validation: Validation | None) -> None:
         if not validation or self._stopping:
             return
-        due = max(self._net.burn_in, self._validated + max(validation.every, LEAST_BETWEEN_VALIDATIONS))
+        due = max(self._net.burn_in, self._validated + max(validation.every, MIN_VALIDATION_INTERVAL))
         if (self.iteration < due or self._skipped_in_a_row) and not self._finished:
             return
         ranks().run_on_root(self._writer.save)

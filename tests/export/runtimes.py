@@ -66,7 +66,7 @@ def noise(network, count=2, size=None):
 def check_boxes(network, images):
     """Every box and score, for images of the size at which the network is to run."""
     _, height, width, _ = images.shape
-    ours = DetectProgram(network, len(images), width=width, height=height).find(list(images), thresh=0, nms=0)
+    ours = DetectProgram(network, len(images), width=width, height=height).detect(list(images), thresh=0, nms=0)
     errors = []
     for all_boxes, all_scores in in_each_runtime(export_model(network, width=width, height=height), as_blob(images)):
         assert np.abs(all_scores[0] - all_scores[1]).max() > 100 * TOLERANCE  # The image matters.
@@ -78,7 +78,7 @@ def check_boxes(network, images):
 
 
 def check_detections(network, images, thresh, nms=0.45):
-    ours = DetectProgram(network, len(images)).find(list(images), thresh, nms)
+    ours = DetectProgram(network, len(images)).detect(list(images), thresh, nms)
     for (tables,) in in_each_runtime(export_model(network, suppression=NmsOptions(nms, thresh)), as_blob(images)):
         for found, table in zip(ours, tables, strict=True):
             kept, rest = table[: len(found)], table[len(found) :]

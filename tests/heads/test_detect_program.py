@@ -23,20 +23,20 @@ def image(height, width):
 def test_a_batch_of_any_sizes_gives_what_single_images_do():
     net, images = network(section("yolo", **YOLO)), [image(30, 17), image(8, 10), image(5, 41)]
     single, batched = DetectProgram(net, letter_box=True), DetectProgram(net, 4, letter_box=True)
-    batched.find(images[:1] * 4, 0.01)
-    for each, detections in zip(images, batched.find(images, 0.2), strict=True):
-        (alone,) = single.find([each], 0.2)
+    batched.detect(images[:1] * 4, 0.01)
+    for each, detections in zip(images, batched.detect(images, 0.2), strict=True):
+        (alone,) = single.detect([each], 0.2)
         assert len(detections) > 0
         assert np.array_equal(detections.predictions, alone.predictions)
         assert_allclose(detections.boxes, alone.boxes, atol=1e-5)
-    assert batched.find([], 0.2) == []
+    assert batched.detect([], 0.2) == []
 
 
 def test_a_letterbox_is_undone_with_equal_borders():
     head, pixels = section("yolo", **YOLO), image(5, 10)
     padded = np.pad(pixels / 255, [(1, 2), (0, 0), (0, 0)], constant_values=0.5)
     (detections,), (inner,) = (
-        DetectProgram(network(head), letter_box=True).find([pixels], 0.2, 0),
+        DetectProgram(network(head), letter_box=True).detect([pixels], 0.2, 0),
         detect(LAYERS + head, padded[None], 0.2),
     )
     expected = (inner.boxes - (0, 1.5 / 8, 0, 0)) * (1, 8 / 5, 1, 8 / 5)
@@ -51,7 +51,7 @@ def test_a_letterbox_is_undone_with_equal_borders():
 @pytest.mark.parametrize("in_pixels", [False, True])
 def test_nms_measures_distance_on_the_image(letter_box, in_pixels):
     program = DetectProgram(network(section("yolo", nms_kind="greedynms", **YOLO)), letter_box=letter_box)
-    (detections,), (kept,) = (program.find([image(20, 60)], 0.1, nms, in_pixels=in_pixels) for nms in (0, 0.3))
+    (detections,), (kept,) = (program.detect([image(20, 60)], 0.1, nms, in_pixels=in_pixels) for nms in (0, 0.3))
     assert_rows(kept, detections, naive(detections, 0.3, 0.6, 3 if in_pixels else 1))
 
 
@@ -66,7 +66,7 @@ def test_nms_measures_distance_on_the_image(letter_box, in_pixels):
 )
 def test_averaging_with_the_mirror_image_makes_a_detector_symmetrical(head):
     pixels = image(8, 10)
-    detections, flipped = DetectProgram(network(head), 3, mirror=True).find([pixels, pixels[:, ::-1]], 0.01, 0)
+    detections, flipped = DetectProgram(network(head), 3, mirror=True).detect([pixels, pixels[:, ::-1]], 0.01, 0)
     assert len(detections) > 0
     assert_allclose(detections.scores, flipped.scores, atol=1e-6)
     assert_allclose(detections.boxes, flipped.boxes * (-1, 1, 1, 1) + (1, 0, 0, 0), atol=1e-5)

@@ -73,7 +73,7 @@ def test_detectors_find_squares(name):
     images, ground_truth = squares(np.random.default_rng(1), 40)
     hits = 0
     for found, [(label, *box)] in zip(
-        DetectProgram(network, 40).find(list(np.uint8(255 * images)), 0.2), ground_truth, strict=True
+        DetectProgram(network, 40).detect(list(np.uint8(255 * images)), 0.2), ground_truth, strict=True
     ):
         best = found.scores.argmax() if found else None
         hits += bool(found) and found.classes[best] == label and overlap(found.boxes[best], box) > 0.5

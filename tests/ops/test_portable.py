@@ -4,7 +4,7 @@ import pytest
 from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.backends.program import Program
 from darknet_cli.graph.activation import ACTIVATIONS, Activation
-from darknet_cli.graph.graph import SEED, Graph, element_numbers
+from darknet_cli.graph.graph import SEED, Graph, flat_indices
 from darknet_cli.graph.values import BATCH, CHANNELS, Shape
 from darknet_cli.graph.window import Span, Window
 from tests.ops import reference
@@ -124,7 +124,7 @@ def test_gather_with_repeats_and_zeros(backend):
 
     def build(graph, x):
         part = graph.slice(x, CHANNELS, 1, 2)
-        assert element_numbers(part).max() == 11
+        assert flat_indices(part).max() == 11
         return graph.gather(part, table)
 
     check(backend, build, lambda x: x[..., 1:3].reshape(2, -1)[:, table] * (table >= 0), [normal(2, 3, 2, 4)])

@@ -8,7 +8,7 @@ from darknet_cli.data.loader import BatchRequest
 from darknet_cli.inference.forward import Forward
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
-from darknet_cli.tasks.rnn.train import TextStreams
+from darknet_cli.tasks.rnn.train import TextSequences
 from tests.training.projects import FINAL, LAST, numbers, section, write_squares
 
 # Knowing only the last byte gives a perplexity of 1.26.
@@ -100,7 +100,7 @@ def test_resumes_exactly(darknet, ctrl_c):
 @pytest.mark.usefixtures("darknet")
 def test_a_stream_keeps_its_state_only_while_it_reads_on():
     write_model(inputs=251, time_steps=3)
-    sequences = TextStreams(np.arange(251), Architecture.read("net.cfg").net, seed=0)
+    sequences = TextSequences(np.arange(251), Architecture.read("net.cfg").net, seed=0)
     batches = list(sequences.load(BatchRequest(24 * number, 24, 0, 0) for number in range(900, 1100)))
     read, predicted = (
         np.array([each[name].argmax(1).reshape(3, 8) for each in batches]) for name in ("pixels", "targets")

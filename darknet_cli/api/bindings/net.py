@@ -56,7 +56,7 @@ class Net(Model):
         """Without NMS."""
         with self._lock:
             program = self._program(letter_box=request.letter_box, by_objectness=by_objectness)
-            return program.find([self._check_channels(request.image)], request.thresh, 0, hier=request.hier)[0]
+            return program.detect([self._check_channels(request.image)], request.thresh, 0, hier=request.hier)[0]
 
     def predict(self, image: ImageArray, views: Views) -> Outputs:
         self.last = self._check_channels(image)

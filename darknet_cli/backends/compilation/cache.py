@@ -10,8 +10,6 @@ from darknet_cli.backends.compilation.jobs import Job, key_of
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import write_atomically
 
-__all__ = ["Job", "cache_folder", "key_of", "machine_code"]
-
 _DIGEST_BYTES = 32
 
 

@@ -75,17 +75,17 @@ class CpuBackend(Backend):
         self._loader = KernelLoader(self.machine)
         self._pool = ThreadPool(self.threads, self._loader)
         self._pools = {(self.threads, 0): self._pool}
-        self.most_streams = self.threads // ceil_div(self.threads, MAX_STREAMS)
+        self.max_streams = self.threads // ceil_div(self.threads, MAX_STREAMS)
 
     def layout(self, training: bool) -> Layout:
         bfloat16 = self._half_format and not training and self.machine.instructions.bfloat16_storage
         return Layout(
             dtype="bfloat16" if bfloat16 else "float32",
-            shortens=lambda shape: shape.size > BFLOAT16_MIN_SIZE and shape.channels >= BFLOAT16_MIN_CHANNELS,
+            should_downcast=lambda shape: shape.size > BFLOAT16_MIN_SIZE and shape.channels >= BFLOAT16_MIN_CHANNELS,
             pixel_stride=pixel_stride,
             fuses_pooling=True,
             cached_bytes=CACHED_BYTES[training],
-            recomputed_size=RECOMPUTED_SIZE,
+            recompute_min_size=RECOMPUTED_SIZE,
         )
 
     def allocate(self, size: int) -> Buffer:

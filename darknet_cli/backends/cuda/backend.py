@@ -42,7 +42,7 @@ class CudaBackend(Backend):
 
     def layout(self, training: bool) -> Layout:
         dtype = choose_format(self.precision, repeatable=not training).dtype
-        return Layout(dtype, pixel_stride, LANES, overlaps_gradients=True)
+        return Layout(dtype, pixel_stride, LANES, async_weight_gradients=True)
 
     def allocate(self, size: int) -> Buffer:
         return self.gpu.allocate(size)

@@ -20,7 +20,7 @@ from darknet_cli.kernels.ops.activations import logistic
 MAX_COORDINATE = f32(1e9)  # An untrained network can give a box that no result file could hold.
 
 
-class Records(NamedTuple):
+class DecodedBoxes(NamedTuple):
     """Decoded predictions: a box and its class scores each. Only those over the threshold (live) are written."""
 
     data: Pointer
@@ -33,10 +33,10 @@ class DecodeArgs(NamedTuple):
     head: Head
     score: Body
     bounded: bool
-    least_objectness: float
+    min_objectness: float
     first: int  # The index, within an image, of this head's first prediction.
     settings: Pointer
-    records: Records
+    records: DecodedBoxes
     tree: Any  # A `Pointer`, or None; so is the class map.
     class_map: Any
 
@@ -53,15 +53,15 @@ def path_probability(values: Pointer, start: int, tree: Pointer, node: int) -> S
 
 @compiled
 def score_classes(a: DecodeArgs, start: int, objectness: Scalar, hier: Scalar, target: int) -> None:
-    coding, scale = a.head.coding, objectness
-    if coding.step == 2:
+    encoding, scale = a.head.encoding, objectness
+    if encoding.step == 2:
         for uncertainty in range(start - 8, start, 2):
             scale -= f32(0.25) * objectness * score_at(a.head, uncertainty)
-    for first in range(0, coding.classes, lane_count()):
-        values = load(a.head.values.data, start + first, coding.classes - first)
-        if coding.logistic_scores:
+    for first in range(0, encoding.classes, lane_count()):
+        values = load(a.head.values.data, start + first, encoding.classes - first)
+        if encoding.logistic_scores:
             values = logistic(values, ZERO)
-        store(a.records.data, target + first, coding.classes - first, values * scale)
+        store(a.records.data, target + first, encoding.classes - first, values * scale)
 
 
 @compiled
@@ -102,15 +102,15 @@ def scorer(tree: Tensor | None, class_map: Tensor | None) -> Body:
 def decode_prediction(a: DecodeArgs, index: int) -> None:
     head, records = a.head, a.records
     cell = anchor_cell_of(head, index)
-    start = prediction_offset(head.values, head.coding, cell)
+    start = prediction_offset(head.values, head.encoding, cell)
     per_head = head.values.height * head.values.width * head.per_pixel
-    number = cell.image * (records.per_image - per_head) + a.first + index
+    prediction = cell.image * (records.per_image - per_head) + a.first + index
     thresh = a.settings[cell.image * SETTING_FIELDS + THRESH]
-    objectness = score_at(head, start + 4 * head.coding.step)
+    objectness = score_at(head, start + 4 * head.encoding.step)
     passed = 0
-    if (objectness > thresh or not a.bounded) and objectness >= a.least_objectness:
-        record, hier = number * (4 + records.classes), a.settings[cell.image * SETTING_FIELDS + HIER]
-        a.score(a, start + 4 * head.coding.step + 1, objectness, hier, record + 4)
+    if (objectness > thresh or not a.bounded) and objectness >= a.min_objectness:
+        record, hier = prediction * (4 + records.classes), a.settings[cell.image * SETTING_FIELDS + HIER]
+        a.score(a, start + 4 * head.encoding.step + 1, objectness, hier, record + 4)
         for k in range(record + 4, record + 4 + records.classes):
             passed |= 1 if records.data[k] > thresh else 0
         if passed:
@@ -119,4 +119,4 @@ def decode_prediction(a: DecodeArgs, index: int) -> None:
                 records.data[record + field] = box[field]
             if not absolute(box.x) + absolute(box.y) + absolute(box.width) + absolute(box.height) < MAX_COORDINATE:
                 passed = 0
-    records.live[number] = passed
+    records.live[prediction] = passed

@@ -19,9 +19,10 @@ from darknet_cli.graph.boxes import (
     queue_size,
 )
 from darknet_cli.kernels.detection import decode as decoding
-from darknet_cli.kernels.detection.decode import DecodeArgs, Records
+from darknet_cli.kernels.detection.decode import DecodeArgs, DecodedBoxes
 from darknet_cli.kernels.detection.iou import HALF, ONE, ZERO, Box, distance_penalty, iou
 from darknet_cli.kernels.detection.predictions import Head, as_int32, prediction_count
+from darknet_cli.kernels.lang.integers import ceil_div
 from darknet_cli.kernels.lang.lanes import Scalar, f32, minimum
 from darknet_cli.kernels.lang.launch import Each, Launch, compiled, launches
 from darknet_cli.kernels.lang.memory import Pointer, Tensor
@@ -33,13 +34,13 @@ MARGIN = f32(1.001)  # Widens the search beyond any rounding error.
 class Candidates(NamedTuple):
     """Stream compaction: in each chunk of `records.live`, the flags are replaced by the live predictions' indices."""
 
-    records: Records
+    records: DecodedBoxes
     chunk: int
     chunks: int  # Of one image.
     counts: Pointer
 
 
-class Queues(NamedTuple):
+class NmsWorkspace(NamedTuple):
     """Each task's workspace of `size` items: scores, prediction indices, list links, then each cell's list head."""
 
     floats: Pointer
@@ -49,8 +50,8 @@ class Queues(NamedTuple):
 
 
 class NmsArgs(NamedTuple):
-    sieve: Candidates
-    queues: Queues
+    candidates: Candidates
+    queues: NmsWorkspace
     settings: Pointer
     distance_exponent: float
     ends: Pointer
@@ -59,7 +60,7 @@ class NmsArgs(NamedTuple):
 
 class _Queue(NamedTuple):
     scores: Pointer
-    numbers: Pointer
+    indices: Pointer
     links: Pointer  # For each kept prediction, the next in its cell or −1.
     cells: Pointer
 
@@ -69,28 +70,28 @@ def filter_chunk(a: Candidates, index: int) -> None:
     image = index // a.chunks
     first, live = (index - image * a.chunks) * a.chunk, a.records.live + image * a.records.per_image
     count = 0
-    for number in range(first, min(first + a.chunk, a.records.per_image)):
-        if live[number]:
-            live[first + count] = number
+    for prediction in range(first, min(first + a.chunk, a.records.per_image)):
+        if live[prediction]:
+            live[first + count] = prediction
             count += 1
     a.counts[index] = count
 
 
 @compiled
 def queue_of(a: NmsArgs, task: int) -> _Queue:
-    start, capacity = task * a.queues.size, a.sieve.records.per_image
-    numbers = a.queues.integers + (start + capacity)
-    return _Queue(a.queues.floats + start, numbers, numbers + capacity, numbers + 2 * capacity)
+    start, capacity = task * a.queues.size, a.candidates.records.per_image
+    indices = a.queues.integers + (start + capacity)
+    return _Queue(a.queues.floats + start, indices, indices + capacity, indices + 2 * capacity)
 
 
 @compiled
-def record_of(records: Records, image: int, number: int) -> Pointer:
-    return records.data + (image * records.per_image + number) * (4 + records.classes)
+def record_of(records: DecodedBoxes, image: int, prediction: int) -> Pointer:
+    return records.data + (image * records.per_image + prediction) * (4 + records.classes)
 
 
 @compiled
-def box_of(records: Records, image: int, number: int) -> Box:
-    record = record_of(records, image, number)
+def box_of(records: DecodedBoxes, image: int, prediction: int) -> Box:
+    record = record_of(records, image, prediction)
     return Box(record[0], record[1], record[2], record[3])
 
 
@@ -102,30 +103,30 @@ def _gather_candidates(a: Candidates, queue: _Queue, image: int, k: int, thresh:
         for slot in range(first, first + a.counts[image * a.chunks + chunk]):
             score = record_of(a.records, image, a.records.live[slot])[4 + k]
             if score > thresh:
-                queue.scores[count], queue.numbers[count] = score, a.records.live[slot]
+                queue.scores[count], queue.indices[count] = score, a.records.live[slot]
                 count += 1
     return count
 
 
 @compiled
-def precedes(score: Scalar, number: int, other_score: Scalar, other_number: int) -> Scalar:
-    return (score > other_score) | ((score == other_score) & (number < other_number))
+def ranks_before(score: Scalar, prediction: int, other_score: Scalar, other_prediction: int) -> Scalar:
+    return (score > other_score) | ((score == other_score) & (prediction < other_prediction))
 
 
 @compiled
 def _sift_down(queue: _Queue, hole: int, source: int, size: int) -> None:
     """Heap sift-down: fill a hole with the entry at `source`, moved down to its place."""
-    scores, numbers = queue.scores, queue.numbers
-    score, number = scores[source], numbers[source]
+    scores, indices = queue.scores, queue.indices
+    score, prediction = scores[source], indices[source]
     while 2 * hole + 1 < size:
         child = 2 * hole + 1
         other = min(child + 1, size - 1)
-        child += 1 if precedes(scores[other], numbers[other], scores[child], numbers[child]) else 0
-        if precedes(score, number, scores[child], numbers[child]):
+        child += 1 if ranks_before(scores[other], indices[other], scores[child], indices[child]) else 0
+        if ranks_before(score, prediction, scores[child], indices[child]):
             break
-        scores[hole], numbers[hole] = scores[child], numbers[child]
+        scores[hole], indices[hole] = scores[child], indices[child]
         hole = child
-    scores[hole], numbers[hole] = score, number
+    scores[hole], indices[hole] = score, prediction
 
 
 @compiled
@@ -150,7 +151,7 @@ def _cell_index(centre: Scalar, size: Scalar, finest: int) -> int:
 
 
 @compiled
-def covers(a: NmsArgs, image: int, kept: Box, box: Box) -> bool:
+def suppresses(a: NmsArgs, image: int, kept: Box, box: Box) -> bool:
     """Whether a kept box suppresses another: their IoU, less any DIoU penalty, exceeds the NMS threshold."""
     limit, aspect = a.settings[image * SETTING_FIELDS + NMS], a.settings[image * SETTING_FIELDS + ASPECT]
     overlap = iou(box, kept)
@@ -177,11 +178,11 @@ def _is_suppressed_in_row(
     while side >= coarsest:
         first, end = _search_range(box.x, box.width, factor, side)
         for column in range(first, end):
-            number = queue.cells[row * (2 * finest - 1) + column]
-            while number >= 0:
-                if covers(a, image, box_of(a.sieve.records, image, number), box):
+            prediction = queue.cells[row * (2 * finest - 1) + column]
+            while prediction >= 0:
+                if suppresses(a, image, box_of(a.candidates.records, image, prediction), box):
                     return True
-                number = queue.links[number]
+                prediction = queue.links[prediction]
         side //= 2
     return False
 
@@ -202,10 +203,10 @@ def _is_suppressed(a: NmsArgs, queue: _Queue, image: int, box: Box, finest: int)
 @compiled
 def suppress_class(a: NmsArgs, task: int) -> None:
     """NMS for one class of one image. Kept boxes fill the queue from its end, in the space that the heap frees."""
-    records, queue = a.sieve.records, queue_of(a, task)
+    records, queue = a.candidates.records, queue_of(a, task)
     image = task // records.classes
     count = _gather_candidates(
-        a.sieve, queue, image, task - image * records.classes, a.settings[image * SETTING_FIELDS + THRESH]
+        a.candidates, queue, image, task - image * records.classes, a.settings[image * SETTING_FIELDS + THRESH]
     )
     finest, slot = 1, records.per_image
     while count > LINEAR_SCAN_LIMIT and (4 * finest - 1) ** 2 <= count:
@@ -215,28 +216,28 @@ def suppress_class(a: NmsArgs, task: int) -> None:
     for hole in range(count // 2 - 1, -1, -1):
         _sift_down(queue, hole, hole, count)
     for size in range(count - 1, -1, -1):
-        number = queue.numbers[0]
+        prediction = queue.indices[0]
         _sift_down(queue, 0, size, size)
-        box = box_of(records, image, number)
+        box = box_of(records, image, prediction)
         if a.settings[image * SETTING_FIELDS + NMS] <= ZERO or not _is_suppressed(a, queue, image, box, finest):
             slot -= 1
             cell = _cell_index(box.y, box.height, finest) * (2 * finest - 1) + _cell_index(box.x, box.width, finest)
-            queue.numbers[slot] = number
-            queue.links[number], queue.cells[cell] = queue.cells[cell], number
+            queue.indices[slot] = prediction
+            queue.links[prediction], queue.cells[cell] = queue.cells[cell], prediction
     a.queues.kept[task] = records.per_image - slot
 
 
 @compiled
-def write_row(a: NmsArgs, row_index: int, image: int, k: int, number: int) -> None:
-    row, records = a.rows + row_index * ROW_FIELDS, a.sieve.records
-    box, score = box_of(records, image, number), record_of(records, image, number)[4 + k]
-    row[0], row[1], row[2] = f32(k), f32(number), score
+def write_row(a: NmsArgs, row_index: int, image: int, k: int, prediction: int) -> None:
+    row, records = a.rows + row_index * ROW_FIELDS, a.candidates.records
+    box, score = box_of(records, image, prediction), record_of(records, image, prediction)[4 + k]
+    row[0], row[1], row[2] = f32(k), f32(prediction), score
     row[3], row[4], row[5], row[6] = box
 
 
 @compiled
 def pack_class(a: NmsArgs, task: int) -> None:
-    records, queue, kept = a.sieve.records, queue_of(a, task), a.queues.kept[task]
+    records, queue, kept = a.candidates.records, queue_of(a, task), a.queues.kept[task]
     image = task // records.classes
     k = task - image * records.classes
     if kept == 0 and k < records.classes - 1:
@@ -247,18 +248,18 @@ def pack_class(a: NmsArgs, task: int) -> None:
     if k == records.classes - 1:
         a.ends[image] = first + kept
     for rank in range(kept):
-        write_row(a, first + rank, image, k, queue.numbers[records.per_image - 1 - rank])
+        write_row(a, first + rank, image, k, queue.indices[records.per_image - 1 - rank])
 
 
 @launches.register
 def _decode_nms(op: DecodeNms, settings: Tensor, class_map: Tensor | None, *tensors: Tensor) -> list[Launch]:
     *inputs, output, record_space, candidate_space, queue_space = tensors
     heads = [
-        Head.of(x, anchors, head.coding) for x, anchors, head in zip(inputs[::3], inputs[1::3], op.heads, strict=True)
+        Head.of(x, anchors, head.encoding) for x, anchors, head in zip(inputs[::3], inputs[1::3], op.heads, strict=True)
     ]
     batch, tasks = settings.batch, settings.batch * op.classes
     count = sum(map(prediction_count, heads)) // batch
-    records = Records(record_space.data, as_int32(candidate_space), count, op.classes)
+    records = DecodedBoxes(record_space.data, as_int32(candidate_space), count, op.classes)
 
     steps: list[Launch] = []
     first = 0
@@ -270,8 +271,10 @@ def _decode_nms(op: DecodeNms, settings: Tensor, class_map: Tensor | None, *tens
         first += prediction_count(head) // batch
 
     chunk = chunk_size(count)
-    candidates = Candidates(records, chunk, -(-count // chunk), records.live + batch * count)
-    queues = Queues(queue_space.data + tasks, as_int32(queue_space) + tasks, queue_size(count), as_int32(queue_space))
+    candidates = Candidates(records, chunk, ceil_div(count, chunk), records.live + batch * count)
+    queues = NmsWorkspace(
+        queue_space.data + tasks, as_int32(queue_space) + tasks, queue_size(count), as_int32(queue_space)
+    )
     a = NmsArgs(candidates, queues, settings.data, op.distance_exponent, as_int32(output), output.data + batch)
     return [
         *steps,

@@ -13,11 +13,11 @@ class Head(NamedTuple):
     values: Tensor
     anchors: Pointer  # A width and a height for each prediction of a pixel.
     per_pixel: int
-    coding: BoxEncoding
+    encoding: BoxEncoding
 
     @classmethod
-    def of(cls, values: Tensor, anchors: Tensor, coding: BoxEncoding) -> "Head":
-        return cls(values, anchors.data, values.channels // coding.fields, coding)
+    def of(cls, values: Tensor, anchors: Tensor, encoding: BoxEncoding) -> "Head":
+        return cls(values, anchors.data, values.channels // encoding.fields, encoding)
 
 
 class AnchorCell(NamedTuple):
@@ -45,9 +45,9 @@ def anchor_cell_of(head: Head, flat_index: int) -> AnchorCell:
 
 
 @compiled
-def prediction_offset(tensor: Tensor, coding: BoxEncoding, cell: AnchorCell) -> int:
+def prediction_offset(tensor: Tensor, encoding: BoxEncoding, cell: AnchorCell) -> int:
     """Where a prediction starts in the head's values, or in their δ."""
-    return index_of(tensor, cell.image, cell.row, cell.column, cell.anchor * (4 * coding.step + 1 + coding.classes))
+    return index_of(tensor, cell.image, cell.row, cell.column, cell.anchor * (4 * encoding.step + 1 + encoding.classes))
 
 
 @compiled
@@ -59,31 +59,33 @@ def sigmoid(x: Scalar) -> Scalar:
 def score_at(head: Head, index: int) -> Scalar:
     """An objectness, a class probability or an uncertainty."""
     value = get(head.values.data, index)
-    return sigmoid(value) if head.coding.logistic_scores else value
+    return sigmoid(value) if head.encoding.logistic_scores else value
 
 
 @compiled
-def _offset(coding: BoxEncoding, value: Scalar) -> Scalar:
-    return coding.scale_x_y * (sigmoid(value) if coding.logistic_centre else value) - HALF * (coding.scale_x_y - ONE)
+def _offset(encoding: BoxEncoding, value: Scalar) -> Scalar:
+    return encoding.scale_x_y * (sigmoid(value) if encoding.logistic_centre else value) - HALF * (
+        encoding.scale_x_y - ONE
+    )
 
 
 @compiled
-def _size_factor(coding: BoxEncoding, value: Scalar) -> Scalar:
-    return exp(value) if coding.size == EXPONENT else value * value if coding.size == SQUARE else value
+def _size_factor(encoding: BoxEncoding, value: Scalar) -> Scalar:
+    return exp(value) if encoding.size == EXPONENT else value * value if encoding.size == SQUARE else value
 
 
 @compiled
 def raw_box_at(head: Head, start: int) -> Box:
     """A prediction's offsets within its cell, and its sizes still encoded."""
-    data, step = head.values.data, head.coding.step
-    x, y = _offset(head.coding, get(data, start)), _offset(head.coding, get(data, start + step))
+    data, step = head.values.data, head.encoding.step
+    x, y = _offset(head.encoding, get(data, start)), _offset(head.encoding, get(data, start + step))
     return Box(x, y, get(data, start + 2 * step), get(data, start + 3 * step))
 
 
 @compiled
 def decode(head: Head, cell: AnchorCell, raw: Box) -> Box:
-    width = head.anchors[2 * cell.anchor] * _size_factor(head.coding, raw.width)
-    height = head.anchors[2 * cell.anchor + 1] * _size_factor(head.coding, raw.height)
-    x = (f32(cell.column) + raw.x) / f32(head.values.width) + head.coding.corner * width
-    y = (f32(cell.row) + raw.y) / f32(head.values.height) + head.coding.corner * height
+    width = head.anchors[2 * cell.anchor] * _size_factor(head.encoding, raw.width)
+    height = head.anchors[2 * cell.anchor + 1] * _size_factor(head.encoding, raw.height)
+    x = (f32(cell.column) + raw.x) / f32(head.values.width) + head.encoding.corner * width
+    y = (f32(cell.row) + raw.y) / f32(head.values.height) + head.encoding.corner * height
     return Box(x, y, width, height)

@@ -61,7 +61,7 @@ def has_gt(boxes: Tensor, image: int, row: int) -> bool:
 def class_of(loss: LossArgs, labels: Pointer, image: int, row: int) -> int:
     """The head's class for a ground-truth box, or −1 if it has none."""
     label = label_at(loss.boxes, image, row)
-    usable = label[0] >= ZERO and label[0] < f32(loss.head.coding.classes) and label[1] < f32(NO_BOX)
+    usable = label[0] >= ZERO and label[0] < f32(loss.head.encoding.classes) and label[1] < f32(NO_BOX)
     return labels[int(label[0])] if usable else -1
 
 
@@ -86,7 +86,7 @@ def cell_of(position: Scalar, cells: int) -> int:
 @compiled
 def is_in_cell(head: Head, cell: AnchorCell, gt: Box) -> bool:
     """Whether the prediction's cell holds the ground truth's centre, or the corner that the head predicts."""
-    x, y = gt.x - head.coding.corner * gt.width, gt.y - head.coding.corner * gt.height
+    x, y = gt.x - head.encoding.corner * gt.width, gt.y - head.encoding.corner * gt.height
     return cell_of(x, head.values.width) == cell.column and cell_of(y, head.values.height) == cell.row
 
 
@@ -98,12 +98,12 @@ def _encode_size(kind: int, factor: Scalar) -> Scalar:
 @compiled
 def raw_box_error(head: Head, cell: AnchorCell, raw: Box, gt: Box) -> Box:
     """The regression error: the ground truth encoded as (tx, ty, tw, th), less the predicted values."""
-    coding = head.coding
+    encoding = head.encoding
     return Box(
-        (gt.x - coding.corner * gt.width) * f32(head.values.width) - f32(cell.column) - raw.x,
-        (gt.y - coding.corner * gt.height) * f32(head.values.height) - f32(cell.row) - raw.y,
-        _encode_size(coding.size, gt.width / head.anchors[2 * cell.anchor]) - raw.width,
-        _encode_size(coding.size, gt.height / head.anchors[2 * cell.anchor + 1]) - raw.height,
+        (gt.x - encoding.corner * gt.width) * f32(head.values.width) - f32(cell.column) - raw.x,
+        (gt.y - encoding.corner * gt.height) * f32(head.values.height) - f32(cell.row) - raw.y,
+        _encode_size(encoding.size, gt.width / head.anchors[2 * cell.anchor]) - raw.width,
+        _encode_size(encoding.size, gt.height / head.anchors[2 * cell.anchor + 1]) - raw.height,
     )
 
 
@@ -116,7 +116,7 @@ def focal_weight(probability: Scalar) -> Scalar:
 
 @compiled
 def delta_at(loss: LossArgs, cell: AnchorCell) -> Pointer:
-    return loss.delta.data + prediction_offset(loss.delta, loss.head.coding, cell)
+    return loss.delta.data + prediction_offset(loss.delta, loss.head.encoding, cell)
 
 
 @compiled

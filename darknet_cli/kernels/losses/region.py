@@ -58,13 +58,13 @@ def assign_boxless_label(a: RegionArgs, image: int) -> None:
     true_class, row = -1, 0
     while true_class < 0 and has_gt(boxes, image, row):
         label = label_at(boxes, image, row)
-        if label[1] >= f32(NO_BOX) and label[0] >= ZERO and label[0] < f32(head.coding.classes):
+        if label[1] >= f32(NO_BOX) and label[0] >= ZERO and label[0] < f32(head.encoding.classes):
             true_class = int(label[0])
         row += 1
     count = head.values.height * head.values.width * head.per_pixel
     best, best_score = image * count, ZERO
     for flat_index in range(image * count, (image + 1) * count if true_class >= 0 else 0):
-        start = prediction_offset(head.values, head.coding, anchor_cell_of(head, flat_index))
+        start = prediction_offset(head.values, head.encoding, anchor_cell_of(head, flat_index))
         score = get(head.values.data, start + 4) * path_probability(head.values.data, start + 5, a.tree, true_class)
         if score > best_score:
             best, best_score = flat_index, score
@@ -75,7 +75,7 @@ def assign_boxless_label(a: RegionArgs, image: int) -> None:
 def _class_grad(a: RegionArgs, cell: AnchorCell, true_class: int, scale: Scalar) -> None:
     """Hierarchical softmax: only the sibling groups on the path from the class to its root get δ."""
     head, stats = a.loss.head, stats_at(a.loss, cell)
-    first, deltas = prediction_offset(head.values, head.coding, cell) + 5, delta_at(a.loss, cell) + 5
+    first, deltas = prediction_offset(head.values, head.encoding, cell) + 5, delta_at(a.loss, cell) + 5
     probability = path_probability(head.values.data, first, a.tree, true_class)
     if a.options.focal_loss:
         scale *= focal_weight(probability)
@@ -105,7 +105,7 @@ def _best_anchor(a: RegionArgs, cell: AnchorCell, gt: Box) -> int:
         raw = (
             centred(ZERO, ZERO)
             if a.options.bias_match
-            else raw_box_at(head, prediction_offset(head.values, head.coding, other))
+            else raw_box_at(head, prediction_offset(head.values, head.encoding, other))
         )
         box = decode(head, other, raw)
         overlap = iou(centred(box.width, box.height), centred(gt.width, gt.height))
@@ -146,7 +146,7 @@ def _grad_from_boxes(a: RegionArgs, cell: AnchorCell, start: int, objectness: Sc
 def region_loss_grad(a: RegionArgs, index: int) -> None:
     head = a.loss.head
     cell = anchor_cell_of(head, index)
-    start = prediction_offset(head.values, head.coding, cell)
+    start = prediction_offset(head.values, head.encoding, cell)
     objectness, true_class = get(head.values.data, start + 4), int(a.boxless[2 * cell.image])
     if true_class < 0:
         grad = _grad_from_boxes(a, cell, start, objectness)
@@ -162,7 +162,7 @@ def region_loss_grad(a: RegionArgs, index: int) -> None:
 @launches.register
 def _region_loss(op: RegionLoss, *tensors: Tensor) -> list[Launch]:
     x, boxes, anchors, labels, tree, seen, delta, stats, boxless = tensors
-    loss = LossArgs(Head.of(x, anchors, op.coding), boxes, delta, stats)
+    loss = LossArgs(Head.of(x, anchors, op.encoding), boxes, delta, stats)
     a = RegionArgs(loss, op.options, labels.data, tree.data, seen.data, as_int32(boxless))
     assign = Each(assign_boxless_label, a, x.batch, x.height * x.width)
     return [*zero_fill(delta, stats), assign, Each(region_loss_grad, a, *launch_size(loss))]

@@ -90,18 +90,18 @@ def _clip(grad: Scalar, limit: Scalar) -> Scalar:
 
 @compiled
 def _iou_loss_grad(a: YoloArgs, prediction: Prediction, gt: Box) -> Box:
-    coding, box = a.loss.head.coding, prediction.box
+    encoding, box = a.loss.head.encoding, prediction.box
     box = Box(box.x, box.y, box.width if box.width != ZERO else ONE, box.height if box.height != ZERO else ONE)
     x, y, width, height = iou_grad(box, gt, a.options.iou_loss)
-    x, y = x - coding.corner * width, y - coding.corner * height
-    if coding.size == EXPONENT:
+    x, y = x - encoding.corner * width, y - encoding.corner * height
+    if encoding.size == EXPONENT:
         width, height = width * exp(prediction.raw.width), height * exp(prediction.raw.height)
     return Box(x, y, width, height)
 
 
 @compiled
 def _box_grad(a: YoloArgs, prediction: Prediction, gt: Box, weight: Scalar) -> None:
-    head, options, step = a.loss.head, a.options, a.loss.head.coding.step
+    head, options, step = a.loss.head, a.options, a.loss.head.encoding.step
     scale = TWO - gt.width * gt.height
     errors = raw_box_error(head, prediction.cell, prediction.raw, gt)
     iou_grads = errors if options.iou_loss == MSE else _iou_loss_grad(a, prediction, gt)
@@ -124,7 +124,7 @@ def _box_grad(a: YoloArgs, prediction: Prediction, gt: Box, weight: Scalar) -> N
 @compiled
 def _class_grad(a: YoloArgs, prediction: Prediction, true_class: int) -> Scalar:
     """Write δ of the classes, and return the true one's probability. An earlier true class stays positive."""
-    head, options, first = a.loss.head, a.options, 4 * a.loss.head.coding.step + 1
+    head, options, first = a.loss.head, a.options, 4 * a.loss.head.encoding.step + 1
     deltas, probability = prediction.delta + first, score_at(head, prediction.start + first + true_class)
     negative_target, weight = HALF * options.label_smooth_eps, a.class_weights[true_class]
     if deltas[true_class] == ZERO:
@@ -133,7 +133,7 @@ def _class_grad(a: YoloArgs, prediction: Prediction, true_class: int) -> Scalar:
         if options.focal_loss:
             negative_target, focal = ZERO, focal_weight(probability)
             weight = focal
-        for k in range(head.coding.classes):
+        for k in range(head.encoding.classes):
             deltas[k] = focal * (negative_target - score_at(head, prediction.start + first + k))
     deltas[true_class] = weight * (ONE - negative_target - probability)
     return probability
@@ -141,8 +141,8 @@ def _class_grad(a: YoloArgs, prediction: Prediction, true_class: int) -> Scalar:
 
 @compiled
 def _has_confident_class(head: Head, start: int) -> bool:
-    first = start + 4 * head.coding.step + 1
-    for index in range(first, first + head.coding.classes):  # noqa: SIM110
+    first = start + 4 * head.encoding.step + 1
+    for index in range(first, first + head.encoding.classes):  # noqa: SIM110
         if score_at(head, index) > CONFIDENT_CLASS:
             return True
     return False
@@ -150,8 +150,8 @@ def _has_confident_class(head: Head, start: int) -> bool:
 
 @compiled
 def _average_box_grad(head: Head, delta: Pointer) -> None:
-    box_fields, positives = 4 * head.coding.step, ZERO
-    for k in range(head.coding.classes):
+    box_fields, positives = 4 * head.encoding.step, ZERO
+    for k in range(head.encoding.classes):
         positives += ONE if delta[box_fields + 1 + k] > ZERO else ZERO
     for field in range(box_fields):
         delta[field] /= maximum(ONE, positives)
@@ -161,7 +161,7 @@ def _average_box_grad(head: Head, delta: Pointer) -> None:
 def _best_iou_grad(a: YoloArgs, prediction: Prediction, objectness: Scalar) -> tuple[Scalar, bool]:
     """Apply `ignore_thresh` and `truth_thresh` to the best IoU. Returns δ of objectness, and whether it is positive."""
     loss, options, image = a.loss, a.options, prediction.cell.image
-    gaussian, smooth = loss.head.coding.step == 2, options.objectness_smooth != 0
+    gaussian, smooth = loss.head.encoding.step == 2, options.objectness_smooth != 0
     overlap, row = best_gt_iou(loss, a.labels, image, prediction.box)
     target, positive = ZERO, row >= 0 and overlap > options.truth_thresh
     if row >= 0 and overlap > options.ignore_thresh and _has_confident_class(loss.head, prediction.start):
@@ -173,7 +173,7 @@ def _best_iou_grad(a: YoloArgs, prediction: Prediction, objectness: Scalar) -> t
         target, weight = overlap * overlap if smooth else ONE, a.class_weights[true_class]
         probability = _class_grad(a, prediction, true_class)
         if smooth:
-            prediction.delta[4 * loss.head.coding.step + 1 + true_class] = weight * (target - probability)
+            prediction.delta[4 * loss.head.encoding.step + 1 + true_class] = weight * (target - probability)
         _box_grad(a, prediction, gt_box_at(loss.boxes, image, row), weight)
     return options.obj_normalizer * (target - objectness), positive
 
@@ -183,9 +183,9 @@ def yolo_loss_grad(a: YoloArgs, index: int) -> None:
     """δ of one prediction's box, objectness and classes."""
     loss, head, options = a.loss, a.loss.head, a.options
     cell = anchor_cell_of(head, index)
-    start, stats = prediction_offset(head.values, head.coding, cell), stats_at(loss, cell)
-    gaussian = head.coding.step == 2
-    raw, objectness = raw_box_at(head, start), score_at(head, start + 4 * head.coding.step)
+    start, stats = prediction_offset(head.values, head.encoding, cell), stats_at(loss, cell)
+    gaussian = head.encoding.step == 2
+    raw, objectness = raw_box_at(head, start), score_at(head, start + 4 * head.encoding.step)
     prediction = Prediction(cell, start, raw, decode(head, cell, raw), delta_at(loss, cell))
     grad, positive = _best_iou_grad(a, prediction, objectness)
     assigned, row = -1, 0
@@ -203,14 +203,14 @@ def yolo_loss_grad(a: YoloArgs, index: int) -> None:
         row += 1
     if positive and (gaussian or (options.iou_thresh < ONE and grad != ZERO)):
         _average_box_grad(head, prediction.delta)
-    prediction.delta[4 * head.coding.step], stats[ANY_OBJECT] = grad, objectness
+    prediction.delta[4 * head.encoding.step], stats[ANY_OBJECT] = grad, objectness
     a.assignments.data[index_of(a.assignments, cell.image, cell.row, cell.column, cell.anchor)] = f32(assigned)
 
 
 @launches.register
 def _yolo_loss(op: YoloLoss, *tensors: Tensor) -> list[Launch]:
     x, boxes, anchors, all_anchors, mask, labels, weights, delta, stats, assignments = tensors
-    loss = LossArgs(Head.of(x, anchors, op.coding), boxes, delta, stats)
+    loss = LossArgs(Head.of(x, anchors, op.encoding), boxes, delta, stats)
     a = YoloArgs(
         loss, op.options, all_anchors.data, all_anchors.width, mask.data, labels.data, weights.data, assignments
     )

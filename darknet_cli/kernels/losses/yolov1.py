@@ -80,7 +80,7 @@ def _responsible(a: YoloV1Args, cell: AnchorCell, gt: Box) -> int:
     best, best_score = 0, ZERO
     for anchor in range(head.per_pixel):
         other = AnchorCell(cell.image, cell.row, cell.column, anchor)
-        box = decode(head, other, raw_box_at(head, prediction_offset(head.values, head.coding, other)))
+        box = decode(head, other, raw_box_at(head, prediction_offset(head.values, head.encoding, other)))
         overlap = iou(box, gt)
         score = overlap if overlap > ZERO else -_squared_distance(box, gt)
         if anchor == 0 or score > best_score:
@@ -92,7 +92,11 @@ def _responsible(a: YoloV1Args, cell: AnchorCell, gt: Box) -> int:
 def yolov1_loss_grad(a: YoloV1Args, index: int) -> None:
     loss, head, options = a.loss, a.loss.head, a.options
     cell = anchor_cell_of(head, index)
-    start, delta, stats = prediction_offset(head.values, head.coding, cell), delta_at(loss, cell), stats_at(loss, cell)
+    start, delta, stats = (
+        prediction_offset(head.values, head.encoding, cell),
+        delta_at(loss, cell),
+        stats_at(loss, cell),
+    )
     confidence = get(head.values.data, start + 4)
     delta[4], stats[ANY_OBJECT] = -options.noobject_scale * confidence, confidence
     row = _gt_in_cell(loss.boxes, head.values.width, cell.image, cell.row, cell.column)
@@ -106,7 +110,7 @@ def yolov1_loss_grad(a: YoloV1Args, index: int) -> None:
     for field in range(4):
         delta[field] = options.coord_scale * error[field]
     delta[4] = options.object_scale * ((iou(box, gt) if options.rescore else ONE) - confidence)
-    for k in range(head.coding.classes):
+    for k in range(head.encoding.classes):
         probability, target = get(head.values.data, start + 5 + k), ONE if k == true_class else ZERO
         delta[5 + k] = options.class_scale * (target - probability)
         stats[CLASS] += target * probability
@@ -117,7 +121,7 @@ def yolov1_loss_grad(a: YoloV1Args, index: int) -> None:
 @launches.register
 def _yolov1_loss(op: YoloV1Loss, *tensors: Tensor) -> list[Launch]:
     x, boxes, anchors, noise, seen, delta, stats = tensors
-    loss = LossArgs(Head.of(x, anchors, op.coding), boxes, delta, stats)
+    loss = LossArgs(Head.of(x, anchors, op.encoding), boxes, delta, stats)
     return [
         *zero_fill(delta, stats),
         Each(yolov1_loss_grad, YoloV1Args(loss, op.options, noise, seen.data), *launch_size(loss)),

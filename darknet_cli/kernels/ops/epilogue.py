@@ -9,16 +9,17 @@ _UNUSED = Fixed(0)  # A constant, so that it takes no kernel parameter.
 
 
 class Epilogue(NamedTuple):
-    """output = function(accumulator + bias + before, parameter) + after. The gain is already in the packed weights.
+    """output = function(accumulator + bias + pre_residual, parameter) + post_residual.
 
+    The gain is already in the packed weights.
     The steps are for kernels that address the output by pixel number: they turn (image, row, column) into one.
     Kernels that use the tensors' own strides leave them out.
     """
 
     output: Tensor
     bias: Pointer
-    before: Tensor | None
-    after: Tensor | None
+    pre_residual: Tensor | None
+    post_residual: Tensor | None
     function: Body
     parameter: float
     image_step: int = _UNUSED

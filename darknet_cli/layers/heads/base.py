@@ -100,12 +100,12 @@ class DetectionHead(Layer):
     def loss_stats(self, stats: DetectionStats) -> LossStats:
         """The cost and log line of a mini-batch."""
 
-    def report(self, scope: Scope, coding: BoxEncoding, delta: Value, stats: Value) -> None:
+    def report(self, scope: Scope, encoding: BoxEncoding, delta: Value, stats: Value) -> None:
         graph = scope.graph
         totals = graph.concatenate([channel_sums(graph, stats), channel_sums(graph, graph.multiply(delta, delta))])
 
         def read(numbers: NDArray[np.float32]) -> LossStats:
-            squares = numbers[STAT_FIELDS:].reshape(-1, coding.fields).sum(axis=0)
+            squares = numbers[STAT_FIELDS:].reshape(-1, encoding.fields).sum(axis=0)
             return self.loss_stats(
                 DetectionStats._make([*numbers[:STAT_FIELDS].tolist(), squares, delta.shape.batch, predictions])
             )
@@ -144,9 +144,9 @@ class AnchoredHead(DetectionHead):
         entries = self.label_map()
         return np.pad(entries, (0, self.classes - len(entries)), constant_values=-1)
 
-    def check_channels(self, scope: Scope, x: Value, coding: BoxEncoding, anchors: int) -> None:
-        needed = anchors * coding.fields
-        sum_text = f"{anchors} anchors x (classes={self.classes} + {coding.fields - self.classes})"
+    def check_channels(self, scope: Scope, x: Value, encoding: BoxEncoding, anchors: int) -> None:
+        needed = anchors * encoding.fields
+        sum_text = f"{anchors} anchors x (classes={self.classes} + {encoding.fields - self.classes})"
         check_size(self, scope, x.shape.channels, needed, sum_text)
 
 

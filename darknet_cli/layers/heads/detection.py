@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.graph.activation import ACTIVATIONS, Activation
-from darknet_cli.graph.boxes import PLAIN, SQUARE, BoxEncoding, Decoding, Predictions
+from darknet_cli.graph.boxes import PLAIN, SQUARE, BoxEncoding, DecodeOptions, Predictions
 from darknet_cli.graph.losses import COPY, SOFTMAX, CellTargets, SegmentActivation, YoloV1Loss, YoloV1Options
 from darknet_cli.graph.values import CHANNELS, Value
 from darknet_cli.layers.base import layer, option
@@ -132,7 +132,7 @@ class Detection(DetectionHead):
 
     def predictions(self, scope: Scope) -> Predictions:
         values = self._grid_2015(scope) if self.is_2015 else outputs_of(scope, self.index, SegmentActivation)[0]
-        return Predictions(values, self._anchors(scope), None, Decoding(self._coding, bounded=False))
+        return Predictions(values, self._anchors(scope), None, DecodeOptions(self._coding, bounded=False))
 
     # The early form (March 2015): each cell holds a scale (with `rescore`), the classes, and y, x, height, width.
 

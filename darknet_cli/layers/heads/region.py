@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from darknet_cli.formats.tree import read_tree
-from darknet_cli.graph.boxes import BoxEncoding, Decoding, Predictions
+from darknet_cli.graph.boxes import BoxEncoding, DecodeOptions, Predictions
 from darknet_cli.graph.losses import COPY, LOGISTIC, SOFTMAX, RegionLoss, RegionOptions, SegmentActivation
 from darknet_cli.graph.values import Value
 from darknet_cli.layers.base import layer, option
@@ -46,7 +46,7 @@ class Region(AnchoredHead):
 
     def check(self) -> None:
         super().check()
-        self.coding = BoxEncoding(self.classes, logistic_scores=False)
+        self.encoding = BoxEncoding(self.classes, logistic_scores=False)
         self.tree = read_tree(self.tree_file) if self.tree_file else None
         if self.tree and len(self.tree.parents) != self.classes:
             raise self.error(f"{self.tree_file} has {len(self.tree.parents)} nodes, but classes={self.classes}", "tree")
@@ -59,7 +59,7 @@ class Region(AnchoredHead):
         return f"{self.classes} classes, {self.num} anchors"
 
     def lower(self, scope: Scope, x: Value) -> Value:
-        self.check_channels(scope, x, self.coding, self.num)
+        self.check_channels(scope, x, self.encoding, self.num)
         class_segments = tree_segments(self.tree) if self.tree else [(self.classes, SOFTMAX if self.softmax else COPY)]
         activated = activate_segments(scope.graph, x, [(4, COPY), (1, LOGISTIC), *class_segments] * self.num)
         if scope.training:
@@ -69,7 +69,7 @@ class Region(AnchoredHead):
     def predictions(self, scope: Scope) -> Predictions:
         (activated,) = outputs_of(scope, self.index, SegmentActivation)
         tree = self.tree and scope.graph.constant(node_table(self.tree), "int32")
-        decoding = Decoding(self.coding, self.softmax or bool(self.tree), 0.5 if self.classfix == -1 else -inf)
+        decoding = DecodeOptions(self.encoding, self.softmax or bool(self.tree), 0.5 if self.classfix == -1 else -inf)
         return Predictions(activated, self._anchors(scope, activated), tree, decoding)
 
     def _anchors(self, scope: Scope, x: Value) -> Value:
@@ -79,7 +79,7 @@ class Region(AnchoredHead):
         graph = scope.graph
         options = RegionOptions._make(getattr(self, name) for name in RegionOptions._fields)
         delta, stats, _ = graph.apply_all(
-            RegionLoss(self.coding, options._replace(focal_loss=self.focal_loss and not self.tree)),
+            RegionLoss(self.encoding, options._replace(focal_loss=self.focal_loss and not self.tree)),
             activated,
             ground_truth_boxes(scope),
             self._anchors(scope, x),
@@ -88,7 +88,7 @@ class Region(AnchoredHead):
             images_seen(scope),
         )
         graph.emit_delta(x, delta)
-        self.report(scope, self.coding, delta, stats)
+        self.report(scope, self.encoding, delta, stats)
 
     def loss_stats(self, stats: DetectionStats) -> LossStats:
         line = f"Region {stats.averages}, Avg Recall: {stats.mean(stats.over_50):f},  count: {stats.matches:.0f}"

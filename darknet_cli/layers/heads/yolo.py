@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_cli.graph.boxes import EXPONENT, SQUARE, BoxEncoding, Decoding, Predictions
+from darknet_cli.graph.boxes import EXPONENT, SQUARE, BoxEncoding, DecodeOptions, Predictions
 from darknet_cli.graph.losses import CIOU, COPY, DIOU, GIOU, IOU, LOGISTIC, MSE, YoloLoss, YoloOptions
 from darknet_cli.graph.values import Value
 from darknet_cli.layers.base import LayerRef, layer, option
@@ -51,7 +51,7 @@ class YoloHead(AnchoredHead):
 
     @property
     @abstractmethod
-    def coding(self) -> BoxEncoding: ...
+    def encoding(self) -> BoxEncoding: ...
 
     @property
     @abstractmethod
@@ -85,13 +85,13 @@ class YoloHead(AnchoredHead):
         return f"{self.classes} classes, {len(self.mask)} anchors"
 
     def lower(self, scope: Scope, x: Value) -> Value:
-        graph, coding, anchors = scope.graph, self.coding, len(self.mask)
-        self.check_channels(scope, x, coding, anchors)
+        graph, encoding, anchors = scope.graph, self.encoding, len(self.mask)
+        self.check_channels(scope, x, encoding, anchors)
         if scope.training:
             self._add_loss(scope, x)
         output = activate_segments(graph, x, self.segments * anchors)
         if self.scale_x_y != 1:
-            is_centre = np.tile(np.isin(np.arange(coding.fields), (0, coding.step)), anchors)
+            is_centre = np.tile(np.isin(np.arange(encoding.fields), (0, encoding.step)), anchors)
             output = scale_channels(
                 graph, output, 1 + is_centre * (self.scale_x_y - 1), is_centre * (1 - self.scale_x_y) / 2
             )
@@ -99,14 +99,14 @@ class YoloHead(AnchoredHead):
         return output
 
     def predictions(self, scope: Scope) -> Predictions:
-        return Predictions(scope.input_of(self.index), self._masked_anchors(scope), None, Decoding(self.coding))
+        return Predictions(scope.input_of(self.index), self._masked_anchors(scope), None, DecodeOptions(self.encoding))
 
     def _normalized_anchors(self, scope: Scope) -> NDArray[np.float64]:
         return np.asarray(self.anchors / (scope.input_shape.width, scope.input_shape.height), np.float64)
 
     def _masked_anchors(self, scope: Scope) -> Value:
         return scope.graph.constant(
-            self._normalized_anchors(scope)[self.mask] * (4 if self.coding.size == SQUARE else 1)
+            self._normalized_anchors(scope)[self.mask] * (4 if self.encoding.size == SQUARE else 1)
         )
 
     def _add_loss(self, scope: Scope, x: Value) -> None:
@@ -121,7 +121,7 @@ class YoloHead(AnchoredHead):
             # As in Darknet, cls_normalizer acts only with counters_per_class.
             weights, options = np.ones(self.classes), options._replace(cls_normalizer=1.0)
         delta, stats, _ = graph.apply_all(
-            YoloLoss(self.coding, options),
+            YoloLoss(self.encoding, options),
             x,
             ground_truth_boxes(scope),
             self._masked_anchors(scope),
@@ -131,7 +131,7 @@ class YoloHead(AnchoredHead):
             graph.constant(weights),
         )
         graph.emit_delta(x, graph.scale(delta, self.delta_normalizer))
-        self.report(scope, self.coding, delta, stats)
+        self.report(scope, self.encoding, delta, stats)
 
 
 @layer("yolo")
@@ -156,7 +156,7 @@ class Yolo(YoloHead):
             )
 
     @property
-    def coding(self) -> BoxEncoding:
+    def encoding(self) -> BoxEncoding:
         logistic = not self.new_coords  # Otherwise the convolution before has applied it, to every channel.
         return BoxEncoding(self.classes, EXPONENT if logistic else SQUARE, logistic, logistic, self.scale_x_y)
 
@@ -192,7 +192,7 @@ class GaussianYolo(YoloHead):
     yolo_point: Literal["center", "left_top", "right_bottom"] = option(default="center")
 
     @property
-    def coding(self) -> BoxEncoding:
+    def encoding(self) -> BoxEncoding:
         corner = {"center": 0.0, "left_top": 0.5, "right_bottom": -0.5}[self.yolo_point]
         return BoxEncoding(self.classes, scale_x_y=self.scale_x_y, step=2, corner=corner)
 

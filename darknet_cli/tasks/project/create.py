@@ -22,6 +22,7 @@ from darknet_cli.formats.labels import write_boxes
 from darknet_cli.formats.lists import write_list
 from darknet_cli.formats.names import read_names, write_names
 from darknet_cli.formats.paths import BESIDE
+from darknet_cli.integers import ceil_div
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.progress import note, progress
 from darknet_cli.tasks.project.model import CfgChanges, adapted_cfg, read_model
@@ -168,5 +169,5 @@ def _numbered_names(train: ListStats, valid: ListStats, path: Path) -> list[str]
 
 
 def _typical_size(images: Sequence[str]) -> tuple[int, int]:
-    shapes = [read_image(image).shape for image in images[:: -(-len(images) // 15)]]
+    shapes = [read_image(image).shape for image in images[:: ceil_div(len(images), 15)]]
     return median_low(shape[1] for shape in shapes), median_low(shape[0] for shape in shapes)

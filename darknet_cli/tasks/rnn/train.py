@@ -38,11 +38,11 @@ def train_rnn(cfg: Path, text_file: Path, tokenized: bool, options: TrainOptions
         raise DarknetError("there is too little text here to learn from", text_file)
     checkpoints = Checkpoints(prepare_folder("backup"), base_name(cfg), writes_backup=True)
     with open_trainer(architecture, options, checkpoints) as trainer:
-        sequences = TextStreams(symbols, architecture.net, trainer.seed)
+        sequences = TextSequences(symbols, architecture.net, trainer.seed)
         trainer.run(TrainTask(sequences.load, partial(report_rnn, len(symbols)), one_hot=True))
 
 
-class TextStreams:
+class TextSequences:
     """Each sequence reads on from a random place, and now and then jumps to another and forgets its state.
 
     A state cannot pass between ranks, so each rank has sequences of its own.

@@ -18,7 +18,7 @@ from darknet_cli.training.checkpoint.side_file import States
 from darknet_cli.training.history import Record, extend_log, write_log
 from darknet_cli.training.optimizer import Optimizer
 
-LONGEST_UNSAVED = 600  # Seconds. On a slow machine, 100 iterations can take hours.
+MAX_UNSAVED_SECONDS = 600  # Seconds. On a slow machine, 100 iterations can take hours.
 CHART_INTERVAL = 30  # Seconds. Drawing then costs about a hundredth of the time.
 
 
@@ -46,7 +46,7 @@ class CheckpointWriter:
         """Note an iteration, and write whatever it is due. Weights that are suspect are not saved."""
         files, iteration = self._files, record.iteration
         passed_a_mark = iteration // files.last_every > self._saved // files.last_every
-        due = files.is_numbered(iteration) or passed_a_mark or time.monotonic() - self._saved_at > LONGEST_UNSAVED
+        due = files.is_numbered(iteration) or passed_a_mark or time.monotonic() - self._saved_at > MAX_UNSAVED_SECONDS
         if due and not suspect:
             self.save()
         extend_log(self._files.log, record)

@@ -1,6 +1,5 @@
 """Data parallelism, as in PyTorch's DDP: each rank takes some mini-batches, and all end with the same weights."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -13,6 +12,7 @@ from darknet_cli.graph.convolution import WeightGradient
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.optimizer import CopyChunks
 from darknet_cli.graph.values import Shape
+from darknet_cli.integers import ceil_div
 from darknet_cli.layers.net import NetOptions
 from darknet_cli.network.network import Network
 from darknet_cli.ranks import ranks
@@ -29,7 +29,7 @@ def own_mini_batches(net: NetOptions) -> range:
     """Which of an iteration's mini-batches are this rank's."""
     count, sequences = ranks().world_size, net.mini_batch // net.time_steps
     if net.subdivisions % count:
-        more = math.ceil(net.subdivisions / count) * count
+        more = ceil_div(net.subdivisions, count) * count
         values = [str(value) for value in range(count, net.batch + 1, count) if net.batch % value == 0]
         ways = [f"subdivisions={' or '.join(values[:4])}"] if values else []
         ways.append(f"batch={more * sequences} with subdivisions={more}")

@@ -10,8 +10,8 @@ from numba import types
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from darknet_cli.backends.compilation.cache import Job, key_of
 from darknet_cli.backends.compilation.extending import I64, OPTIONS, Site, assemble, numba_type, register_bodies
+from darknet_cli.backends.compilation.jobs import Job, key_of
 from darknet_cli.backends.cpu.codegen.emit_int16 import install_int16
 from darknet_cli.backends.cpu.codegen.emit_memory import ITEM_TYPES, CpuVectors
 from darknet_cli.backends.cpu.codegen.emit_threads import install_threads

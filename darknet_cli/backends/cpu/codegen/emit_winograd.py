@@ -32,7 +32,7 @@ def install_transforms(vectors: CpuVectors) -> None:
             for j in inputs
         ]
         cells = [_combine(builder, matrix, row) for row in zip(*columns, strict=True)]
-        side = 2 if site.types[0].value.pooled else 1
+        side = 2 if site.types[0].value.fused_pool else 1
         for i, j in product(range(len(cells) // side), repeat=2):
             block = [cells[i * side + down][j * side + across] for down, across in product(range(side), repeat=2)]
             site.call(3, site.argument(4), number(i), number(j), vectors.largest(builder, block))

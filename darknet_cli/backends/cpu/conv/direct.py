@@ -109,7 +109,7 @@ def suits_direct(problem: ConvProblem) -> bool:
     plain = rows.dilation == columns.dilation == epilogue.column_step == 1 and columns.pad_begin >= 0
     covered = columns.outputs(x.width) == grid.width  # The phases of a transposed convolution state no `pad_end`.
     suits = x.channels <= FEW_CHANNELS and rows.kernel > 0 and columns.kernel > 1 and grid.width > 1
-    return problem.pooled or (plain and covered and suits)
+    return problem.fused_pool or (plain and covered and suits)
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class DirectConv:
 
     def steps(self, problem: ConvProblem, context: BuildContext) -> list[Step]:
         (x, rows, columns, grid), filters, epilogue = problem.patches, problem.filters, problem.epilogue
-        output, pool_side = epilogue.output, 1 + problem.pooled
+        output, pool_side = epilogue.output, 1 + problem.fused_pool
         tile = fit_tile(self._tile(problem, context), output.width)
         packed, steps = packed_weights(problem, tile, None, context, runs=rows.kernel)
         cycles = grid.pixels * filters.taps * x.channels * tile_cost(tile, filters.all_filters) * CYCLES_PER_FMA
@@ -155,4 +155,4 @@ class DirectConv:
         return [*steps, Step(direct_conv, a, tasks, lines * line * tile.format.per_word)]
 
     def _tile(self, problem: ConvProblem, context: BuildContext) -> GemmTile:
-        return best_tile(problem.filters.all_filters, context.instructions, self.format, problem.pooled)
+        return best_tile(problem.filters.all_filters, context.instructions, self.format, problem.fused_pool)

@@ -28,28 +28,28 @@ def convolution_steps(op: Convolution | WeightGradient, tensors: Sequence[Any], 
         patches = Patches(x, *op.window, delta.shape)
         return _gradient_steps(GradientProblem(patches, _filters(target, op.groups), delta, op.sparse), context)
     output: Tensor = tensors[-1]
-    x, weights, gain, bias, before, after = ConvolutionInputs(*tensors[:-1])
+    x, weights, gain, bias, pre_residual, post_residual = ConvolutionInputs(*tensors[:-1])
     epilogue = Epilogue(
         output=output,
         bias=bias.data
         if bias
         else context.workspace.persistent(output.channels),  # Nothing writes there, so it stays zero.
-        before=before,
-        after=after,
+        pre_residual=pre_residual,
+        post_residual=post_residual,
         function=formula(op.activation),
         parameter=float(op.activation.parameter),
         image_step=output.height * output.width,
         row_step=output.width,
         column_step=1,
     )
-    pooled = isinstance(op, Conv) and op.pooled
-    grid = op.window.slide(x.shape, output.channels) if pooled else output.shape
+    fused_pool = isinstance(op, Conv) and op.fused_pool
+    grid = op.window.slide(x.shape, output.channels) if fused_pool else output.shape
     problem = ConvProblem(
         patches=Patches(x, *op.window, grid),
         filters=_filters(weights, op.groups),
         gain=gain and gain.data,
         epilogue=epilogue,
-        pooled=pooled,
+        fused_pool=fused_pool,
         sparse=isinstance(op, Conv) and op.sparse,
     )
     problems = _phases(problem) if isinstance(op, ConvTranspose) else [problem]
@@ -113,8 +113,10 @@ def _moved(epilogue: Epilogue, pixels: int, channel: int, channels: int) -> Epil
     def move(tensor: Any) -> Any:
         return tensor and tensor._replace(data=tensor.data + pixels * tensor.pixel_stride + channel, channels=channels)
 
-    output, bias, before, after = epilogue[:4]
-    return epilogue._replace(output=move(output), bias=bias + channel, before=move(before), after=move(after))
+    output, bias, pre_residual, post_residual = epilogue[:4]
+    return epilogue._replace(
+        output=move(output), bias=bias + channel, pre_residual=move(pre_residual), post_residual=move(post_residual)
+    )
 
 
 def _group_blocks(patches: Patches, filters: Filters, context: BuildContext) -> Iterator[tuple[Patches, Filters, int]]:

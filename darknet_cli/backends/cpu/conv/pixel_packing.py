@@ -18,7 +18,7 @@ def pack_pixels(problem: ConvProblem, context: BuildContext) -> ConvProblem:
     """The problem with its pixels packed, or as it is where that does not apply."""
     patches, filters, gain, epilogue = problem[:4]
     count = context.lanes // filters.all_filters
-    maps = patches.x, epilogue.output, epilogue.before, epilogue.after
+    maps = patches.x, epilogue.output, epilogue.pre_residual, epilogue.post_residual
     in_order = is_pointwise(patches) and patches.grid == epilogue.output.shape and filters.groups == 1
     if count < 2 or not in_order or patches.grid.pixels % count or not all(each.dense for each in maps if each):
         return problem
@@ -33,12 +33,17 @@ def pack_pixels(problem: ConvProblem, context: BuildContext) -> ConvProblem:
             context.preparation += steps_of(launch, context)
         return target.data
 
-    x, output, before, after = map(widen, maps)
+    x, output, pre_residual, post_residual = map(widen, maps)
     return ConvProblem(
         patches._replace(x=x, grid=output.shape),
         filters._replace(groups=count, group_stride=0),
         gain and repeat(gain),
         epilogue._replace(
-            output=output, bias=repeat(epilogue.bias), before=before, after=after, row_step=width, column_step=1
+            output=output,
+            bias=repeat(epilogue.bias),
+            pre_residual=pre_residual,
+            post_residual=post_residual,
+            row_step=width,
+            column_step=1,
         ),
     )

@@ -60,7 +60,7 @@ class ConvProblem(NamedTuple):
     filters: Filters
     gain: Pointer | None  # A factor for each filter, which packing folds into the weights.
     epilogue: Epilogue
-    pooled: bool = False  # A 2×2 max-pool is fused: the output has half the height and width of the grid.
+    fused_pool: bool = False  # A 2×2 max-pool is fused: the output has half the height and width of the grid.
     sparse: bool = False  # The input is nearly all zero.
 
 
@@ -88,8 +88,8 @@ def add_optional(lanes: Lanes, addend: Tensor | None, pixel: int, channel: int, 
 @compiled
 def apply_epilogue(epilogue: Epilogue, pixel: int, channel: int, total: Lanes) -> None:
     output, count = epilogue.output, epilogue.output.channels - channel
-    total = add_optional(total + load(epilogue.bias, channel, count), epilogue.before, pixel, channel, count)
-    total = add_optional(epilogue.function(total, epilogue.parameter), epilogue.after, pixel, channel, count)
+    total = add_optional(total + load(epilogue.bias, channel, count), epilogue.pre_residual, pixel, channel, count)
+    total = add_optional(epilogue.function(total, epilogue.parameter), epilogue.post_residual, pixel, channel, count)
     store(output.data, pixel * output.pixel_stride + channel, count, total)
 
 

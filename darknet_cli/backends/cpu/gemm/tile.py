@@ -20,7 +20,7 @@ class GemmTile:
     vectors: int  # nr, in vectors.
     lanes: int
     format: GemmFormat = FLOAT32
-    pooled: bool = False  # A fused max-pool: the output is the maximum of each `POOL_WINDOW` consecutive rows.
+    fused_pool: bool = False  # A fused max-pool: the output is the maximum of each `POOL_WINDOW` consecutive rows.
 
     @property
     def nr(self) -> int:
@@ -28,7 +28,7 @@ class GemmTile:
 
     @property
     def rows_per_output(self) -> int:
-        return POOL_WINDOW if self.pooled else 1
+        return POOL_WINDOW if self.fused_pool else 1
 
     @property
     def outputs(self) -> int:
@@ -40,10 +40,11 @@ def tile_cost(tile: GemmTile, n: int) -> float:
     return ceil_div(n, tile.nr) * tile.vectors * (1 + LOADS_PER_FMA * (1 / tile.mr + 1 / tile.vectors))
 
 
-def best_tile(n: int, instructions: InstructionSet, format: GemmFormat = FLOAT32, pooled: bool = False) -> GemmTile:
+def best_tile(n: int, instructions: InstructionSet, format: GemmFormat = FLOAT32, fused_pool: bool = False) -> GemmTile:
     """The cheapest tile for a C of n columns."""
     tiles = [
-        GemmTile(mr, vectors, instructions.lanes, format, pooled) for mr, vectors in instructions.tile_shapes(format)
+        GemmTile(mr, vectors, instructions.lanes, format, fused_pool)
+        for mr, vectors in instructions.tile_shapes(format)
     ]
     return min((tile for tile in tiles if tile.mr % tile.rows_per_output == 0), key=lambda tile: tile_cost(tile, n))
 
@@ -53,4 +54,4 @@ def fit_tile(tile: GemmTile, outputs: int) -> GemmTile:
     little_overlap = -outputs % tile.outputs < MAX_RECOMPUTED * outputs
     if outputs >= tile.outputs and (little_overlap or outputs % SHORT_MR or tile.vectors < 3):
         return tile
-    return replace(tile, mr=SHORT_MR if tile.pooled or outputs >= SHORT_MR else 1)
+    return replace(tile, mr=SHORT_MR if tile.fused_pool or outputs >= SHORT_MR else 1)

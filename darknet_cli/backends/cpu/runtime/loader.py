@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import llvmlite.binding as llvm
 
-from darknet_cli.backends.compilation.cache import Job, key_of, machine_code
+from darknet_cli.backends.compilation.cache import machine_code
+from darknet_cli.backends.compilation.jobs import Job, key_of
 from darknet_cli.backends.compilation.signature import Signature
 from darknet_cli.backends.cpu.isa import Machine
 

@@ -37,7 +37,9 @@ def choose_method(context: ConvContext, geometry: Geometry, weight_gradient: boo
 def convolution_steps(context: ConvContext, op: Convolution, inputs: ConvolutionInputs[Tensor], y: Tensor) -> Steps:
     geometry = Geometry.of(op.window, op.groups, inputs.x, y, isinstance(op, ConvTranspose))
     bias = inputs.bias.data if inputs.bias else context.zero_bias(y.channels)
-    epilogue = Epilogue(y, bias, inputs.before, inputs.after, formula(op.activation), float(op.activation.parameter))
+    epilogue = Epilogue(
+        y, bias, inputs.pre_residual, inputs.post_residual, formula(op.activation), float(op.activation.parameter)
+    )
     return choose_method(context, geometry, weight_gradient=False).steps(inputs, epilogue)
 
 

@@ -14,8 +14,8 @@ def apply_epilogue(a: Epilogue, at: At, acc: Lanes, wanted: bool) -> None:
     """Predicated: an unwanted vector gets no lanes. With no branch, one's loads can start before the last is stored."""
     acc = acc + load(a.bias, at.channel, at.lanes)
     at = At(at.image, at.row, at.column, at.channel, at.lanes if wanted else i32(0))
-    activated = a.function(add_optional(acc, a.before, at), a.parameter)
-    write(a.output, at, add_optional(activated, a.after, at))
+    activated = a.function(add_optional(acc, a.pre_residual, at), a.parameter)
+    write(a.output, at, add_optional(activated, a.post_residual, at))
 
 
 class SplitKArgs(NamedTuple):

@@ -17,10 +17,10 @@ from darknet_cli.kernels.detection.iou import ZERO
 from darknet_cli.kernels.detection.nms import (
     NmsArgs,
     box_of,
-    covers,
-    precedes,
     queue_of,
+    ranks_before,
     record_of,
+    suppresses,
     write_row,
 )
 from darknet_cli.kernels.lang.launch import compiled
@@ -31,7 +31,7 @@ SUPPRESSED = -1
 @compiled
 def _gather_candidates(a: NmsArgs, task: int, image: int, k: int) -> int:
     """List the candidates, in whatever order they are found."""
-    records, queue, counter = a.sieve.records, queue_of(a, task), a.queues.kept + task
+    records, queue, counter = a.candidates.records, queue_of(a, task), a.queues.kept + task
     live, thresh = records.live + image * records.per_image, a.settings[image * SETTING_FIELDS + THRESH]
     if thread_index() == 0:
         counter[0] = 0
@@ -40,16 +40,16 @@ def _gather_candidates(a: NmsArgs, task: int, image: int, k: int) -> int:
         flags = 0
         # Few predictions are live, so the time goes in waiting for these loads: start them at once.
         for bit in range(8):
-            number = first + bit * block_size()
-            flags |= (live[min(number, records.per_image - 1)] & (number < records.per_image)) << bit
-        number = first
+            prediction = first + bit * block_size()
+            flags |= (live[min(prediction, records.per_image - 1)] & (prediction < records.per_image)) << bit
+        prediction = first
         while flags:
             if flags & 1:
-                score = record_of(records, image, number)[4 + k]
+                score = record_of(records, image, prediction)[4 + k]
                 if score > thresh:
                     slot = atomic_increment(counter)
-                    queue.scores[slot], queue.numbers[slot] = score, number
-            flags, number = flags >> 1, number + block_size()
+                    queue.scores[slot], queue.indices[slot] = score, prediction
+            flags, prediction = flags >> 1, prediction + block_size()
     sync_threads()
     return i32(counter[0])
 
@@ -57,27 +57,29 @@ def _gather_candidates(a: NmsArgs, task: int, image: int, k: int) -> int:
 @compiled
 def nms_kernel(a: NmsArgs) -> None:
     """A rank sort by score; then each surviving box in turn suppresses the later ones, which the threads share out."""
-    task, records = block_index()[0], a.sieve.records
+    task, records = block_index()[0], a.candidates.records
     image = task // records.classes
     k, queue = task - image * records.classes, queue_of(a, task)
     count, ranked = _gather_candidates(a, task, image, k), queue.links
     for slot in range(thread_index(), count, block_size()):
-        rank, score, number = 0, queue.scores[slot], queue.numbers[slot]
+        rank, score, prediction = 0, queue.scores[slot], queue.indices[slot]
         for other in range(count):
-            rank += 1 if precedes(queue.scores[other], queue.numbers[other], score, number) else 0
-        ranked[rank] = number
+            rank += 1 if ranks_before(queue.scores[other], queue.indices[other], score, prediction) else 0
+        ranked[rank] = prediction
     sync_threads()
     kept, suppressing = 0, a.settings[image * SETTING_FIELDS + NMS] > ZERO
     for rank in range(count):
-        number = ranked[rank]
-        if number != SUPPRESSED:
+        prediction = ranked[rank]
+        if prediction != SUPPRESSED:
             if thread_index() == 0:
-                queue.numbers[kept] = number
+                queue.indices[kept] = prediction
             kept += 1
             if suppressing:
-                best = box_of(records, image, number)
+                best = box_of(records, image, prediction)
                 for later in range(rank + 1 + thread_index(), count, block_size()):
-                    if ranked[later] != SUPPRESSED and covers(a, image, best, box_of(records, image, ranked[later])):
+                    if ranked[later] != SUPPRESSED and suppresses(
+                        a, image, best, box_of(records, image, ranked[later])
+                    ):
                         ranked[later] = SUPPRESSED
                 sync_threads()
     if thread_index() == 0:
@@ -87,7 +89,7 @@ def nms_kernel(a: NmsArgs) -> None:
 @compiled
 def compact_kernel(a: NmsArgs) -> None:
     """Stream compaction: write the kept boxes of all classes one after another, by a prefix sum of their counts."""
-    task, records, shared = block_index()[0], a.sieve.records, shared_floats()
+    task, records, shared = block_index()[0], a.candidates.records, shared_floats()
     image = task // records.classes
     k, kept = task - image * records.classes, a.queues.kept[task]
     if kept == 0 and k < records.classes - 1:
@@ -103,5 +105,5 @@ def compact_kernel(a: NmsArgs) -> None:
     if k == records.classes - 1 and thread_index() == 0:
         a.ends[image] = first + kept
     for rank in range(thread_index(), kept, block_size()):
-        number = queue_of(a, task).numbers[rank]
-        write_row(a, first + rank, image, k, number)
+        prediction = queue_of(a, task).indices[rank]
+        write_row(a, first + rank, image, k, prediction)

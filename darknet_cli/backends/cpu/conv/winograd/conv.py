@@ -88,7 +88,7 @@ class WinogradConv:
     format: GemmFormat
 
     def supports(self, problem: ConvProblem, context: BuildContext) -> bool:
-        splits_pool_windows = problem.pooled and self.algorithm.outputs % 2
+        splits_pool_windows = problem.fused_pool and self.algorithm.outputs % 2
         return self.algorithm.suits(problem.patches) and problem.filters.fit(self.format) and not splits_pool_windows
 
     def cost(self, problem: ConvProblem, context: BuildContext) -> float:

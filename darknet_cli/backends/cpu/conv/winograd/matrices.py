@@ -24,7 +24,7 @@ class TransformMatrix:
     algorithm: "Winograd"
     index: int  # In `arrays()`.
     transposed: bool = False
-    pooled: bool = False  # A fused max-pool: only the maximum of each 2×2 block of results is kept.
+    fused_pool: bool = False  # A fused max-pool: only the maximum of each 2×2 block of results is kept.
     format: GemmFormat = FLOAT32  # Of the lanes. An integer format is only for `transform_1d`, with whole factors.
 
     @property
@@ -34,7 +34,7 @@ class TransformMatrix:
 
     @property
     def rows(self) -> int:
-        return len(self.array) >> self.pooled
+        return len(self.array) >> self.fused_pool
 
     @property
     def columns(self) -> int:

@@ -29,10 +29,10 @@ class OutputTransformArgs(NamedTuple):
 
 
 def output_transform_args(problem: ConvProblem, algorithm: Winograd, width: int, block: int) -> OutputTransformArgs:
-    output, span = problem.epilogue.output, Span(*[algorithm.outputs >> problem.pooled] * 2)
+    output, span = problem.epilogue.output, Span(*[algorithm.outputs >> problem.fused_pool] * 2)
     tiles = Patches(output, span, span, tiles_of(problem.patches, algorithm).grid)
-    grid = output.shape if problem.pooled else problem.patches.grid
-    matrix = replace(algorithm.output_transform, pooled=problem.pooled)
+    grid = output.shape if problem.fused_pool else problem.patches.grid
+    matrix = replace(algorithm.output_transform, fused_pool=problem.fused_pool)
     return OutputTransformArgs(
         tiles=tiles,
         outputs=grid,
