@@ -45,9 +45,9 @@ FAMILIES = [
         "coco", "`detector` with the COCO classes and no data file.", train="train", presets="test demo valid recall"
     ),
     _family("rnn", "Train, sample and score text models.", rnn="train generate valid"),
-    _family("regressor", "Predict numbers from images.", train="train test"),
-    _family("segmenter", "Give each pixel a class.", train="train test"),
-    _family("isegmenter", "Give each pixel an instance.", train="train test"),
+    _family("regressor", "Predict numbers from images.", dense="train test"),
+    _family("segmenter", "Give each pixel a class.", dense="train test"),
+    _family("isegmenter", "Give each pixel an instance.", dense="train test"),
 ]
 TOOLS = [
     "partial",
