@@ -12,7 +12,6 @@ from darknet_cli.data.threads import prefetch
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import prepare_folder
 from darknet_cli.formats.images import ImageArray, write_image
-from darknet_cli.formats.labels import label_path, write_boxes
 from darknet_cli.formats.lists import is_image_name
 from darknet_cli.inference.boxes import best_classes, corners
 from darknet_cli.inference.detections import Detections
@@ -20,7 +19,7 @@ from darknet_cli.inference.detector import DetectionPredictor
 from darknet_cli.inference.pipeline import ImageResult, predict_files
 from darknet_cli.inference.reading import Skipped
 from darknet_cli.media.drawing import draw
-from darknet_cli.progress import note
+from darknet_cli.tasks.detector.pseudo_labels import PseudoLabels
 from darknet_cli.tasks.detector.records import JsonRecords, head_lines, image_lines
 from darknet_cli.tasks.file_names import FileNames
 from darknet_cli.tasks.image_paths import ImagePaths
@@ -81,6 +80,7 @@ class _Saver:
     def __init__(self, names: Sequence[str], options: SaveOptions) -> None:
         self._names, self._options = names, options
         self.has_work = bool(options.out_dir or options.save_crops or options.save_labels)
+        self._labels = PseudoLabels(names, options.overwrite_labels)
         self._stems, class_folders = FileNames(), FileNames()
         if options.out_dir:
             prepare_folder(options.out_dir)
@@ -106,7 +106,7 @@ class _Saver:
         if self._options.save_crops:
             self._save_crops(result, stem)
         if self._options.save_labels:
-            self._save_labels(result)
+            self._labels.save(result.path, result.output)
         return result
 
     def _save_crops(self, result: ImageResult[Detections], stem: str) -> None:
@@ -116,14 +116,3 @@ class _Saver:
             if left < right and top < bottom:
                 self._crop_folders[class_id].mkdir(exist_ok=True)
                 write_image(self._crop_folders[class_id] / f"{stem}_{number}.jpg", result.image[top:bottom, left:right])
-
-    def _save_labels(self, result: ImageResult[Detections]) -> None:
-        path = Path(label_path(result.path))
-        if path.exists() and not self._options.overwrite_labels:
-            note(f"Kept {path}. -overwrite_labels replaces label files.")
-            return
-        best = best_classes(result.output)
-        # Training expects boxes that lie within the image.
-        edges = corners(best.boxes).clip(0, 1)
-        centres, sizes = (edges[:, :2] + edges[:, 2:]) / 2, edges[:, 2:] - edges[:, :2]
-        write_boxes(path, np.column_stack([best.classes, centres, sizes])[(sizes > 0).all(axis=1)], decimals=4)
