@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import filterfalse
-from os.path import exists, isdir
+from os.path import exists, isdir, realpath
 from pathlib import Path
 
 from darknet_cli.errors import DarknetError
@@ -105,6 +105,13 @@ class DataFile:
 
     def images(self, key: str) -> list[str]:
         return [image for place in self.files(key) for image in read_list(place)]
+
+    def is_training_list(self, key: str = "valid") -> bool:
+        """Whether `key` leads to the training images, so that a score of it says nothing about new ones."""
+        try:
+            return set(map(realpath, self.images(key))) <= set(map(realpath, self.images("train")))
+        except DarknetError:
+            return False
 
     def has_names(self) -> bool:
         return bool(self.own_names or self.values.keys() & {"names", "labels"})
