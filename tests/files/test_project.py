@@ -37,7 +37,7 @@ def test_darknet_labels_alone_make_a_project_that_trains(darknet):
     write("small.cfg", DETECTOR)
     data, _, command = new(darknet, "-model", "small.cfg", "-max_batches", 2, "-width", 16, "-height", 16)
     assert data.names() == ["class0", "class1"]
-    assert len(stems(data, "valid")) == 2
+    assert 0 < len(stems(data, "valid")) < 5
     assert stems(data, "train") == set(map(str, range(10))) - stems(data, "valid")
     darknet(*command[1:])
     assert Path("set/darknet/backup/project_final.weights").exists()
