@@ -8,6 +8,7 @@ import click
 from darknet_cli import defaults
 from darknet_cli.cli.common import (
     FRACTION,
+    PORT,
     POSITIVE,
     data_argument,
     network_arguments,
@@ -35,13 +36,19 @@ image_options = together(
 )
 show_option = click.option("-show_imgs", is_flag=True, help="Save the first augmented samples as aug_*.jpg.")
 # The chart carries on by itself, from the run's history.
-chart_option = click.option("-chart", hidden=True, expose_value=False)
+chart_option = together(
+    click.option("-chart", hidden=True, expose_value=False),
+    click.option("-mjpeg_port", type=PORT, default=-1, help="Serve the chart, for a browser."),
+    click.option("-host", default="127.0.0.1", help="The address on which that port listens."),
+)
 
 
-def read_options(device: "Device", **flags: Any) -> "TrainOptions":
+def read_options(device: "Device", mjpeg_port: int = -1, host: str = "", **flags: Any) -> "TrainOptions":
+    from darknet_cli.tasks.chart_server import serve_chart
     from darknet_cli.training.task import TrainOptions
 
-    return TrainOptions(device=open_device(device), **flags)
+    on_chart = click.get_current_context().with_resource(serve_chart(host, mjpeg_port))
+    return TrainOptions(device=open_device(device), on_chart=on_chart, **flags)
 
 
 @click.command()

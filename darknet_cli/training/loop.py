@@ -46,6 +46,7 @@ class Trainer:
         self._report = options.report
         self._optimizer = Optimizer(self.network, start.state.began)
         self._writer = CheckpointWriter(self.network, self._optimizer, start, checkpoints)
+        self._writer.on_chart = options.on_chart
         self._interrupts = Interrupts()
         self._stopping = False
         self._validated = self._history.last_scored() or start.state.began

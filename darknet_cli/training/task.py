@@ -35,6 +35,7 @@ class TrainOptions:
     skip_bad: bool = False
     device: Device = Device()  # noqa: RUF009 (it is frozen)
     report: Callable[[Progress], None] | None = None  # Takes the place of Darknet's lines.
+    on_chart: Callable[[bytes], None] | None = None  # Gets each new chart, as a PNG file.
 
 
 class Score(NamedTuple):

@@ -1,6 +1,7 @@
 """Everything that a run writes: checkpoints, the log and the chart."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,6 +32,7 @@ class CheckpointWriter:
         self._saved = start.done
         self._saved_at = self._charted_at = time.monotonic()
         self.score_name = "score"
+        self.on_chart: Callable[[bytes], None] | None = None
         self.others_states: States = []  # What the other ranks' recurrent layers remember.
 
     @property
@@ -106,6 +108,8 @@ class CheckpointWriter:
             return
         net, base = self._net, self._files.base
         image = draw_chart(self._history, base, self.score_name, net.max_batches, net.max_chart_loss)
+        if self.on_chart:
+            self.on_chart(image)
         try:
             for name in ("chart.png", f"chart_{base}.png"):
                 write_atomically(Path(name), image, durable=False)
