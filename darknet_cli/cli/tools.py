@@ -56,7 +56,7 @@ def _save(weights: "Weights", out: Path) -> None:
 @click.argument("layers", type=POSITIVE)
 def partial(cfg: Path, weights: Path, out: Path, layers: int) -> None:
     """Keep the first LAYERS layers, as a start for training."""
-    from darknet_cli.tasks.weights.edit import write_partial
+    from darknet_cli.network.weights import write_partial
 
     write_partial(_architecture(cfg), weights, out, layers)
     note(f"Saved {out}")

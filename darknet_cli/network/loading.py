@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,14 @@ from darknet_cli.formats.weights import Floats, StoredArray, WeightsFile, is_fla
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.base import Layer
 from darknet_cli.layers.block import NORM_ROLES
+
+
+class Supplied(NamedTuple):
+    """What a file gives to a network: its leading values are these arrays."""
+
+    file: WeightsFile
+    arrays: list[StoredArray]
+    other_classes: int | None = None  # The file's number of classes, if it is not the cfg's.
 
 
 def initial_weights(
@@ -61,6 +70,26 @@ def supplied_arrays(
     return arrays
 
 
+def supplied_for_training(architecture: Architecture, file: WeightsFile, resuming: bool = False) -> Supplied:
+    """Training may also start from leading layers, or from the whole network for another number of classes.
+
+    Such a file gives every layer whose size does not follow the classes, and counts as having seen no images.
+    """
+    classes = _other_classes(architecture, file)
+    if classes is None:
+        return Supplied(file, supplied_arrays(architecture, file, partial=True, resuming=resuming))
+    resized = {layer.index for layer, _ in class_layers(architecture)}
+    taken = [
+        (array, values)
+        for array, values in _split(file, _arrays_for_classes(architecture, file, classes))
+        if array.layer not in resized and (resuming or _is_loaded(array, architecture.layers[array.layer]))
+    ]
+    arrays, values = [array for array, _ in taken], np.concatenate([file.values[:0], *(values for _, values in taken)])
+    rest = file._replace(header=file.header._replace(seen=0), values=values, size=file.size_for(len(values)))
+    check_finite(rest, arrays)
+    return Supplied(rest, arrays, classes)
+
+
 def leading_arrays(architecture: Architecture, file: WeightsFile, layers: int) -> list[StoredArray]:
     """The arrays of the first so many layers. The file may be for other classes, if only later layers differ."""
     arrays = [array for array in architecture.stored_arrays(file.header) if array.layer < layers]
@@ -91,6 +120,10 @@ def _ends(arrays: Sequence[StoredArray]) -> list[int]:
     return list(accumulate(array.size for array in arrays))
 
 
+def _split(file: WeightsFile, arrays: Sequence[StoredArray]) -> list[tuple[StoredArray, Floats]]:
+    return [(array, file.values[end - array.size : end]) for array, end in zip(arrays, _ends(arrays), strict=True)]
+
+
 def _array_at(arrays: Sequence[StoredArray], position: int) -> StoredArray:
     return arrays[bisect_right(_ends(arrays), position)]
 
@@ -119,7 +152,7 @@ def _mismatch(architecture: Architecture, file: WeightsFile, arrays: list[Stored
         message = (
             f"these weights seem to be for {classes} classes, and the cfg is for {ours}: layer {layer.index} has "
             f"{outputs + (classes - ours) * per_class} outputs in the file and {outputs} in the cfg ({sizes}). "
-            f"To train from them, keep the layers before it: darknet partial CFG WEIGHTS start.weights {layer.index}"
+            "They can start training with this cfg, but run only with their own"
         )
     elif file.size < needed:
         index = _array_at(arrays, len(file.values)).layer
@@ -150,14 +183,27 @@ def class_layers(architecture: Architecture) -> list[tuple[Layer, int]]:
     return found
 
 
+def _arrays_for_classes(architecture: Architecture, file: WeightsFile, classes: int) -> list[StoredArray]:
+    """The arrays of the file, with the sizes that they have for so many classes."""
+    more = classes - class_count(architecture)
+    added = {layer.index: more * per_class for layer, per_class in class_layers(architecture)}
+    return [
+        array._replace(size=array.size + added[array.layer] * array.size // architecture.shapes[array.layer].channels)
+        if array.layer in added
+        else array
+        for array in architecture.stored_arrays(file.header)
+    ]
+
+
 def _other_classes(architecture: Architecture, file: WeightsFile) -> int | None:
     """The number of classes, if it is not the cfg's, at which the file would fit exactly."""
-    bytes_per_class = sum(
-        4 * per_class * _count(architecture.stored_arrays(file.header, [layer])) // architecture.shapes[layer.index][3]
-        for layer, per_class in class_layers(architecture)
-    )
-    surplus = file.size - file.size_for(_count(architecture.stored_arrays(file.header)))
-    if not surplus or not bytes_per_class or surplus % bytes_per_class:
+    ours = class_count(architecture)
+    size, next_size = (file.size_for(_count(_arrays_for_classes(architecture, file, n))) for n in (ours, ours + 1))
+    if size in (file.size, next_size):
         return None
-    classes = class_count(architecture) + surplus // bytes_per_class
-    return classes if classes > 0 else None
+    more, rest = divmod(file.size - size, next_size - size)
+    if rest or ours + more < 1:
+        return None
+    # Another network's file may have such a size by chance. It then has weights, of both signs, where variances belong.
+    arrays = _split(file, _arrays_for_classes(architecture, file, ours + more))
+    return None if any((values < 0).any() for array, values in arrays if array.role == "variance") else ours + more

@@ -12,6 +12,7 @@ from darknet_cli.errors import DarknetError
 from darknet_cli.formats.weights import open_weights
 from darknet_cli.network.loading import supplied_arrays
 from darknet_cli.network.network import Network
+from darknet_cli.network.weights import HostWeights
 from darknet_cli.tasks.weights.edit import Weights
 from tests.layers.helpers import architecture, file_values, write_cfg, write_weights
 
@@ -98,12 +99,52 @@ def test_bad_files_get_a_message(darknet, change, message):
     ],
 )
 def test_weights_for_other_classes_are_recognised(darknet, made_for, used_with, message):
-    Weights.read(architecture(made_for), None).write("w")
+    Weights.read(architecture(made_for), None).save("w")
     assert message in darknet("reset", write_cfg("net.cfg", used_with), "w", "out", status=1).err
 
 
+def normalized_detector(classes):
+    return detector(classes).replace("filters=3 ", "filters=3 batch_normalize=1 ", 1).replace("=5 ", "=5 flipped=1 ")
+
+
+def classifier(classes):
+    return f"conv filters=8 batch_normalize=1 | avgpool | connected output={classes} | softmax"
+
+
+def by_layer(weights):
+    network = weights.architecture
+    spans = {layer.index: [each.span for each in network.outline.parameters_of(layer)] for layer in network.layers}
+    return {index: np.concatenate([weights.flat[span] for span in own]) for index, own in spans.items() if own}
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [(80, 2), (1, 3)])
+@pytest.mark.parametrize(("layers", "taken", "fresh"), [(normalized_detector, [0, 4], [1, 5]), (classifier, [0], [2])])
+def test_training_takes_every_layer_that_fits(tmp_path, capsys, layers, taken, fresh, theirs, ours):
+    made_for, network = architecture(layers(theirs)), architecture(layers(ours))
+    source = HostWeights(made_for, np.arange(1, made_for.parameter_count + 1, dtype=np.float32), seen=32_000_000)
+    source.save(tmp_path / "w")
+    start = HostWeights.load(network, tmp_path / "w", for_training=True, seed=0)
+    said = capsys.readouterr().err
+    from_nothing = by_layer(HostWeights.load(network, None, for_training=True, seed=0))
+    assert start.seen == 0
+    assert all(np.array_equal(by_layer(start)[index], by_layer(source)[index]) for index in taken)
+    assert all(np.array_equal(by_layer(start)[index] == 0, from_nothing[index] == 0) for index in fresh)
+    assert all(np.abs(by_layer(start)[index]).max() < 1 for index in fresh)
+    assert f"for {theirs} classes: took {len(taken)} of" in said
+    assert said.endswith(f"afresh: {', '.join(map(str, fresh))}\n")
+    with pytest.raises(DarknetError, match=f"for {theirs} classes, and the cfg is for {ours}"):
+        HostWeights.load(network, tmp_path / "w")
+
+
+def test_another_network_is_refused_even_if_its_size_suits_other_classes(tmp_path):
+    size = architecture(classifier(7)).parameter_count
+    path = write_weights(tmp_path / "w", np.random.default_rng(0).normal(size=size))
+    with pytest.raises(DarknetError, match="made for another cfg"):
+        HostWeights.load(architecture(classifier(2)), path, for_training=True)
+
+
 def test_partial_takes_the_backbone_of_weights_for_other_classes(darknet):
-    Weights.read(architecture(detector(80)), None).write("w")
+    Weights.read(architecture(detector(80)), None).save("w")
     darknet("partial", write_cfg("net.cfg", detector(2)), "w", "start", 1)
     assert np.array_equal(file_values("start"), file_values("w")[:15])
     assert "for 80 classes" in darknet("partial", "net.cfg", "w", "longer", 2, status=1).err
@@ -118,7 +159,7 @@ ANY_LAYER = st.sampled_from(
 def test_a_file_is_written_back_byte_for_byte(tmp_path_factory, layers, seen):
     folder, network = tmp_path_factory.getbasetemp(), architecture(" | ".join(layers))
     source = write_weights(folder / "source", np.arange(network.parameter_count), seen=seen)
-    Weights.read(network, source).write(folder / "copy")
+    Weights.read(network, source).save(folder / "copy")
     assert (folder / "copy").read_bytes() == source.read_bytes()
 
 

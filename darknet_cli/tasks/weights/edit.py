@@ -7,12 +7,12 @@ import numpy as np
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.cfg import Entry
 from darknet_cli.formats.text import PathName
-from darknet_cli.formats.weights import Floats, Header, open_weights, write_weights
+from darknet_cli.formats.weights import Floats, open_weights
 from darknet_cli.graph.batch_norm import EPSILON
 from darknet_cli.graph.values import Role
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.block import NORM_ROLES, Block
-from darknet_cli.network.loading import initial_weights, leading_arrays, supplied_arrays
+from darknet_cli.network.loading import initial_weights, supplied_arrays
 from darknet_cli.network.weights import HostWeights
 
 
@@ -101,15 +101,6 @@ class Weights(HostWeights):
                 assert source or parameter.role in NORM_ROLES
                 flat[parameter.span] = self.flat[source.span] if source else parameter.initial
         return Weights(changed, flat, self.seen)
-
-
-def write_partial(architecture: Architecture, source: PathName, target: PathName, layers: int) -> None:
-    """Keep the first so many layers, as a start for training."""
-    if layers > len(architecture.layers):
-        raise DarknetError(f"cannot keep {layers} layers, as there are {len(architecture.layers)}", architecture.path)
-    file = open_weights(source)
-    flat = np.array(initial_weights(architecture, file, leading_arrays(architecture, file, layers), 0, True))
-    write_weights(target, flat, architecture.stored_arrays(Header(), architecture.layers[:layers]))
 
 
 def average(architecture: Architecture, paths: Sequence[PathName]) -> Weights:
