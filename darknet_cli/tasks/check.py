@@ -16,8 +16,9 @@ from darknet_cli.formats.targets import runs_of, values_of
 from darknet_cli.formats.weights import open_weights
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.heads.base import DetectionHead
-from darknet_cli.network.loading import supplied_arrays
+from darknet_cli.network.loading import supplied_for_training
 from darknet_cli.progress import note
+from darknet_cli.training.checkpoint.files import Checkpoints, base_name
 from darknet_cli.training.checkpoint.resume import iterations_done
 
 
@@ -52,7 +53,8 @@ def check_files(
         if weights:
             file = open_weights(weights)
             if architecture:
-                supplied_arrays(architecture, file, partial=True, resuming=True)
+                resuming = not clear and Checkpoints(Path(), base_name(cfg)).is_named_as_one(weights)
+                file = supplied_for_training(architecture, file, resuming).file
                 iterations_done(architecture, 0 if clear else file.header.seen, weights)
     with report.findings.catching():
         check(report, DataFile.read(data), architecture)

@@ -146,6 +146,10 @@ def test_weights(check, darknet):
     write("done.weights", weights)
     assert "Add -clear" in check("done.weights")
     check("done.weights", "-clear", status=0)
+    write("net.cfg", DETECTOR.replace("filters=7", "filters=8").replace("classes=2", "classes=3"))
+    write("pets.names", "cat\ndog\nnewt\n")
+    check("done.weights", status=0)
+    assert "which is for 2 classes" in darknet("detector", "train", "pets.data", "net.cfg", "done.weights").err
 
 
 def test_training_stops_on_errors_and_skip_bad_leaves_those_files_out(check, darknet):
