@@ -1,42 +1,62 @@
-"""Fetching published weights. A file takes its name only once it is whole and fits its cfg."""
+"""Fetching published weights and hub models. A file takes its name only once it is whole and fits its cfg."""
 
+import filecmp
 import http.client
 import urllib.error
 import urllib.request
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from darknet_cli import defaults
 from darknet_cli.errors import DarknetError
-from darknet_cli.formats.atomic import prepare_folder
+from darknet_cli.formats.atomic import prepare_folder, write_atomically
 from darknet_cli.formats.bundled import bundled_file
+from darknet_cli.formats.datafile import write_data_file
+from darknet_cli.formats.names import write_names
+from darknet_cli.formats.paths import BESIDE
 from darknet_cli.formats.weights import Header, open_weights
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.loading import supplied_arrays
 from darknet_cli.progress import note, progress
+from darknet_cli.tasks import hub
 
-_RELEASES = "https://github.com/AlexeyAB/darknet/releases/download"
-_PJREDDIE = "https://pjreddie.com/media/files"
+_ALEXEYAB = "https://github.com/AlexeyAB/darknet/releases/download"
+_HANK_AI = "https://github.com/hank-ai/darknet/releases/download/v2.0"
+_PJREDDIE = "https://data.pjreddie.com/files"
+_PJREDDIE_OLD = "https://pjreddie.com/media/files"
+_YOLOV4_TINY = (f"{_ALEXEYAB}/darknet_yolo_v4_pre", f"{_ALEXEYAB}/yolov4")
+_YOLOV4 = (f"{_ALEXEYAB}/darknet_yolo_v3_optimal", f"{_ALEXEYAB}/yolov4")
+_MOVE_AWAY = "Move this file away to download it again"
 _MEGABYTE = 1_000_000
 _TIMEOUT_SECONDS = 60
 
 
 class Published(NamedTuple):
-    folder: str
+    folders: tuple[str, ...]  # Tried in this order.
     model: str
     # A backbone holds only the first so many layers.
     layers: int | None = None
+    trained_on: str = "COCO"
+
+    @property
+    def cfg(self) -> Path:
+        return bundled_file(f"cfg/{self.model}.cfg")
 
 
 PUBLISHED = {
-    "yolov4-tiny.weights": Published(f"{_RELEASES}/darknet_yolo_v4_pre", "yolov4-tiny"),
-    "yolov4-tiny.conv.29": Published(f"{_RELEASES}/darknet_yolo_v4_pre", "yolov4-tiny", 29),
-    "yolov4.weights": Published(f"{_RELEASES}/darknet_yolo_v3_optimal", "yolov4"),
-    "yolov4.conv.137": Published(f"{_RELEASES}/darknet_yolo_v3_optimal", "yolov4", 137),
-    "yolov3.weights": Published(_PJREDDIE, "yolov3"),
-    "darknet53.conv.74": Published(_PJREDDIE, "yolov3", 74),
-    "yolov3-tiny.weights": Published(_PJREDDIE, "yolov3-tiny"),
-    "yolov2.weights": Published(_PJREDDIE, "yolov2"),
-    "yolov2-tiny.weights": Published(_PJREDDIE, "yolov2-tiny"),
+    "yolov7-tiny.weights": Published((f"{_ALEXEYAB}/yolov4", _HANK_AI), "yolov7-tiny"),
+    "yolov4-tiny.weights": Published(_YOLOV4_TINY, "yolov4-tiny"),
+    "yolov4-tiny.conv.29": Published(_YOLOV4_TINY, "yolov4-tiny", 29),
+    "yolov4.weights": Published(_YOLOV4, "yolov4"),
+    "yolov4.conv.137": Published(_YOLOV4, "yolov4", 137),
+    "yolov3.weights": Published((_PJREDDIE, _HANK_AI), "yolov3"),
+    "darknet53.conv.74": Published((_PJREDDIE, _PJREDDIE_OLD), "yolov3", 74),
+    "yolov3-tiny.weights": Published((_PJREDDIE, _HANK_AI), "yolov3-tiny"),
+    "yolov2.weights": Published((_PJREDDIE, _HANK_AI), "yolov2"),
+    "yolov2-tiny.weights": Published((_PJREDDIE, _HANK_AI), "yolov2-tiny"),
+    "darknet19.weights": Published((_PJREDDIE, _PJREDDIE_OLD), "darknet19", trained_on="ImageNet"),
+    "resnet18.weights": Published((_PJREDDIE, _PJREDDIE_OLD), "resnet18", trained_on="ImageNet"),
 }
 
 
@@ -44,33 +64,75 @@ def backbone_of(model: str) -> str | None:
     return next((name for name, each in PUBLISHED.items() if each.model == model and each.layers), None)
 
 
-def download(name: str, folder: Path = Path(), mirror: str | None = None) -> Path:
-    """Fetch a file of `PUBLISHED` into `folder`, going on from where an earlier attempt stopped."""
-    name = name if name in PUBLISHED else f"{name}.weights"
-    if name not in PUBLISHED:
-        raise DarknetError(
-            f"{name.removesuffix('.weights')!r} is not a published file; choose from {', '.join(PUBLISHED)}"
-        )
-    published = PUBLISHED[name]
-    url = f"{(mirror or published.folder).rstrip('/')}/{name}"
-    if not url.startswith(("https://", "http://")):
+def published_name(name: str) -> str | None:
+    """The key of `PUBLISHED` that a user means, who may leave out `.weights`."""
+    return next((each for each in (name, f"{name}.weights") if each in PUBLISHED), None)
+
+
+def download(name: str, folder: Path = Path(), mirror: str | None = None) -> list[Path]:
+    """Fetch a published file or a hub model into `folder`. No file that is there changes."""
+    if mirror and not mirror.startswith(("https://", "http://")):
         raise DarknetError(f"a mirror's address starts with https:// or http://, and {mirror!r} does not")
-    architecture = Architecture.read(bundled_file(f"cfg/{published.model}.cfg"))
+    mirror = mirror.rstrip("/") if mirror else None
+    if published := published_name(name):
+        return [download_published(published, folder, mirror)]
+    if hub.is_hub_name(name):
+        return _download_from_hub(name, prepare_folder(folder), mirror)
+    choices = ", ".join([*PUBLISHED, *hub.EXAMPLES])
+    raise DarknetError(f"{name.removesuffix('.weights')!r} is not a published file; choose from {choices}")
+
+
+def download_published(name: str, folder: Path, mirror: str | None = None) -> Path:
+    """Fetch a file of `PUBLISHED` from the first address that has it, going on from where an earlier attempt ended."""
+    published = PUBLISHED[name]
+    architecture = Architecture.read(published.cfg)
     layers = architecture.layers[: published.layers]
     values = sum(array.size for array in architecture.stored_arrays(Header(), layers))
 
-    target = prepare_folder(folder) / name
+    target = folder / name
     if target.exists():
         if problem := _mismatch(target, architecture, values):
-            raise DarknetError(f"{problem}. Move this file away to download it again", target)
+            raise DarknetError(f"{problem}. {_MOVE_AWAY}", target)
         note(f"{target} is there already")
         return target
-    partial = target.with_name(f"{name}.part")
-    _fetch(url, partial, 4 * values + 20)
-    if problem := _mismatch(partial, architecture, values):
-        partial.unlink()
-        raise DarknetError(f"{problem}. Nothing was kept", url)
-    return partial.replace(target)
+    prepare_folder(folder)
+    urls, failures = [f"{each}/{name}" for each in ([mirror] if mirror else published.folders)], []
+    # Each address has its own part, so that two copies that differ are never spliced.
+    parts = [folder / f"{name}{f'.{index + 1}' if index else ''}.part" for index in range(len(urls))]
+    for url, partial in zip(urls, parts, strict=True):
+        try:
+            _fetch(url, partial, 4 * values + 20)
+            if problem := _mismatch(partial, architecture, values):
+                partial.unlink()
+                raise DarknetError(f"{problem}. Nothing was kept", url)
+        except DarknetError as error:
+            failures.append(f"\n  {error}")
+            continue
+        partial.replace(target)
+        for other in parts:
+            other.unlink(missing_ok=True)
+        return target
+    advice = f"If another server has it as URL/{name}, run: darknet download {name} -mirror URL"
+    raise DarknetError(f"cannot download {name}:{''.join(failures)}\n{advice}")
+
+
+def _download_from_hub(name: str, folder: Path, mirror: str | None) -> list[Path]:
+    model, stem = hub.import_model(name, mirror), Path(name).name
+    with TemporaryDirectory(prefix=".", suffix=".part", dir=folder) as staging:
+        weights, cfg, names, data = (Path(staging, f"{stem}.{kind}") for kind in ("weights", "cfg", "names", "data"))
+        model.weights.save(weights)
+        write_atomically(cfg, model.cfg)
+        try:
+            write_names(names, classes := hub.class_names(model, mirror))
+            listed = BESIDE + names.name
+            write_data_file(data, {"classes": len(classes), "labels": listed, "names": listed, "top": defaults.TOP})
+        except DarknetError as error:
+            note(f"warning: {error.message}. Without class names there is no data file")
+        targets = {file: folder / file.name for file in (data, names, cfg, weights) if file.exists()}
+        for file, target in targets.items():
+            if target.exists() and not filecmp.cmp(file, target, shallow=False):
+                raise DarknetError(f"it differs from that of {name}. {_MOVE_AWAY}", target)
+        return [file.replace(target) for file, target in targets.items()]
 
 
 def _mismatch(path: Path, architecture: Architecture, values: int) -> str | None:

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from darknet_cli.formats.bundled import bundled_file
 from darknet_cli.tasks.download import PUBLISHED
+from darknet_cli.tasks.hub import EXAMPLES
 
 NAME = "yolov4-tiny.conv.29"
 
@@ -18,6 +18,11 @@ class Handler(BaseHTTPRequestHandler):
         server, asked = self.server, self.headers.get("Range")
         server.ranges.append(asked)
         start = int(asked[6:-1]) if asked and server.honours_ranges else 0
+        if self.path == f"/moved/{NAME}":
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b"<!DOCTYPE html><html>The home page</html>")
+            return
         if self.path != f"/{NAME}" or start >= len(server.content):
             self.send_error(416 if start else 404)
             return
@@ -75,6 +80,20 @@ def test_the_wrong_file_is_not_kept(server, change, message):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.parametrize("first", ["gone", "moved"])
+def test_the_second_address_serves_when_the_first_fails(server, darknet, monkeypatch, first):
+    host = f"http://127.0.0.1:{server.server_port}"
+    monkeypatch.setitem(PUBLISHED, NAME, PUBLISHED[NAME]._replace(folders=(f"{host}/{first}", host)))
+    server.stops_at = 1000
+    failure = darknet("download", NAME, status=1).err
+    assert all(each in failure for each in (f"{host}/{first}/{NAME}: ", f"{host}/{NAME}: ", "-mirror URL"))
+    server.stops_at = None
+    darknet("download", NAME)
+    assert [path.name for path in Path().iterdir()] == [NAME]
+    assert Path(NAME).read_bytes() == server.content
+    assert server.ranges[-1] == "bytes=1000-"
+
+
 def test_refusals(server):
     assert "404" in server.fetch("yolov3-tiny", status=1).err
     assert "choose from" in server.fetch("yolov99", status=1).err
@@ -84,5 +103,5 @@ def test_refusals(server):
 
 
 def test_every_listed_file_has_its_cfg(darknet):
-    assert [line.split()[0] for line in darknet("download").out.splitlines()] == list(PUBLISHED)
-    assert all(bundled_file(f"cfg/{each.model}.cfg").is_file() for each in PUBLISHED.values())
+    assert [line.split()[0] for line in darknet("download").out.splitlines()] == [*PUBLISHED, *EXAMPLES]
+    assert all(each.cfg.is_file() for each in PUBLISHED.values())
