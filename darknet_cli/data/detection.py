@@ -15,7 +15,7 @@ from darknet_cli.data.geometry import CropGeometry, Cut, random_geometry
 from darknet_cli.data.loader import Batch, BatchRequest, blank_pixels
 from darknet_cli.data.order import SampleOrder, SampleRng
 from darknet_cli.data.settings import Augmentation
-from darknet_cli.formats.images import ImageArray, read_image
+from darknet_cli.formats.images import ImageArray, as_image, read_image
 from darknet_cli.formats.labels import boxes_of
 from darknet_cli.graph.losses import NO_BOX
 
@@ -29,7 +29,7 @@ _TRACK_IDS = 1 << 12
 _SPARE_DETAIL = 1.25
 
 
-class _Labelled(NamedTuple):
+class LabelledImage(NamedTuple):
     image: ImageArray
     mean: Sequence[float]
     boxes: Boxes
@@ -43,16 +43,23 @@ class DetectionSampler:
         self._images, self._settings = images, settings
         self._order = SampleOrder(len(images), settings, seed)
         self._cache = LruCache(
-            partial(_load, images, classes, settings), lambda entry: entry.image.nbytes + entry.boxes.nbytes
+            partial(_load, images, classes, settings), lambda entry: entry.image.nbytes + entry.boxes.nbytes, 2 << 30
         )
         # Darknet's detector has no cutmix.
         self._mix = next((mix for mix in settings.mixes if mix != "cutmix"), None)
+        # Room for every box, whatever `max` says: one that was left out would be learnt as background.
+        most = max(len(boxes_of(image, classes, settings.boxless_classes)) for image in images)
+        self.max_boxes = max(settings.max_boxes, most * self.images_per_sample)
 
     def __len__(self) -> int:
         return len(self._images)
 
+    @property
+    def images_per_sample(self) -> int:
+        return {None: 1, "mixup": 2, "mosaic": 4}[self._mix]
+
     def allocate(self, request: BatchRequest) -> Batch:
-        boxes = np.zeros((request.count, 1, self._settings.max_boxes, 6), np.float32)
+        boxes = np.zeros((request.count, 1, self.max_boxes, 6), np.float32)
         return {"pixels": blank_pixels(request, self._settings.channels), "boxes": boxes}
 
     def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
@@ -70,9 +77,9 @@ class DetectionSampler:
             boxes = self._mixup(canvas, first, rng)
         else:
             boxes = self._render(canvas, first, rng)
-        _write_ground_truth(truth, boxes, request, rng.mixing)
+        write_ground_truth(truth, boxes, request, rng.mixing)
 
-    def _mosaic(self, canvas: ImageArray, first: _Labelled, rng: SampleRng) -> Boxes:
+    def _mosaic(self, canvas: ImageArray, first: LabelledImage, rng: SampleRng) -> Boxes:
         y, x = (pixels.random_cut(rng.mixing, length) for length in canvas.shape[:2])
         sources = [self._partner(first, rng) for _ in range(3)]
         sources.insert(int(4 * rng.mixing.random()), first)
@@ -81,19 +88,19 @@ class DetectionSampler:
             [self._render(canvas, each, rng, cuts) for each, cuts in zip(sources, quadrants, strict=True)]
         )
 
-    def _mixup(self, canvas: ImageArray, first: _Labelled, rng: SampleRng) -> Boxes:
+    def _mixup(self, canvas: ImageArray, first: LabelledImage, rng: SampleRng) -> Boxes:
         other = np.empty_like(canvas)
         boxes = self._render(canvas, first, rng), self._render(other, self._partner(first, rng), rng)
         canvas[:] = pixels.average(canvas, other)
         return np.concatenate(boxes)
 
-    def _partner(self, first: _Labelled, rng: SampleRng) -> _Labelled:
+    def _partner(self, first: LabelledImage, rng: SampleRng) -> LabelledImage:
         partner = self._cache[self._order.partner(rng)]
         # An object without a box would be learnt as background.
         return partner if partner.only_class is None else first
 
     def _render(
-        self, canvas: ImageArray, source: _Labelled, rng: SampleRng, cuts: tuple[Cut, Cut] | None = None
+        self, canvas: ImageArray, source: LabelledImage, rng: SampleRng, cuts: tuple[Cut, Cut] | None = None
     ) -> Boxes:
         """Draw an augmented image over the canvas or one quadrant. Returns its boxes, in the canvas's pixels."""
         settings = self._settings
@@ -111,9 +118,13 @@ class DetectionSampler:
         return boxes
 
 
-def _load(images: Sequence[str], classes: int, settings: Augmentation, index: int) -> _Labelled:
+def _load(images: Sequence[str], classes: int, settings: Augmentation, index: int) -> LabelledImage:
     at_least = int(settings.width * _SPARE_DETAIL), int(settings.height * _SPARE_DETAIL)
     image = read_image(images[index], settings.channels, at_least)
+    if settings.object_mosaic and (shrink := max(np.divide(at_least, image.shape[1::-1]))) < 0.8:
+        # It takes many crops of each image, which should then all stay in memory.
+        size = [max(1, round(side * shrink)) for side in image.shape[1::-1]]
+        image = as_image(cv2.resize(image, size, interpolation=cv2.INTER_LINEAR))
     labels = boxes_of(images[index], classes, settings.boxless_classes).astype(np.float64)
     centres, halves = labels[:, 1:3], labels[:, 3:] / 2
     tracks = index % _TRACK_IDS * _TRACK_IDS + np.arange(len(labels))[:, None] % _TRACK_IDS
@@ -122,7 +133,7 @@ def _load(images: Sequence[str], classes: int, settings: Augmentation, index: in
     if not (placed := centres.any(axis=1)).all():
         boxes = boxes[placed]
         only_class = labels[~placed][0, 0] if settings.boxless_classes else None
-    return _Labelled(image, cv2.mean(image[::8]), boxes, only_class)
+    return LabelledImage(image, cv2.mean(image[::8]), boxes, only_class)
 
 
 def _transformed_boxes(boxes: Boxes, geometry: CropGeometry) -> Boxes:
@@ -157,10 +168,10 @@ def _blurred(tile: ImageArray, boxes: Boxes, geometry: CropGeometry, size: int) 
     return blurred
 
 
-def _write_ground_truth(truth: NDArray[np.float32], boxes: Boxes, request: BatchRequest, generator: Random) -> None:
-    # Shuffled, as the order decides which boxes fit, and which of two in one cell a head learns.
+def write_ground_truth(truth: NDArray[np.float32], boxes: Boxes, request: BatchRequest, generator: Random) -> None:
+    # Shuffled, as the order decides which of two boxes in one cell a head learns.
     order = np.frombuffer(generator.randbytes(4 * len(boxes)), np.uint32).argsort(kind="stable")
-    boxes = boxes.take(order[: len(truth)], axis=0)
+    boxes = boxes.take(order, axis=0)
     size, rows = (request.width, request.height), truth[: len(boxes)]
     rows[:, ::5] = boxes[:, 4:]
     rows[:, 1:3] = (boxes[:, :2] + boxes[:, 2:4]) / 2 / size

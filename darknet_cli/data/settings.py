@@ -32,6 +32,8 @@ class Augmentation:
     letter_box: bool = False
     mosaic_bound: bool = False
     max_boxes: int = 200
+    object_mosaic: float = 0
+    total_samples: int = 0
     # How many classes a label with cx = cy = 0 may name; 0 drops such labels.
     boxless_classes: int = 0
     track: bool = False

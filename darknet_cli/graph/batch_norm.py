@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from darknet_cli.graph.activation import LINEAR, Activation
 from darknet_cli.graph.op import Deltas, Node, Op
-from darknet_cli.graph.values import Shape, Value
+from darknet_cli.graph.values import Parameter, Shape, Value
 
 if TYPE_CHECKING:
     from darknet_cli.graph.graph import Graph
@@ -79,3 +80,9 @@ class FoldBatchNorm(Op):
 
     def gradient(self, graph: Graph, node: Node, delta: Value) -> Deltas:
         return []  # In training, rolling statistics are used only where a layer is frozen.
+
+
+def rolling_updates(graph: Graph) -> Counter[Parameter]:
+    """How often one run of the graph moves each array of rolling statistics."""
+    operands = (value for node in graph.nodes if isinstance(node.op, BatchNormStats) for value in node.operands)
+    return Counter(value.parameter for value in operands if value.parameter)

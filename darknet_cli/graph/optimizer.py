@@ -30,10 +30,10 @@ class GradientNorm(Op):
 
 @dataclass(frozen=True)
 class OptimizerStep(Op):
-    """(weights, gradients, chunks, rules, settings, iteration, norm, velocity, optional squares, optional average).
+    """(weights, gradients, chunks, rules, settings, iteration, norm, and optional velocity, squares and average).
 
-    Moves the weights by SGD or, given `squares`, by Adam, and zeroes the gradients. If `norm` is not finite, it only
-    zeroes the gradients.
+    Moves the weights along the gradients: plainly, with momentum given `velocity`, or by Adam given `squares` too. Then
+    it zeroes the gradients. If `norm` is not finite, it only zeroes them.
     """
 
     momentum: float  # For Adam, B1.
@@ -42,6 +42,20 @@ class OptimizerStep(Op):
     has_effects = True
 
     def shapes(self, *inputs: Value | None) -> list[Shape]:
+        return []
+
+
+@dataclass(frozen=True)
+class NesterovMomentum(Op):
+    """(gradients, chunks, iteration, norm, velocity): adds δ to the velocity, and replaces it by the look-ahead step.
+
+    Frozen chunks are left alone, as is everything if `norm` is not finite.
+    """
+
+    momentum: float
+    has_effects = True
+
+    def shapes(self, *inputs: Value) -> list[Shape]:
         return []
 
 

@@ -28,6 +28,7 @@ class NetOptions(Options):
     learning_rate: float = option(default=0.001, minimum=0)
     momentum: float = option(default=0.9, minimum=0, maximum=1)
     decay: float = option(default=0.0001, minimum=0)
+    optimizer: Literal["darknet", "muon"] = option(default="darknet")  # Darknet's is SGD, or Adam with adam=1.
     adam: bool = option(default=False)
     b1: float = option("B1", default=0.9, minimum=0, maximum=1)
     b2: float = option("B2", default=0.999, minimum=0, maximum=1)
@@ -64,6 +65,9 @@ class NetOptions(Options):
     cutmix: bool = option(default=False)
     mosaic: bool = option(default=False)
     mosaic_bound: bool = option(default=False)
+    object_mosaic: float = option(default=0.0, minimum=0, maximum=1)  # The share of the run that it lasts for.
+    crop_width: int = option(default=0, minimum=1, maximum=MAX_SIDE)  # Its window. Defaults to the width.
+    crop_height: int = option(default=0, minimum=1, maximum=MAX_SIDE)
     letter_box: bool = option(default=False)
     resize_step: int = option(default=32, minimum=1)
     label_smooth_eps: float = option(default=0.0, minimum=0, maximum=1)
@@ -96,6 +100,10 @@ class NetOptions(Options):
             raise self.error("[net] needs width=, height= and channels=, or inputs=")
         self.min_crop = int(self.min_ratio * self.width) or self.min_crop or self.width
         self.max_crop = int(self.max_ratio * self.width) or self.max_crop or 2 * self.width
+        if not self.object_mosaic or not self.crop_width:
+            self.crop_width = self.width
+        if not self.object_mosaic or not self.crop_height:
+            self.crop_height = self.height
         self.sgdr_cycle = self.sgdr_cycle or self.max_batches
         self.sequential_subdivisions = min(self.sequential_subdivisions or self.subdivisions, self.subdivisions)
         if self.cutmix or self.mosaic:
@@ -121,6 +129,10 @@ class NetOptions(Options):
     @property
     def samples_per_iteration(self) -> int:
         return self.mini_batch * self.subdivisions
+
+    @property
+    def total_samples(self) -> int:
+        return self.max_batches * self.samples_per_iteration
 
     def input_shape(self, batch: int, width: int | None = None, height: int | None = None) -> Shape:
         if not self.takes_images:

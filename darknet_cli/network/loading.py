@@ -32,7 +32,7 @@ def initial_weights(
     """The flat buffer: these arrays from the file, and fresh values for the rest."""
     if file and is_flat(arrays, architecture.parameter_count):
         return file.values[: architecture.parameter_count]
-    flat = np.empty(architecture.parameter_count, np.float32)
+    flat = np.zeros(architecture.parameter_count, np.float32)
     supplied = {(array.layer, array.role) for array in arrays}
     random = np.random.default_rng(seed)
     for parameter in architecture.parameters:
@@ -45,6 +45,10 @@ def initial_weights(
             values += parameter.initial - parameter.spread
         else:
             values[:] = 1 if parameter.role == "variance" and not training else parameter.initial
+    for head in architecture.heads:
+        for block in architecture.outline.blocks[head.index - 1] if (prior := head.initial_bias()) is not None else ():
+            flat[block.parameters["bias"].span] = prior
+            flat[block.parameters["weights"].span] *= 0.1  # So that the prior decides the first outputs.
     if file:
         unpack(file.values, arrays, flat)
     return flat

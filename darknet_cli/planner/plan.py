@@ -24,6 +24,8 @@ class Plan(NamedTuple):
 
 
 def make_plan(graph: Graph, outputs: Sequence[Value], layout: Layout) -> Plan:
+    if graph.precise:
+        layout = layout._replace(dtype="float32")
     state_updates = [Node(Assign(), (state, value), (), graph.layer) for state, value in graph.carried]
     nodes = prune(graph.nodes + state_updates, outputs)
     if layout.recompute_min_size is not None:

@@ -1,7 +1,6 @@
 """What the tasks that train on images share: the samplers' settings, and `-show_imgs`."""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,9 +31,14 @@ def batch_loader(
     sampler: Sampler, threads: int | None, show_samples: bool = False, names: Sequence[str] = ()
 ) -> Callable[[Iterable[BatchRequest]], Loader | Generator[Batch, None, None]]:
     """A task's `load`. With `show_samples`, the root rank also saves the first samples, with boxes under `names`."""
-    if show_samples and ranks().is_root:
-        return partial(_load_and_show, sampler, threads, names)
-    return partial(Loader, sampler, threads=threads)
+    showing = [show_samples and ranks().is_root]  # Only the first loader, the training loop's, shows its samples.
+
+    def load(requests: Iterable[BatchRequest]) -> Loader | Generator[Batch, None, None]:
+        if showing and showing.pop():
+            return _load_and_show(sampler, threads, names, requests)
+        return Loader(sampler, requests, threads)
+
+    return load
 
 
 def _load_and_show(

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from darknet_cli.backends.base import DeviceMemoryError
 from darknet_cli.backends.program import Program
-from darknet_cli.data.loader import Batch
+from darknet_cli.data.loader import Batch, BatchRequest
 from darknet_cli.errors import DarknetError
-from darknet_cli.graph.graph import Graph
+from darknet_cli.graph.graph import SEED, Graph
 from darknet_cli.graph.values import Shape
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.loss import LossStats
@@ -16,6 +18,7 @@ from darknet_cli.network.network import Network
 from darknet_cli.planner.differentiate import differentiate
 from darknet_cli.ranks import ranks
 from darknet_cli.training.distributed.data_parallel import DataParallel
+from darknet_cli.training.schedule import generator
 
 CONTINUES = "continues"
 """The input that is 1 for each sequence whose recurrent state carries over to the next mini-batch, and else 0."""
@@ -45,6 +48,17 @@ def lower_for_training(
         continues = graph.input(CONTINUES, Shape(net.mini_batch // net.time_steps, 1, 1, 1))
         graph.carried = [(state, graph.multiply(value, continues)) for state, value in graph.carried]
     return scope
+
+
+def common_inputs(net: NetOptions, seed: int, request: BatchRequest) -> Batch:
+    """The graph's inputs that do not come from the data."""
+    seen, sequences = request.first + request.count, request.count // net.time_steps
+    sequence_ends = net.track and seen // sequences % request.frames == 0
+    return {
+        "seen": np.array(seen, np.float32),
+        SEED: np.array(generator(seed, "noise", seen).getrandbits(31), np.int32),
+        CONTINUES: np.full(sequences, not sequence_ends, np.float32),
+    }
 
 
 class ForwardBackward:

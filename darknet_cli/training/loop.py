@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 from darknet_cli.formats.weights import Floats
@@ -15,10 +16,11 @@ from darknet_cli.ranks import ranks
 from darknet_cli.training.checkpoint.files import Checkpoints
 from darknet_cli.training.checkpoint.resume import open_resume_point
 from darknet_cli.training.checkpoint.side_file import state_name
-from darknet_cli.training.checkpoint.writer import CheckpointWriter
+from darknet_cli.training.checkpoint.writer import CheckpointWriter, DivergedError
 from darknet_cli.training.history import Record
 from darknet_cli.training.interrupts import Interrupts
 from darknet_cli.training.optimizer import Optimizer
+from darknet_cli.training.precise_bn import swapped_in, with_precise_bn
 from darknet_cli.training.step import StepResult, TrainStep
 from darknet_cli.training.task import Progress, TrainOptions, TrainTask, Validation
 
@@ -45,8 +47,7 @@ class Trainer:
         self._net, self._device, self._files = architecture.net, options.device, checkpoints
         self._report = options.report
         self._optimizer = Optimizer(self.network, start.state.began)
-        self._writer = CheckpointWriter(self.network, self._optimizer, start, checkpoints)
-        self._writer.on_chart = options.on_chart
+        self._on_chart = options.on_chart
         self._interrupts = Interrupts()
         self._stopping = False
         self._validated = self._history.last_scored() or start.state.began
@@ -60,10 +61,13 @@ class Trainer:
         note(f"Learning Rate: {net.learning_rate:g}, Momentum: {net.momentum:g}, Decay: {net.decay:g}")
         on_ranks = f" on {ranks().world_size} ranks" * (ranks().world_size > 1)
         note(f"Training{on_ranks} with -srand {self.seed}; checkpoints go to {self._files.folder}")
+        precise_bn = partial(with_precise_bn, self.network, task, self.seed)
+        self._writer = CheckpointWriter(self.network, self._optimizer, self._start, self._files, precise_bn)
+        self._writer.on_chart = self._on_chart
         if task.validation:
             self._writer.score_name = task.validation.name
         train_step = TrainStep(self.network, self._optimizer, task, self.seed, self.iteration)
-        with self._interrupts, closing(train_step):
+        with self._interrupts, closing(train_step), self._saving_on_failure():
             ranks().run_on_root(self._writer.begin)
             self._sync_ranks()
             if self._start.continues and self._history:
@@ -73,6 +77,15 @@ class Trainer:
                 self._validate_if_due(task.validation)
             ranks().run_on_root(self._writer.end)
         return self._files.path("final" if self._finished else "last")
+
+    @contextmanager
+    def _saving_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if ranks().is_root and not self._skipped_in_a_row and not isinstance(error, DivergedError):
+                self._writer.rescue()
+            raise
 
     @property
     def _finished(self) -> bool:
@@ -94,7 +107,7 @@ class Trainer:
             (self._report or task.report)(
                 Progress(*record[:5], result.waited, self.network.seen, self._hours_left(seconds), result.loss_stats)
             )
-        except BaseException:
+        except BaseException:  # A callback may stop the run with any exception.
             self._writer.save()
             raise
         self._writer.add(record, suspect=result.skipped)
@@ -136,13 +149,10 @@ class Trainer:
         if (self.iteration < due or self._skipped_in_a_row) and not self._finished:
             return
         ranks().run_on_root(self._writer.save)
-        remembered = self.network.save_state()
-        self.network.reset_state()
-        with self._interrupts.allowed():
+        with swapped_in(self.network, ranks().run_on_root(self._writer.inference_weights)), self._interrupts.allowed():
             score = validation.measure(self.network)
             print(score.report, flush=True)
             best = self._best_so_far(validation)
-        self.network.restore_state(remembered)
         self._validated, self._best = self.iteration, max(best, score.value)
         self._history.score_last(score.value)
         ranks().run_on_root(lambda: self._writer.add_score(score.value >= best))

@@ -64,8 +64,8 @@ def _phase(net: NetOptions, iteration: int) -> float:
 
 def size_at(net: NetOptions, size_range: float, iteration: int, seed: int) -> tuple[int, int]:
     """The width and height under a head's `random` key, which scales them by up to `size_range` either way."""
-    if not size_range:
-        return net.width, net.height
+    if not size_range or net.object_mosaic:  # That augmentation varies the scale within a fixed window.
+        return net.crop_width, net.crop_height
     done = (iteration - 1) // RESIZE_INTERVAL * RESIZE_INTERVAL
     # The largest size comes first, so that a lack of memory shows at once.
     largest = done == 0 or done > net.max_batches - FINAL_LARGE_ITERATIONS

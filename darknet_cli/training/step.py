@@ -5,19 +5,16 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from darknet_cli.data.loader import Batch, BatchRequest
-from darknet_cli.graph.graph import SEED
+from darknet_cli.data.loader import BatchRequest
 from darknet_cli.layers.base import SizeError
 from darknet_cli.layers.loss import LossStats
 from darknet_cli.network.network import Network
 from darknet_cli.progress import note
 from darknet_cli.ranks import ranks
 from darknet_cli.training.distributed.data_parallel import own_mini_batches
-from darknet_cli.training.forward_backward import CONTINUES, ForwardBackward, Stage, lower_for_training
+from darknet_cli.training.forward_backward import ForwardBackward, Stage, common_inputs, lower_for_training
 from darknet_cli.training.optimizer import Optimizer
-from darknet_cli.training.schedule import frames_at, generator, rate_at, size_at
+from darknet_cli.training.schedule import frames_at, rate_at, size_at
 from darknet_cli.training.task import TrainTask
 
 
@@ -45,6 +42,7 @@ class TrainStep:
         self._net = network.architecture.net
         self._check_sizes()
         self._waited = 0.0
+        self._failure: Exception | None = None
         self._coming = self._mini_batches(done)
         self._next: _MiniBatch | None = next(self._coming)
         self._forward_backward: ForwardBackward | None = ForwardBackward(
@@ -65,11 +63,14 @@ class TrainStep:
             if current.is_last:
                 rate = rate_at(self._net, current.iteration, self._seed)
                 self._optimizer.step(current.iteration, rate)
-            # LossStats waits for the device, so the next inputs are sent first.
+            # Reading the loss waits for the device, so the next inputs are sent first.
             self._next = next(self._coming, None)
             self._next_is_written = False
             if self._next and self._next.stage == current.stage:
-                self._ready(self._next)
+                try:
+                    self._ready(self._next)
+                except Exception as error:  # It is the next mini-batch's, and this one may have completed an iteration.
+                    self._failure = error
             loss_stats += running.read()
             if current.is_last:
                 loss_stats = [stats for theirs in ranks().all_gather(loss_stats) for stats in theirs]
@@ -78,9 +79,11 @@ class TrainStep:
 
     def _ready(self, mini_batch: _MiniBatch) -> ForwardBackward:
         """The pass for this mini-batch, with its inputs written."""
+        if self._failure:
+            raise self._failure
         if not self._forward_backward or self._forward_backward.stage != mini_batch.stage:
             self._forward_backward = None  # Its memory is freed before more is asked for.
-            if self._task.size_range:
+            if self._task.size_range and not self._net.object_mosaic:
                 note(f"Resizing to {mini_batch.stage.width} x {mini_batch.stage.height}")
             self._forward_backward = ForwardBackward(
                 self._network, mini_batch.stage, mini_batch.iteration, self._task.one_hot
@@ -89,18 +92,9 @@ class TrainStep:
             start = time.perf_counter()
             batch = next(self._batches)
             self._waited += time.perf_counter() - start
-            self._forward_backward.write(self._common_inputs(mini_batch.request) | batch)
+            self._forward_backward.write(common_inputs(self._net, self._seed, mini_batch.request) | batch)
             self._next_is_written = True
         return self._forward_backward
-
-    def _common_inputs(self, request: BatchRequest) -> Batch:
-        seen, sequences = request.first + request.count, request.count // self._net.time_steps
-        sequence_ends = self._net.track and seen // sequences % request.frames == 0
-        return {
-            "seen": np.array(seen, np.float32),
-            SEED: np.array(generator(self._seed, "noise", seen).getrandbits(31), np.int32),
-            CONTINUES: np.full(sequences, not sequence_ends, np.float32),
-        }
 
     def _mini_batches(self, done: int) -> Iterator[_MiniBatch]:
         net, own = self._net, own_mini_batches(self._net)
@@ -115,7 +109,7 @@ class TrainStep:
 
     def _check_sizes(self) -> None:
         """Fail early if the stride is coarser than `resize_step`: then one of two adjacent sizes does not fit."""
-        if self._task.size_range:
+        if self._task.size_range and not self._net.object_mosaic:
             width, height = size_at(self._net, self._task.size_range, 1, self._seed)
             step = self._net.resize_step
             try:

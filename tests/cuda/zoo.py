@@ -57,6 +57,7 @@ def _heads(folder):
         YOLO + section("route", layers=0) + section("contrastive", yolo_layer=2),
         convolutional(3) + section("iseg", classes=1, ids=2),
         connected + section("softmax"),
+        convolutional(7) + section("yolo", classes=2, anchors=[6, 6], assigner="task_aligned"),
         section("logistic"),
     ]
 
@@ -102,6 +103,7 @@ def _copying(graph, x):
 
 def plan_everything(backend, folder):
     _plan_network(backend, BODY + YOLO, adam=1, ema_alpha=0.99)
+    _plan_network(backend, convolutional(8, 3, batch_normalize=1) * 2 + YOLO, optimizer="muon")
     for head in _heads(folder):
         _plan_network(backend, convolutional(8, stride=8) + head)
     _plan(backend, _every_function, Shape(1, 4, 4, 8))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from darknet_cli.network.network import Network
+from darknet_cli.training import muon
 from darknet_cli.training.optimizer import Optimizer
 from tests.training.projects import convolution, linear, section, write_cfg
 
@@ -105,3 +106,52 @@ def test_averages_replace_the_convolutions_1000_iterations_before_the_end(build)
     assert np.array_equal(optimizer.averaged_weights()[convolutional.stop :], live[convolutional.stop :])
     optimizer.step(1008, RATE)
     np.testing.assert_allclose(network.store.read_weights()[convolutional], average[convolutional], atol=1e-6)
+
+
+def orthogonalized(x):
+    """Newton-Schulz in float64, on the matrix itself."""
+    x = x / np.linalg.norm(x @ x.T) ** 0.5
+    a, b, c = muon.NEWTON_SCHULZ
+    for _ in range(muon.STEPS):
+        gram = x @ x.T
+        x = a * x + (b * gram + c * gram @ gram) @ x
+    return x
+
+
+def test_muon_moves_hidden_matrices_and_adam_the_rest(build, monkeypatch):
+    monkeypatch.setattr(muon, "MAX_ROWS", 40)
+    # Tall, wide, in two blocks and held back, depthwise, and an output layer.
+    layers = convolution(32) + convolution(7) + convolution(64, dont_update=1) + convolution(64, groups=64) + linear(5)
+    network, random = build(layers, optimizer="muon", momentum=0.8, B1=0.7, B2=0.9, eps=0.01), np.random.default_rng(1)
+    optimizer, weights = Optimizer(network, 0), network.store.read_weights().astype(float)
+    first, second = np.zeros((2, len(weights)))
+    for t in range(1, 4):
+        gradients = give_gradients(network, random)
+        optimizer.step(t, RATE)
+        for parameter in network.parameters:
+            if not parameter.trainable or (t, parameter.layer) == (1, 2):
+                continue
+            w, m, v, g = (array[parameter.span] for array in (weights, first, second, gradients))
+            if parameter.role == "weights" and parameter.layer < 3:
+                m[:] = 0.8 * m + g
+                blocks = (g + 0.8 * m).reshape([(1, 32, 27), (1, 7, 288), (2, 32, 63)][parameter.layer])
+                step = np.ravel([orthogonalized(block) for block in blocks])
+                gain = muon.RATE_FACTOR * max(1, blocks.shape[1] / blocks.shape[2]) ** 0.5
+                w += RATE * (gain * step - DECAY * w)
+            else:
+                m[:], v[:] = 0.7 * m + 0.3 * g, 0.9 * v + 0.1 * g**2
+                w += RATE * m / (1 - 0.7**t) / (np.sqrt(v / (1 - 0.9**t)) + 0.01)
+    np.testing.assert_allclose(network.store.read_weights(), weights, atol=2e-4)
+    assert not network.store.read_gradients().any()
+
+
+@pytest.mark.parametrize("gradient", [0, 1e-20, 1e15, np.nan])
+def test_muon_survives_extreme_gradients(build, gradient):
+    network = build(convolution(8) + linear(5), optimizer="muon")
+    optimizer, before = Optimizer(network, 0), network.store.read_weights()
+    network.store.backend.upload(network.store.gradients, np.full(len(before), gradient, np.float32))
+    optimizer.step(1, RATE)
+    assert optimizer.was_skipped() == np.isnan(gradient)
+    give_gradients(network, np.random.default_rng(0))
+    optimizer.step(2, RATE)
+    assert 0 < np.abs(network.store.read_weights() - before).max() < 2 * RATE * muon.RATE_FACTOR

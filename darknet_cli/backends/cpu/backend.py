@@ -13,6 +13,7 @@ from darknet_cli.backends.base import Backend, BuildOptions, Call
 from darknet_cli.backends.cpu.context import BuildContext
 from darknet_cli.backends.cpu.conv.lowering import convolution_steps
 from darknet_cli.backends.cpu.gemm.formats import FLOAT32
+from darknet_cli.backends.cpu.gemm.matmul import matmul_steps
 from darknet_cli.backends.cpu.isa import this_machine
 from darknet_cli.backends.cpu.peak import measure_peak
 from darknet_cli.backends.cpu.portable import steps_of
@@ -23,6 +24,7 @@ from darknet_cli.backends.cpu.runtime.step_table import StepTable
 from darknet_cli.backends.cpu.runtime.thread_pool import ThreadPool
 from darknet_cli.cores import usable_cores
 from darknet_cli.graph.convolution import Convolution, WeightGradient
+from darknet_cli.graph.matmul import MatMul
 from darknet_cli.kernels.catalog import portable_launches
 from darknet_cli.kernels.lang.integers import ceil_div
 from darknet_cli.kernels.lang.memory import Buffer, Pointer
@@ -130,6 +132,8 @@ def call_steps(call: Call, context: BuildContext) -> list[Step]:
     context.workspace.reset_scratch()
     if isinstance(call.op, Convolution | WeightGradient):
         steps = convolution_steps(call.op, call.tensors, context)
+    elif isinstance(call.op, MatMul):
+        steps = matmul_steps(context, *filter(None, call.tensors))
     else:
         steps = [step for launch in portable_launches(call.op, call.tensors) for step in steps_of(launch, context)]
     return [step for step in steps if step.tasks]

@@ -7,13 +7,15 @@ from typing import Any
 from darknet_cli.backends.base import Call
 from darknet_cli.backends.cuda.conv.context import ConvContext, Steps
 from darknet_cli.backends.cuda.conv.selection import convolution_steps, weight_gradient_steps
-from darknet_cli.backends.cuda.formats import HALF_DTYPES, NumberFormat
+from darknet_cli.backends.cuda.formats import FLOAT32, HALF_DTYPES, NumberFormat
 from darknet_cli.backends.cuda.gpu import Branch, GpuSpec
 from darknet_cli.backends.cuda.grids import kernels_for, nms_steps
 from darknet_cli.backends.cuda.kernels.threads import Kernel
+from darknet_cli.backends.cuda.matmul import matmul_steps
 from darknet_cli.backends.workspace import Workspace
 from darknet_cli.graph.boxes import DecodeNms
 from darknet_cli.graph.convolution import Convolution, ConvolutionInputs, WeightGradient
+from darknet_cli.graph.matmul import MatMul
 from darknet_cli.kernels.catalog import portable_launches
 from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
@@ -35,6 +37,8 @@ def lower(
             return to_kernels(convolution_steps(context, call.op, ConvolutionInputs(*tensors[:-1]), tensors[-1]))
         if isinstance(call.op, WeightGradient):
             return to_kernels(weight_gradient_steps(context, call.op, *tensors))
+        if isinstance(call.op, MatMul):
+            return to_kernels(matmul_steps(ConvContext(spec, workspace, FLOAT32), *tensors))
         launches = portable_launches(call.op, tensors)
         return to_kernels(nms_steps(launches, spec) if isinstance(call.op, DecodeNms) else list(launches))
 

@@ -18,12 +18,14 @@ from darknet_cli.graph.optimizer import (
     START,
     CopyChunks,
     GradientNorm,
+    NesterovMomentum,
     OptimizerStep,
 )
 from darknet_cli.graph.values import Shape
 from darknet_cli.kernels.lang.lanes import (
     At,
     Lanes,
+    Scalar,
     absolute,
     f32,
     get,
@@ -95,7 +97,7 @@ class UpdateArgs(NamedTuple):
     settings: Pointer
     iteration: Pointer
     norm: Pointer
-    velocity: Pointer
+    velocity: Pointer | None
     squares: Pointer | None
     average: Pointer | None
     momentum: float
@@ -110,17 +112,21 @@ def _flush_to_zero(x: Lanes) -> Lanes:
 
 
 @compiled
-def _update_direction(a: UpdateArgs, squares: Pointer | None, index: int, count: int, delta: Lanes) -> Lanes:
-    velocity = load(a.velocity, index, count) * a.momentum
+def _update_direction(
+    a: UpdateArgs, velocities: Pointer | None, squares: Pointer | None, index: int, count: int, delta: Lanes
+) -> Lanes:
+    if velocities is None:
+        return delta
+    velocity = load(velocities, index, count) * a.momentum
     if squares is None:
         velocity = _flush_to_zero(velocity + delta)
-        store(a.velocity, index, count, velocity)
+        store(velocities, index, count, velocity)
         return velocity
     velocity = _flush_to_zero(velocity + delta * (f32(1) - a.momentum))
     square = _flush_to_zero(
         load(squares, index, count) * a.square_momentum + delta * delta * (f32(1) - a.square_momentum)
     )
-    store(a.velocity, index, count, velocity)
+    store(velocities, index, count, velocity)
     store(squares, index, count, square)
     return velocity / (sqrt(square) * get(a.settings, BIAS_CORRECTION) + a.epsilon)
 
@@ -133,15 +139,20 @@ def _update_ema(average: Pointer | None, settings: Pointer, index: int, count: i
 
 
 @compiled
+def _may_change(chunks: Tensor, iteration: Pointer, norm: Pointer, at: At) -> Scalar:
+    unfrozen = iteration[0] >= chunks.data[at.column * chunks.pixel_stride + FIRST_ITERATION]
+    return unfrozen and get(norm, 0) < f32(FLOAT_MAX)
+
+
+@compiled
 def _update(a: UpdateArgs, at: At) -> None:
     index, count = _chunk_range(a.chunks, at)
-    unfrozen = a.iteration[0] >= a.chunks.data[at.column * a.chunks.pixel_stride + FIRST_ITERATION]
-    if unfrozen and count > 0 and get(a.norm, 0) < f32(FLOAT_MAX):
+    if count > 0 and _may_change(a.chunks, a.iteration, a.norm, at):
         rules, row = a.rules.data, at.column * a.rules.pixel_stride
         weights = load(a.weights, index, count)
         delta = load(a.gradients, index, count) - weights * get(rules, row + DECAY)
         rate = get(a.settings, LEARNING_RATE) * get(rules, row + RATE_FACTOR)
-        weights = weights + _update_direction(a, a.squares, index, count, delta) * rate
+        weights = weights + _update_direction(a, a.velocity, a.squares, index, count, delta) * rate
         clip = get(rules, row + CLIP)
         weights = minimum(splat(clip), maximum(splat(-clip), weights))
         store(a.weights, index, count, weights)
@@ -159,7 +170,7 @@ def _(
     settings: Tensor,
     iteration: Tensor,
     norm: Tensor,
-    velocity: Tensor,
+    velocity: Tensor | None,
     squares: Tensor | None,
     average: Tensor | None,
 ) -> list[Launch]:
@@ -171,7 +182,7 @@ def _(
         settings.data,
         iteration.data,
         norm.data,
-        velocity.data,
+        velocity.data if velocity else None,
         squares.data if squares else None,
         average.data if average else None,
         op.momentum,
@@ -179,6 +190,33 @@ def _(
         op.epsilon,
     )
     return [Map(_update, arguments, _all_chunks(chunks))]
+
+
+class NesterovArgs(NamedTuple):
+    gradients: Pointer
+    chunks: Tensor
+    iteration: Pointer
+    norm: Pointer
+    velocity: Pointer
+    momentum: float
+
+
+@compiled
+def _nesterov(a: NesterovArgs, at: At) -> None:
+    index, count = _chunk_range(a.chunks, at)
+    if count > 0 and _may_change(a.chunks, a.iteration, a.norm, at):
+        delta = load(a.gradients, index, count)
+        velocity = _flush_to_zero(load(a.velocity, index, count) * a.momentum + delta)
+        store(a.velocity, index, count, velocity)
+        store(a.gradients, index, count, delta + velocity * a.momentum)
+
+
+@launches.register
+def _(
+    op: NesterovMomentum, gradients: Tensor, chunks: Tensor, iteration: Tensor, norm: Tensor, velocity: Tensor
+) -> list[Launch]:
+    arguments = NesterovArgs(gradients.data, chunks, iteration.data, norm.data, velocity.data, op.momentum)
+    return [Map(_nesterov, arguments, _all_chunks(chunks))]
 
 
 class CopyArgs(NamedTuple):

@@ -82,6 +82,10 @@ class DetectionHead(Layer):
         """The head's class for each class that the labels of boxes may name."""
         return np.arange(self.classes, dtype=np.int32)
 
+    def initial_bias(self) -> NDArray[np.float32] | None:
+        """A prior for the biases of the layer before, where that layer starts afresh."""
+        return None
+
     @property
     def distance_exponent(self) -> float:
         """DIoU-NMS takes IoU − (Q/D) to this power for the overlap, or plain IoU for 0."""

@@ -19,6 +19,7 @@ from darknet_cli.layers.heads.base import (
     ground_truth_boxes,
     scale_channels,
 )
+from darknet_cli.layers.heads.task_aligned import OBJECTNESS_PRIOR, add_task_aligned_loss
 from darknet_cli.layers.loss import LossStats
 from darknet_cli.layers.scope import Scope
 
@@ -138,6 +139,7 @@ class YoloHead(AnchoredHead):
 class Yolo(YoloHead):
     type_number = 28
 
+    assigner: Literal["anchors", "task_aligned"] = option(default="anchors")
     new_coords: bool = option(default=False)
     show_details: bool = option(default=True)
     embedding_layer: LayerRef | None = option(default=None)
@@ -165,6 +167,20 @@ class Yolo(YoloHead):
         return (
             [(5 + self.classes, COPY)] if self.new_coords else [(2, LOGISTIC), (2, COPY), (1 + self.classes, LOGISTIC)]
         )
+
+    def initial_bias(self) -> NDArray[np.float32] | None:
+        if self.assigner == "anchors":
+            return None
+        bias = np.zeros((len(self.mask), self.encoding.fields), np.float32)
+        bias[:, 4], bias[:, 5:] = OBJECTNESS_PRIOR, -np.log(max(self.classes - 1, 1))
+        return bias.ravel()
+
+    def _add_loss(self, scope: Scope, x: Value) -> None:
+        heads = [head for head in scope.layers if isinstance(head, Yolo) and head.assigner == "task_aligned"]
+        if self not in heads:
+            super()._add_loss(scope, x)
+        elif self is heads[-1]:
+            add_task_aligned_loss(scope, heads)
 
     def loss_stats(self, stats: DetectionStats) -> LossStats:
         total, classes = float(stats.squares.sum()), self.obj_normalizer * float(stats.squares[4:].sum())

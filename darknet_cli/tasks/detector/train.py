@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from darknet_cli import defaults
 from darknet_cli.data.detection import DetectionSampler
+from darknet_cli.data.object_mosaic import ObjectMosaicSampler
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.inference.reading import Skipped
 from darknet_cli.layers.architecture import Architecture
@@ -50,7 +51,10 @@ def train_detector(
             max_boxes=head.max_boxes,
             boxless_classes=boxless_classes(head),
         )
-        sampler = DetectionSampler(images, classes, settings, trainer.seed)
+        sampler = (ObjectMosaicSampler if net.object_mosaic else DetectionSampler)(
+            images, classes, settings, trainer.seed
+        )
+        head.max_boxes = sampler.max_boxes
         names = data.names() if data.has_names() and classes == head.classes else list(map(str, range(classes)))
         validation = None
         if scoring:

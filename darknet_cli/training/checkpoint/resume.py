@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_cli.errors import DarknetError
-from darknet_cli.formats.weights import Floats
+from darknet_cli.formats.weights import Floats, open_weights
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
 from darknet_cli.network.weights import HostWeights
@@ -42,6 +42,8 @@ def open_resume_point(
 
 def _read(architecture: Architecture, options: TrainOptions, checkpoints: Checkpoints) -> tuple[Floats, ResumePoint]:
     path = options.weights
+    if path and not options.clear and _is_copy_of_last(architecture, path, checkpoints.path("last")):
+        path = checkpoints.path("last")
     seed = secrets.randbelow(2**31) if options.seed is None else options.seed
     resuming = path is not None and not options.clear and checkpoints.is_named_as_one(path)
     loaded = HostWeights.load(architecture, path, for_training=True, seed=seed, resuming=resuming)
@@ -64,6 +66,19 @@ def _read(architecture: Architecture, options: TrainOptions, checkpoints: Checkp
     return weights, ResumePoint(done, state, continues, [path, checkpoints.path("best")] if is_ours else [path])
 
 
+def _is_copy_of_last(architecture: Architecture, path: Path, last: Path) -> bool:
+    """Whether a file such as `_final` differs from `_last` only by its precise batch-norm statistics."""
+    ours = open_weights(path)
+    try:
+        theirs = open_weights(last)
+    except DarknetError:
+        return False
+    arrays = architecture.stored_arrays(ours.header)
+    learnt = np.repeat([array.role not in ("mean", "variance") for array in arrays], [array.size for array in arrays])
+    alike = (ours.header, ours.size, len(learnt)) == (theirs.header, theirs.size, len(theirs.values))
+    return alike and not (learnt & (ours.values != theirs.values)).any()
+
+
 def iterations_done(architecture: Architecture, seen: int, weights: Path | None) -> int:
     """How far weights that have seen so many images are into the schedule. There must be some of it left."""
     net = architecture.net
@@ -82,10 +97,12 @@ def _check_cfg(architecture: Architecture, may_be_endless: bool) -> None:
     if not any(parameter.trainable for parameter in architecture.parameters):
         raise DarknetError("this network has no weights that may learn", architecture.path)
     own_mini_batches(net)
-    needs_an_end = net.policy == "poly" or (net.policy == "sgdr" and not net.sgdr_cycle) or net.ema_alpha
+    needs_an_end = (
+        net.policy == "poly" or (net.policy == "sgdr" and not net.sgdr_cycle) or net.ema_alpha or net.object_mosaic
+    )
     if not net.max_batches and (needs_an_end or not may_be_endless):
         raise net.error("[net] needs max_batches=, the number of iterations to train for", "max_batches")
-    if net.adam and (max(net.b1, net.b2) == 1 or not net.eps):
+    if (net.adam or net.optimizer == "muon") and (max(net.b1, net.b2) == 1 or not net.eps):
         raise net.error("Adam needs B1 and B2 below 1, and eps above 0", "adam")
     if net.batch % net.subdivisions and net.batch > net.subdivisions:
         used = net.batch // net.subdivisions * net.subdivisions

@@ -23,10 +23,22 @@ MAX_UNSAVED_SECONDS = 600  # Seconds. On a slow machine, 100 iterations can take
 CHART_INTERVAL = 30  # Seconds. Drawing then costs about a hundredth of the time.
 
 
+class DivergedError(DarknetError):
+    """The live weights are not worth saving."""
+
+
 class CheckpointWriter:
     """It goes by `network.seen`, and by the history in `start`, both of which the loop moves on."""
 
-    def __init__(self, network: Network, optimizer: Optimizer, start: ResumePoint, files: Checkpoints) -> None:
+    def __init__(
+        self,
+        network: Network,
+        optimizer: Optimizer,
+        start: ResumePoint,
+        files: Checkpoints,
+        precise_bn: Callable[[Floats], Floats],
+    ) -> None:
+        self._precise_bn, self._estimate = precise_bn, (-1, np.empty(0, np.float32))
         self._network, self._optimizer, self._start, self._files = network, optimizer, start, files
         self._net, self._history = network.architecture.net, start.state.history
         self._saved = start.done
@@ -57,12 +69,28 @@ class CheckpointWriter:
 
     def add_score(self, is_best: bool) -> None:
         if is_best:
-            self._network.save(self._files.path("best"))
+            self._network.save(self._files.path("best"), self.inference_weights())
         self._save_last(self._network.store.view_weights())
         write_log(self._files.log, self._history)
 
+    def inference_weights(self) -> Floats:
+        """The weights with precise batch-norm statistics, for whatever is scored or handed over."""
+        if self._estimate[0] != self._iteration:
+            self._estimate = self._iteration, self._precise_bn(self._network.store.view_weights())
+        return self._estimate[1]
+
+    def rescue(self) -> None:
+        """Save what can be saved after a failure, which is the error that the user must see."""
+        with suppress(Exception):
+            try:
+                self.save()
+            except Exception:  # The data may be what failed, and precise statistics need it.
+                self._precise_bn = np.copy
+                self.save()
+            self._note_stop()
+
     def save(self) -> None:
-        """`_last` comes last, so that a run resumed from it has missed nothing."""
+        """`_last` comes last, so that a run resumed from it has missed nothing. It keeps the rolling statistics."""
         network, files, iteration = self._network, self._files, self._iteration
         if self._saved == iteration:
             return
@@ -70,13 +98,13 @@ class CheckpointWriter:
         if not np.isfinite(weights).all():
             raise self.diverged(f"some weights are not finite after iteration {iteration:,}")
         if files.is_numbered(iteration):
-            network.save(files.path(iteration), weights)
+            network.save(files.path(iteration), self.inference_weights())
         if self._optimizer.is_averaging(iteration):
-            network.save(files.path("ema"), self._optimizer.averaged_weights())
+            network.save(files.path("ema"), self._precise_bn(self._optimizer.averaged_weights()))
         if finished := iteration == self._net.max_batches:
             if self._start.continues:
                 files.keep_earlier_final(network)
-            network.save(files.path("final"), weights)
+            network.save(files.path("final"), self.inference_weights())
         self._save_last(weights)
         self._saved, self._saved_at = iteration, time.monotonic()
         with suppress(OSError):
@@ -89,16 +117,19 @@ class CheckpointWriter:
 
     def end(self) -> None:
         self.save()
-        if self._iteration != self._net.max_batches:
+        self._note_stop()
+        self.chart()
+
+    def _note_stop(self) -> None:
+        if self._start.done < self._iteration != self._net.max_batches:
             with suppress(OSError):  # Ctrl-C has also ended whatever reads our output.
                 note(f"Stopped after iteration {self._iteration:,}. To resume, {self._how_to_resume()}")
-        self.chart()
 
     def diverged(self, symptom: str) -> DarknetError:
         advice = "Lower learning_rate, or raise burn_in or batch; for [yolo] with an IoU loss, set max_delta=5"
         has_last = self._start.continues or self._saved > self._start.done
         kept = f"To go back to iteration {self._saved:,}, {self._how_to_resume()}" if has_last else "Nothing was saved"
-        return DarknetError(f"training has diverged: {symptom}. {advice}. {kept}")
+        return DivergedError(f"training has diverged: {symptom}. {advice}. {kept}")
 
     def _how_to_resume(self) -> str:
         return f"give {self._files.path('last')} as the weights, without -clear"

@@ -1,13 +1,12 @@
 """Data parallelism, as in PyTorch's DDP: each rank takes some mini-batches, and all end with the same weights."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from darknet_cli.backends.base import BuildOptions, Call, Executable
 from darknet_cli.backends.program import Program
-from darknet_cli.graph.batch_norm import ROLLING_MOMENTUM, BatchNormStats
+from darknet_cli.graph.batch_norm import ROLLING_MOMENTUM, rolling_updates
 from darknet_cli.graph.convolution import WeightGradient
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.optimizer import CopyChunks
@@ -52,13 +51,7 @@ class DataParallel:
     def __init__(self, network: Network, graph: Graph) -> None:
         self._store = network.store
         self._allreduce = open_allreduce(network.store.backend)
-        self._moved = Counter(
-            value.parameter
-            for node in graph.nodes
-            if isinstance(node.op, BatchNormStats)
-            for value in node.operands
-            if value.parameter
-        )
+        self._moved = rolling_updates(graph)
         self._first = min(each.offset for each in graph.parameters if each.trainable or each in self._moved)
         self._parts: list[tuple[Executable, slice]] = []
         self._summing = False
