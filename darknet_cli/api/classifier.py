@@ -30,6 +30,7 @@ class Classifier(Model):
         super().__init__(cfg, weights, device)
         self.names = class_names(self._network, self._names_file(names, output_count(self._network)), "names")
         self._predictor = ClassificationPredictor(self._network)
+        self._title = Path(weights).name
 
     def classify(self, image: Image, top: int = defaults.TOP) -> list[Prediction]:
         """The `top` likeliest classes, best first."""
@@ -42,10 +43,13 @@ class Classifier(Model):
         """`classify` for each of any number of images, decoding ahead and running them together."""
         return [self._to_predictions(scores, top) for _, scores in self._predict_each(self._predictor, images)]
 
-    def evaluate(self, data: PathName, top: int = 0, *, progress: Listener | None = None) -> Accuracy:
-        """What `darknet classifier valid` ends with. `progress` hears (images done, images in all)."""
+    def evaluate(
+        self, data: PathName, top: int = 0, *, report: PathName | None = None, progress: Listener | None = None
+    ) -> Accuracy:
+        """What `darknet classifier valid` ends with. `report` is a folder for the page."""
+        folder, title = None if report is None else Path(report).expanduser(), f"{self._title} on {Path(data).name}"
         with self._lock, Skipped() as skipped:
-            return evaluate(self._network, read_data(data, self.names), top, skipped, progress)
+            return evaluate(self._network, read_data(data, self.names), top, skipped, progress, folder, title)
 
     def export(
         self, out: PathName, *, batch: int | None = None, width: int | None = None, height: int | None = None

@@ -10,9 +10,12 @@ from darknet_cli.cli.common import (
     data_argument,
     demo_options,
     images_argument,
+    load_models,
     load_network,
+    models_arguments,
     network_arguments,
     read_data,
+    score_options,
 )
 from darknet_cli.cli.parallel import on_all_ranks
 from darknet_cli.errors import DarknetError
@@ -95,16 +98,19 @@ def classifier_test(data: Path, cfg: Path, weights: Path | None, layer: int | No
 
 
 def _validation(verb: str, how: str) -> click.Command:
-    @click.command(help=f"Print top-1 and top-k accuracy on the `valid` list, {how}.")
+    @click.command(
+        help=f"Print top-1 and top-k accuracy on the `valid` list, {how}.\n\nSeveral WEIGHTS are ranked, and tested "
+        "for differences beyond chance. A cfg among them applies to those after it."
+    )
     @data_argument
-    @network_arguments
+    @models_arguments
     @top_option
+    @score_options
     @on_all_ranks
-    def validate(data: Path, cfg: Path, weights: Path | None, top: int, device: "Device") -> None:
+    def validate(data: Path, cfg: Path, weights: tuple[Path, ...], top: int, device: "Device", **flags: Any) -> None:
         from darknet_cli.tasks.classifier.evaluate import print_accuracy
 
-        data_file = read_data(data)
-        print_accuracy(load_network(cfg, weights, device), data_file, verb, top)
+        print_accuracy(load_models(cfg, weights, device), read_data(data), verb, top, flags["report"], flags["out"])
 
     return validate
 

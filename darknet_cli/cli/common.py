@@ -2,12 +2,13 @@
 
 import math
 import os.path
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from darknet_cli.errors import DarknetError
 from darknet_cli.progress import note
 
 if TYPE_CHECKING:
@@ -54,6 +55,13 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 data_argument = click.argument("data", type=FILE)
 network_arguments = together(click.argument("cfg", type=FILE), click.argument("weights", type=FILE, required=False))
+models_arguments = together(click.argument("cfg", type=FILE), click.argument("weights", type=FILE, nargs=-1))
+score_options = together(
+    click.option("-out", type=FILE, help="Save the scores as JSON."),
+    click.option(
+        "-report", type=FILE, metavar="DIR", help="Write DIR/report.html, with confusions and worst mistakes."
+    ),
+)
 images_argument = click.argument("images", nargs=-1)
 demo_options = together(
     click.argument("video", required=False),
@@ -102,3 +110,26 @@ def load_network(cfg: Path, weights: Path | None, device: "Device | None" = None
     from darknet_cli.network.network import Network
 
     return Network.load(cfg, weights, open_device(device))
+
+
+def load_models(cfg: Path, files: Sequence[Path], device: "Device") -> Iterator[tuple[str, "Network"]]:
+    """Each weights file's name and network, loaded when its turn comes. A cfg applies to the weights after it."""
+    from darknet_cli.network.network import Network
+
+    if len(files) < 2:
+        yield str(files[0] if files else cfg), load_network(cfg, files[0] if files else None, device)
+        return
+    models = []
+    for file in files:
+        if file.suffix.lower() == ".cfg":
+            cfg = file
+        elif file.exists():
+            models.append((cfg, file))
+        else:
+            raise DarknetError("no such file", file)
+    if files[-1] == cfg:
+        raise DarknetError("name this cfg's weights after it", cfg)
+    open_device(device)
+    for own_cfg, weights in models:
+        note(f"Scoring {weights}")
+        yield str(weights), Network.load(own_cfg, weights, device, quiet=True)

@@ -23,11 +23,17 @@ def corners(boxes: Boxes, width: int = 1, height: int = 1) -> Boxes:
     return np.concatenate([centre - half, centre + half], axis=1)
 
 
+def intersections(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    """The area that each of `first`, down the rows, shares with each of `second`. Both are corners."""
+    a, b = first.T[:, :, None], second.T[:, None]
+    width, height = (np.maximum(np.minimum(a[i + 2], b[i + 2]) - np.maximum(a[i], b[i]), 0) for i in (0, 1))
+    shared: NDArray[Any] = width * height
+    return shared
+
+
 def iou(first: Boxes, second: Boxes) -> NDArray[np.float32]:
     """Intersection over union (IoU) of each of `first`, down the rows, with each of `second`."""
-    a, b = corners(first).T[:, :, None], corners(second).T[:, None]
-    width, height = (np.maximum(np.minimum(a[i + 2], b[i + 2]) - np.maximum(a[i], b[i]), 0) for i in (0, 1))
-    shared = width * height
+    shared = intersections(corners(first), corners(second))
     union = (first[:, 2] * first[:, 3])[:, None] + second[:, 2] * second[:, 3] - shared
     overlap: NDArray[np.float32] = np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
     return overlap

@@ -1,1 +1,1 @@
-"""Scores: mAP, COCO's AP and top-k accuracy."""
+"""Scores: mAP, COCO's AP, top-k accuracy and significance tests."""

@@ -1,6 +1,7 @@
 """Mean average precision (mAP), as in PASCAL VOC (Everingham and others, 2010), with Darknet's matching rules."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,10 +11,12 @@ from numpy.typing import NDArray
 from darknet_cli import defaults
 from darknet_cli.inference.boxes import Boxes, iou
 from darknet_cli.inference.detections import Detections
+from darknet_cli.metrics.by_class import RecordsByClass
+from darknet_cli.metrics.curves import ThresholdCounts, envelope, precision_at
 from darknet_cli.metrics.eval_image import EvalImage
 
 # A detection after matching. `iou` is its IoU with the ground-truth box that it matched, and 0 for a false positive.
-MATCH = np.dtype([("class", np.int32), ("score", np.float32), ("iou", np.float32)])
+MATCH = np.dtype([("image", np.int32), ("score", np.float32), ("iou", np.float32)])
 
 
 class MapOptions(NamedTuple):
@@ -24,6 +27,7 @@ class MapOptions(NamedTuple):
 
 @dataclass(frozen=True)
 class ClassScore:
+    class_id: int
     name: str
     ap: float
     objects: int
@@ -32,11 +36,17 @@ class ClassScore:
     false_positives: int
     summed_iou: float
     ranked: NDArray[np.void] = field(repr=False, compare=False)  # A MATCH for each detection, by descending score.
+    object_images: NDArray[np.intp] = field(repr=False, compare=False)  # The number of each object's image.
+
+    @property
+    def counts(self) -> ThresholdCounts:
+        return ThresholdCounts.of(self.ranked, self.objects)
 
 
 @dataclass(frozen=True)
 class MapScores:
     classes: Sequence[ClassScore]
+    images: int
     detections: int
     thresh: float
     iou_thresh: float
@@ -47,6 +57,19 @@ class MapScores:
         """Over all classes. One without objects counts as 0."""
         return sum(score.ap for score in self.classes) / len(self.classes)
 
+    @property
+    def counts(self) -> ThresholdCounts:
+        return ThresholdCounts.total([score.counts for score in self.classes])
+
+    def weighted_mean(self, weights: NDArray[np.intp]) -> float:
+        """The mean if each image had been listed so many times."""
+        total = 0.0
+        for score in self.classes:
+            if score.objects:
+                hits = np.repeat(score.ranked["iou"] > 0, weights[score.ranked["image"]])
+                total += average_precision(hits, int(weights[score.object_images].sum()), self.points)
+        return total / len(self.classes)
+
     def report(self) -> str:
         objects = sum(score.objects for score in self.classes)
         tp = sum(score.true_positives for score in self.classes)
@@ -56,9 +79,9 @@ class MapScores:
         mean_iou = sum(score.summed_iou for score in self.classes) / max(tp + fp, 1)
         method = f"{self.points} Recall-points" if self.points else "Area-Under-Curve for each unique Recall"
         by_class = "".join(
-            f"class_id = {number}, name = {score.name}, ap = {100 * score.ap:2.2f}%   \t "
+            f"class_id = {score.class_id}, name = {score.name}, ap = {100 * score.ap:2.2f}%   \t "
             f"(TP = {score.true_positives}, FP = {score.false_positives}) \n"
-            for number, score in enumerate(self.classes)
+            for score in self.classes
         )
         return (
             f"\n detections_count = {self.detections}, unique_truth_count = {objects}  \n{by_class}"
@@ -71,26 +94,41 @@ class MapScores:
         )
 
 
+class MapAccumulator:
+    """Matches each image as it is added, and keeps only a MATCH for each detection."""
+
+    def __init__(self, options: MapOptions) -> None:
+        self._options, self._matches, self.images = options, RecordsByClass(MATCH), 0
+        self._object_images: defaultdict[int, list[int]] = defaultdict(list)
+
+    def add(self, image: EvalImage) -> None:
+        detections = image.detections
+        matched, ious, ignored = match_detections(detections, image.truth, image.difficult, self._options.iou_thresh)
+        records = np.empty(len(detections), MATCH)
+        records["image"], records["score"], records["iou"] = self.images, detections.scores, ious * (matched >= 0)
+        self._matches.add(detections.classes[~ignored], records.compress(~ignored))
+        for class_id in image.truth[:, 0].astype(int).tolist():
+            self._object_images[class_id].append(self.images)
+        self.images += 1
+
+    def finish(self, names: Mapping[int, str]) -> MapScores:
+        """The scores of these classes."""
+        scores = [self._class_score(*each) for each in names.items()]
+        return MapScores(scores, self.images, sum(len(score.ranked) for score in scores), *self._options)
+
+    def _class_score(self, class_id: int, name: str) -> ClassScore:
+        ranked, images = self._matches.take_ranked(class_id), np.array(self._object_images[class_id], np.intp)
+        kept = ranked["iou"][ranked["score"] > self._options.thresh]
+        tp, summed_iou = int(np.count_nonzero(kept)), float(kept.sum(dtype=float))
+        ap = average_precision(ranked["iou"] > 0, len(images), self._options.points)
+        return ClassScore(class_id, name, ap, len(images), tp, len(kept) - tp, summed_iou, ranked, images)
+
+
 def mean_average_precision(images: Iterable[EvalImage], names: Sequence[str], options: MapOptions) -> MapScores:
-    """It keeps only the matches of each image, so `images` may be a generator of any length."""
-    matches, objects = [np.zeros(0, MATCH)], np.zeros(len(names), int)
+    accumulator = MapAccumulator(options)
     for image in images:
-        matches.append(_match_records(image, options.iou_thresh))
-        np.add.at(objects, image.truth[:, 0].astype(int), 1)
-
-    ranked = np.concatenate(matches)
-    ranked = ranked[np.lexsort((-ranked["score"], ranked["class"]))]
-    by_class = np.split(ranked, np.searchsorted(ranked["class"], np.arange(1, len(names))))
-    scores = [_class_score(*each, options) for each in zip(names, by_class, objects.tolist(), strict=True)]
-    return MapScores(scores, len(ranked), *options)
-
-
-def _match_records(image: EvalImage, iou_thresh: float) -> NDArray[np.void]:
-    detections = image.detections
-    matched, ious, ignored = match_detections(detections, image.truth, image.difficult, iou_thresh)
-    records = np.zeros(len(detections), MATCH)
-    records["class"], records["score"], records["iou"] = detections.classes, detections.scores, ious * (matched >= 0)
-    return records[~ignored] if len(image.difficult) else records
+        accumulator.add(image)
+    return accumulator.finish(dict(enumerate(names)))
 
 
 def match_detections(
@@ -118,26 +156,10 @@ def _best_iou(detections: Detections, truth: Boxes) -> tuple[NDArray[np.intp], N
     return nearest, overlap
 
 
-def _class_score(name: str, ranked: NDArray[np.void], objects: int, options: MapOptions) -> ClassScore:
-    kept = ranked["iou"][ranked["score"] > options.thresh]
-    tp = int(np.count_nonzero(kept))
-    ap = average_precision(ranked["iou"] > 0, objects, options.points)
-    return ClassScore(name, ap, objects, tp, len(kept) - tp, float(kept.sum(dtype=float)), ranked)
-
-
 def average_precision(hits: NDArray[np.bool_], objects: int, points: int = defaults.POINTS) -> float:
     """AP: the area under the precision-recall curve, or its mean at `points` recalls. `hits` marks true positives."""
     if not objects:
         return 0.0
     if not points:
-        return float(_envelope(hits)[hits].sum() / objects)
+        return float(envelope(hits).sum() / objects)
     return float(precision_at(np.arange(points) / (points - 1), hits, objects).mean())
-
-
-def precision_at(recalls: NDArray[np.float64], hits: NDArray[np.bool_], objects: int) -> NDArray[np.float64]:
-    """Interpolated precision: the best at each recall or beyond, and 0 where the recall is never reached."""
-    return np.append(_envelope(hits), 0)[np.searchsorted(np.cumsum(hits) / objects, recalls)]
-
-
-def _envelope(hits: NDArray[np.bool_]) -> NDArray[np.float64]:
-    return np.maximum.accumulate((np.cumsum(hits) / np.arange(1, len(hits) + 1))[::-1])[::-1]

@@ -15,10 +15,11 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from darknet_cli.inference.detections import Detections
-from darknet_cli.metrics.coco import coco_scores
+from darknet_cli.metrics import by_class
+from darknet_cli.metrics.coco import CocoAccumulator
 from darknet_cli.metrics.eval_image import EvalImage
-from darknet_cli.tasks.detector.report import tables
-from darknet_cli.tasks.detector.report.mistakes import BACKGROUND
+from darknet_cli.tasks.report import tables
+from darknet_cli.tasks.report.tables import BACKGROUND
 from tests.commands import squares
 from tests.commands.squares import BLUE, GREEN, RED, labelled, write_lines
 
@@ -62,13 +63,30 @@ def by_pycocotools(examples):
     return evaluation.stats[:6].tolist()
 
 
+def grid_example(random, crowded):
+    """Boxes on a coarse grid: objects compete, IoUs tie or equal a threshold, and areas lie on the ranges' limits."""
+
+    def boxes(count):
+        sizes = random.choice([16, 32, 32, 48, 64, 96, 96, 128], (count, 2))
+        return np.column_stack([16 * random.integers(0, 3, (count, 2)) + sizes / 2, sizes]).astype("f") / 256
+
+    labels = np.column_stack([random.integers(0, 2, 12), boxes(12)]).astype("f")
+    classes = random.integers(0, 2, 260 if crowded else 25).astype(np.int32)
+    detections = Detections(boxes(len(classes)), classes, random.random(len(classes)).round(1).astype("f"), classes)
+    return EvalImage("", (256, 256), detections, *np.split(labels, [random.integers(10, 13)]))
+
+
+@pytest.mark.parametrize("example", [random_example, grid_example])
 @pytest.mark.parametrize("seed", range(3))
-def test_coco_figures_equal_pycocotools(seed):
-    random = np.random.default_rng(seed)
-    examples = [random_example(random, crowded=number == 5) for number in range(30)]
+def test_coco_figures_equal_pycocotools(seed, example, monkeypatch):
+    monkeypatch.setattr(by_class, "_ROWS_PER_SORT", 100)
+    random, accumulator = np.random.default_rng(seed), CocoAccumulator()
+    examples = [example(random, crowded=number == 5) for number in range(30)]
     expected = by_pycocotools(examples)
     assert all(0 < figure < 1 for figure in expected)
-    assert list(coco_scores(examples).figures.values()) == pytest.approx(expected, abs=1e-9)
+    for image in examples:
+        accumulator.add(image)
+    assert list(accumulator.finish().figures.values()) == pytest.approx(expected, abs=1e-9)
 
 
 class Page(HTMLParser):
@@ -129,7 +147,8 @@ def test_report(darknet, mistaken):
         *("blue 0.98: labelled as greena.png", "green 0.67: no such label heree.png"),
     ):
         assert caption in page.text
-    assert [url.split(";")[0] for url in page.addresses] == ["data:image/svg+xml"] * 2 + ["data:image/jpeg"] * 5
+    assert [url.split(";")[0] for url in page.addresses] == ["data:image/jpeg"] * 5
+    assert "polyline" in page.tags
     bgr = cv2.imdecode(np.frombuffer(base64.b64decode(page.addresses[-1].split(",")[1]), np.uint8), cv2.IMREAD_COLOR)
     assert np.median(bgr[..., 1] > 200) == 0 < np.mean(bgr[..., 1] > 200)  # The green square, with its surroundings.
 
@@ -185,11 +204,13 @@ def test_a_folder_that_cannot_be_written_fails_before_the_work(darknet, mistaken
 
 def test_rare_classes_share_a_row_of_a_large_matrix(monkeypatch):
     monkeypatch.setattr(tables, "MAX_IN_MATRIX", 1)
-    (table,) = tables.confusion_table(Counter({(1, 1): 9, (0, 1): 2, (2, BACKGROUND): 1, (0, BACKGROUND): 3}), "abc")
+    (table,) = tables.confusion_table(
+        Counter({(1, 1): 9, (0, 1): 2, (2, BACKGROUND): 1, (0, BACKGROUND): 3}), "abc", True
+    )
     rows = [["".join(cell.itertext()) for cell in row] for row in table]
     assert rows[1:3] == [["b", "9", "", ""], ["(other classes)", "2", "", "4"]]
 
 
-def test_matplotlib_is_loaded_only_for_the_report(darknet, mistaken):
-    code = "import sys, darknet_cli.tasks.detector.evaluate; sys.exit('matplotlib' in sys.modules)"
+def test_the_report_does_not_wait_for_matplotlib():
+    code = "import sys, darknet_cli.tasks.detector.report.page; sys.exit('matplotlib' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

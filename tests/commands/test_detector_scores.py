@@ -156,7 +156,7 @@ def labelled_list(darknet):
 
 
 def test_map(darknet, labelled_list):
-    assert darknet("detector", "map", *squares.detector()).out == (
+    assert darknet("detector", "map", *squares.detector(train="other.txt")).out == (
         "\n calculation mAP (mean average precision)...\n Detection layer: 1 - type = 28 \n"
         "\n detections_count = 4, unique_truth_count = 4  \n"
         "class_id = 0, name = red, ap = 55.56%   \t (TP = 1, FP = 1) \n"
@@ -168,6 +168,7 @@ def test_map(darknet, labelled_list):
         " mean average precision (mAP@0.50) = 0.518519, or 51.85 % \n"
         "\n COCO AP = 77.72 %, AP50 = 77.72 %, AP75 = 77.72 % \n"
         " COCO AP small = 77.72 %, AP medium = n/a, AP large = n/a \n"
+        "\n F1 is best, 0.75, with -thresh 0.08: precision 0.75, recall 0.75. \n"
     )
 
 

@@ -10,8 +10,12 @@ def shown_classes(names: Sequence[str], wanted: str | None) -> list[int] | None:
     if wanted is None:
         shown = [number for number, name in enumerate(names) if not name.startswith("dont_show")]
         return shown if len(shown) < len(names) else None
-    words = [wanted] if wanted in names else [word.strip() for word in wanted.split(",") if word.strip()]
-    return [number for word in words for number in class_ids(names, word)]
+    return [number for word in class_words(names, wanted) for number in class_ids(names, word)]
+
+
+def class_words(names: Sequence[str], text: str) -> list[str]:
+    """The entries of a list with commas. A single name may hold commas itself."""
+    return [text] if text in names else [word.strip() for word in text.split(",") if word.strip()]
 
 
 def class_ids(names: Sequence[str], word: str | int) -> list[int]:

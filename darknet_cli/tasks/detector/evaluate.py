@@ -1,37 +1,74 @@
 """`detector map`, for the command, the API and training: run the `valid` list, score it, and write the report."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from os.path import exists
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet_cli import defaults
+from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import prepare_folder
 from darknet_cli.formats.datafile import DataFile
+from darknet_cli.formats.labels import label_path
+from darknet_cli.inference.boxes import rows
 from darknet_cli.inference.detect_program import last_head
-from darknet_cli.inference.detector import DetectionPredictor, DetectOptions
+from darknet_cli.inference.detector import DetectionPredictor, DetectOptions, tile_shape
 from darknet_cli.inference.reading import Skipped
 from darknet_cli.layers.heads.region import Region
-from darknet_cli.metrics.coco import coco_scores
+from darknet_cli.metrics.coco import CocoAccumulator
 from darknet_cli.metrics.eval_image import EvalImage
-from darknet_cli.metrics.map import MapOptions, MapScores, mean_average_precision
+from darknet_cli.metrics.map import MapAccumulator, MapOptions
+from darknet_cli.metrics.significance import paired_bootstrap, resampled_means
 from darknet_cli.network.network import Network
 from darknet_cli.progress import Listener, note
 from darknet_cli.ranks import ranks
+from darknet_cli.tasks.detector.class_filter import class_ids
+from darknet_cli.tasks.detector.evaluation import Evaluation as Evaluation
 from darknet_cli.tasks.detector.ground_truth import detect_with_truth, labelled_images, true_boxes
 from darknet_cli.tasks.detector.records import head_lines
+from darknet_cli.tasks.detector.report.mistakes import Mistakes
+from darknet_cli.tasks.detector.report.page import write_report
+from darknet_cli.tasks.ranking import rank, ranking_table, write_ranking
 
 HEADING = "\n calculation mAP (mean average precision)...\n"
-_DETECT_OPTIONS = DetectOptions(thresh=0.005, hier=0)
+_MIN_SCORE = 0.005
 
 
-@dataclass(frozen=True)
-class Evaluation(MapScores):
-    coco: dict[str, float | None]
-    """By name: "AP", "AP50", "AP75", "AP small", "AP medium" and "AP large"; None where there is no object to score."""
-    page: Path | None
-    """The HTML report, if one was asked for."""
+class EvalOptions(NamedTuple):
+    """How the scored detections are made."""
+
+    nms: float = defaults.NMS
+    letter_box: bool | None = None  # In place of the cfg's.
+    tile: bool | int = False
+    classes: Sequence[str | int] | None = None  # Names or ids. No other class's detections or objects count.
+
+
+_PLAIN = EvalOptions()
+
+
+class _Run(NamedTuple):
+    scores: Evaluation
+    names: list[str]
+    mistakes: Mistakes | None
+    skipped: Skipped
+
+    def write_report(self, folder: Path | None, title: str, verbose: bool) -> Path | None:
+        if not folder or not self.mistakes:
+            return None
+        page = write_report(folder, title, self.scores, self.mistakes, self.names)
+        if verbose:
+            note(f"Wrote {page}")
+        return page
+
+
+def score_valid_list(network: Network, data: DataFile, options: MapOptions) -> Evaluation:
+    """mAP and COCO's figures, the same on every rank. It prints nothing, and goes on past unusable files."""
+    return _run(network, data, options, _PLAIN).scores
 
 
 def evaluate(
@@ -42,44 +79,105 @@ def evaluate(
     folder: Path | None,
     listener: Listener | None = None,
     verbose: bool = False,
+    detection: EvalOptions = _PLAIN,
 ) -> Evaluation:
-    """Darknet's mAP, then COCO's figures, then the HTML report if there is a `folder`; `verbose` prints each in turn.
+    """The scores, and the HTML report if there is a `folder`. Unusable files are left out, and raise at the end."""
+    run = _run(network, data, options, detection, folder, listener, verbose)
+    with run.skipped:
+        return replace(run.scores, page=run.write_report(folder, title, verbose))
 
-    Only the root rank goes past mAP. Unusable files are left out, and raise an error at the end.
-    """
+
+def print_scores(
+    models: Iterable[tuple[str, Network]],
+    data: DataFile,
+    options: MapOptions,
+    detection: EvalOptions,
+    folder: Path | None,
+    out: Path | None,
+) -> None:
+    """Each model's scores, and then a ranking if there are several. The report is on the best."""
+    names, runs = [], []
+    for name, network in models:
+        names.append(name)
+        runs.append(_run(network, data, options, detection, folder, verbose=True))
+    if not ranks().is_root:
+        return
+    means, counts = [run.scores.mean for run in runs], [run.scores.images for run in runs]
+    resampled = cache(lambda model: resampled_means(runs[model].scores))
+    places = rank(
+        means, counts, lambda a, b: paired_bootstrap(means[a] - means[b], resampled(a) - resampled(b), counts[a])
+    )
+    best = places[0].model
+    with runs[best].skipped:
+        if len(runs) > 1:
+            heading = f"mAP@{options.iou_thresh:.2f}, with a paired bootstrap over {counts[best]:,} images:"
+            print(ranking_table(places, names, means, heading), flush=True)
+        if out:
+            write_ranking(out, places, names, [run.scores.record() for run in runs])
+        runs[best].write_report(folder, f"{Path(names[best]).name} on {data.path.name}", verbose=True)
+
+
+def _run(
+    network: Network,
+    data: DataFile,
+    options: MapOptions,
+    detection: EvalOptions,
+    folder: Path | None = None,
+    listener: Listener | None = None,
+    verbose: bool = False,
+) -> _Run:
+    """Each image is matched as it arrives, so that memory holds a few bytes for each detection and no boxes."""
+    mistakes = None
     if folder and ranks().is_root:
         prepare_folder(folder)
+        mistakes = Mistakes(options.thresh, options.iou_thresh)
     if verbose:
         print(HEADING + head_lines(network), end="", flush=True)
-    with Skipped() as skipped:
-        names, stream = detect_valid_list(network, data, skipped, listener)
-        images = list(stream)
-        scores, page = mean_average_precision(images, names, options), None
-        if not ranks().is_root:
-            return Evaluation(**vars(scores), coco={}, page=None)
-        if verbose:
-            print(scores.report(), end="", flush=True)
-        coco = coco_scores(images)
-        if verbose:
-            print(coco.report(), end="", flush=True)
-        if folder:
-            from darknet_cli.tasks.detector.report.page import write_report
+    skipped, voc, coco, unlabelled = Skipped(), MapAccumulator(options), CocoAccumulator(), {}
+    names, images = detect_valid_list(network, data, skipped, listener, detection)
+    chosen: Sequence[int] = range(len(names))
+    if detection.classes is not None:
+        chosen = sorted({number for word in detection.classes for number in class_ids(names, word)})
+        if not chosen:
+            raise DarknetError("no class is left to score")
+    for image in images:
+        if not len(image.truth) and not exists(label_path(image.path)):  # noqa: PTH110
+            unlabelled[voc.images] = image.path
+        if detection.classes is not None:
+            image = _of_classes(image, chosen)
+        for accumulator in filter(None, (voc, coco, mistakes)):
+            accumulator.add(image)
+    scores = Evaluation(
+        **vars(voc.finish({number: names[number] for number in chosen})),
+        coco=coco.finish().figures,
+        is_of_training_list=data.is_training_list(),
+        unlabelled=unlabelled,
+        skipped=skipped.count,
+    )
+    if verbose:
+        print(scores.report(), end="", flush=True)
+    return _Run(scores, names, mistakes, skipped)
 
-            page = write_report(folder, title, scores, coco, images, skipped.count)
-            if verbose:
-                note(f"Wrote {page}")
-    return Evaluation(**vars(scores), coco=coco.figures, page=page)
+
+def _of_classes(image: EvalImage, classes: Sequence[int]) -> EvalImage:
+    truth, difficult = (boxes[np.isin(boxes[:, 0], classes)] for boxes in (image.truth, image.difficult))
+    detections = rows(image.detections, np.isin(image.detections.classes, classes))
+    return image._replace(detections=detections, truth=truth, difficult=difficult)
 
 
 def detect_valid_list(
-    network: Network, data: DataFile, skipped: Skipped, listener: Listener | None = None
+    network: Network,
+    data: DataFile,
+    skipped: Skipped,
+    listener: Listener | None = None,
+    detection: EvalOptions = _PLAIN,
 ) -> tuple[list[str], Iterator[EvalImage]]:
     """The names of the scored classes, and each image's detections beside its ground truth."""
     paths = labelled_images(data, "valid")
     difficult = data.images("difficult") if "difficult" in data.values else None
     if difficult and len(difficult) != len(paths):
         raise data.error("difficult", f"`difficult` lists {len(difficult)} images, but `valid` lists {len(paths)}")
-    predictor, names, class_of_label = _scored_classes(network, data, len(paths))
+    predictor, names, class_of_label = _scored_classes(network, data, len(paths), detection)
 
     def images() -> Iterator[EvalImage]:
         for result, truth in detect_with_truth(predictor, paths, skipped, len(class_of_label)):
@@ -94,7 +192,7 @@ def detect_valid_list(
 
 
 def _scored_classes(
-    network: Network, data: DataFile, count: int
+    network: Network, data: DataFile, count: int, detection: EvalOptions
 ) -> tuple[DetectionPredictor, list[str], NDArray[np.int32]]:
     """A predictor, the names of its classes, and its class for each label's. Labels go through the cfg's `map`.
 
@@ -102,7 +200,8 @@ def _scored_classes(
     """
     head = last_head(network.architecture)
     names, nodes = data.names(classes=head.classes), head.label_map()
+    options = DetectOptions(_MIN_SCORE, detection.nms, hier=0, tile=tile_shape(network, detection.tile))
     if isinstance(head, Region) and head.tree and head.map_file:
-        predictor = DetectionPredictor(network, _DETECT_OPTIONS, count, class_map=nodes)
+        predictor = DetectionPredictor(network, options, count, letter_box=detection.letter_box, class_map=nodes)
         return predictor, [names[node] for node in nodes], np.arange(len(nodes), dtype=np.int32)
-    return DetectionPredictor(network, _DETECT_OPTIONS, count), names, nodes
+    return DetectionPredictor(network, options, count, letter_box=detection.letter_box), names, nodes

@@ -30,13 +30,16 @@ def write_results(
     mirror: bool = False,
     options: DetectOptions = VALID,
     writer: type[ResultWriter] | None = None,
+    letter_box: bool | None = None,
 ) -> None:
     """Write into the data file's `results` folder. With `mirror`, each image is averaged with its mirror image."""
     if name is not None and (Path(name).name != name or name == ".."):
         raise DarknetError(f"-out takes a name, not the path {name!r}. The data file's `results` sets the folder")
     start, results, paths = time.perf_counter(), data.output_folder("results"), data.images("valid")
     class_map = read_map(data.file("map")).tolist() if "map" in data.values else None
-    predictor = DetectionPredictor(network, options, len(paths), mirror=mirror, class_map=class_map)
+    predictor = DetectionPredictor(
+        network, options, len(paths), mirror=mirror, letter_box=letter_box, class_map=class_map
+    )
     names = data.names()
     if class_map and len(names) == network.architecture.heads[-1].classes != predictor.classes:
         # The names are the tree's, and the map picks a data set's classes out of it.

@@ -1,6 +1,5 @@
 """Error analysis at one score threshold. The matches are `map`'s, so the counts are its TP, FP and FN."""
 
-import heapq
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,24 +10,15 @@ from numpy.typing import NDArray
 from darknet_cli.inference.boxes import Boxes, iou, rows
 from darknet_cli.metrics.eval_image import EvalImage
 from darknet_cli.metrics.map import match_detections
+from darknet_cli.tasks.report.gallery import Worst
+from darknet_cli.tasks.report.tables import BACKGROUND
 
-BACKGROUND = -1
-"""The class of the object behind a false positive, and of the detection of a missed object."""
-
-SHOWN = 12  # Of the worst misses, and of the worst false positives.
 NEAR = 0.1  # A box that overlaps an object less than this has nothing to do with it.
 
 
 class Mistake(NamedTuple):
-    severity: float  # A false positive's score, or a missed object's share of its image.
     image: EvalImage
     row: int  # Of the image's detections, or of its truth.
-
-
-class Mistakes(NamedTuple):
-    confusion: Counter[tuple[int, int]]  # By the labelled class and the detected one.
-    misses: list[Mistake]
-    false_positives: list[Mistake]
 
 
 class GalleryItem(NamedTuple):
@@ -41,29 +31,30 @@ class GalleryItem(NamedTuple):
     detection: Boxes | None
 
 
-def find_mistakes(images: Sequence[EvalImage], thresh: float, iou_thresh: float) -> Mistakes:
+class Mistakes:
     """Each image offers only its worst of either kind, so that one bad image does not fill the page."""
-    confusion: Counter[tuple[int, int]] = Counter()
-    misses, false_positives = [], []
-    for image in images:
-        detections, truth = image.detections, image.truth
-        kept = np.flatnonzero(detections.scores > thresh)
+
+    def __init__(self, thresh: float, iou_thresh: float) -> None:
+        self._thresh, self._iou_thresh = thresh, iou_thresh
+        self.confusion: Counter[tuple[int, int]] = Counter()  # By the labelled class and the detected one.
+        self.misses, self.false_positives = Worst[Mistake](), Worst[Mistake]()
+
+    def add(self, image: EvalImage) -> None:
+        detections, truth, iou_thresh = image.detections, image.truth, self._iou_thresh
+        kept = np.flatnonzero(detections.scores > self._thresh)
         matched, _, ignored = match_detections(rows(detections, kept), truth, image.difficult, iou_thresh)
         unmatched, missed = kept[(matched < 0) & ~ignored], np.setdiff1d(np.arange(len(truth)), matched)
         unmatched = unmatched[np.argsort(-detections.scores[unmatched], kind="stable")]
         correct = detections.classes[kept[matched >= 0]].tolist()
-        confusion.update(zip(correct, correct, strict=True))
-        confusion.update(
+        self.confusion.update(zip(correct, correct, strict=True))
+        self.confusion.update(
             _confused(truth[missed], detections.classes[unmatched], detections.boxes[unmatched], iou_thresh)
         )
         if len(unmatched):
-            false_positives.append(Mistake(float(detections.scores[unmatched[0]]), image, int(unmatched[0])))
+            self.false_positives.add(float(detections.scores[unmatched[0]]), Mistake(image, int(unmatched[0])))
         if len(missed):
             areas = truth[missed, 3] * truth[missed, 4]
-            misses.append(Mistake(float(areas.max()), image, int(missed[areas.argmax()])))
-    return Mistakes(
-        confusion, *(heapq.nlargest(SHOWN, each, lambda one: one.severity) for each in (misses, false_positives))
-    )
+            self.misses.add(float(areas.max()), Mistake(image, int(missed[areas.argmax()])))
 
 
 def _confused(missed: Boxes, classes: NDArray[np.int32], boxes: Boxes, iou_thresh: float) -> list[tuple[int, int]]:

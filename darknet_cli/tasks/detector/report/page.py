@@ -1,84 +1,74 @@
 """The report's sections, in order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from darknet_cli.errors import DarknetError
-from darknet_cli.formats.atomic import write_atomically
-from darknet_cli.metrics.coco import CocoScores
-from darknet_cli.metrics.eval_image import EvalImage
-from darknet_cli.metrics.map import MapScores
+from darknet_cli.metrics.curves import RECALLS, Floats, ThresholdCounts, precision_at
+from darknet_cli.metrics.map import ClassScore
+from darknet_cli.tasks.detector.evaluation import Evaluation
 from darknet_cli.tasks.detector.report import figures
-from darknet_cli.tasks.detector.report.curves import THRESHOLDS, ClassCurves, ThresholdCounts
-from darknet_cli.tasks.detector.report.figures import FAINT, INK, PALETTE
-from darknet_cli.tasks.detector.report.markup import document, legend, tag
-from darknet_cli.tasks.detector.report.mistakes import (
-    BACKGROUND,
-    GalleryItem,
-    Mistakes,
-    explain_false_positive,
-    explain_miss,
-    find_mistakes,
-)
-from darknet_cli.tasks.detector.report.tables import class_table, confusion_table
+from darknet_cli.tasks.detector.report.mistakes import Mistakes, explain_false_positive, explain_miss
+from darknet_cli.tasks.report.gallery import gallery
+from darknet_cli.tasks.report.markup import header, image_count, legend, percentage, section, tag, write_page
+from darknet_cli.tasks.report.plots import FAINT, INK, PALETTE
+from darknet_cli.tasks.report.tables import bar, class_table, confusion_section
 
-FILE_NAME = "report.html"
 MAX_CURVES = 100
-MAX_CONFUSIONS = 5
+_COLUMNS = ("Class", "AP", "", "Curve", "Objects", "Found", "False alarms", "Best F1", "at threshold")
 
 
-def write_report(
-    folder: Path, title: str, scores: MapScores, coco: CocoScores, images: Sequence[EvalImage], skipped: int = 0
-) -> Path:
-    names, thresh, iou_thresh = [score.name for score in scores.classes], scores.thresh, scores.iou_thresh
-    classes = [ClassCurves.of(score) for score in scores.classes]
-    total = ThresholdCounts.total([each.counts for each in classes])
-    mistakes = find_mistakes(images, thresh, iou_thresh)
+class _ClassCurve(NamedTuple):
+    score: ClassScore
+    precisions: Floats  # At each of RECALLS.
+
+
+def write_report(folder: Path, title: str, scores: Evaluation, mistakes: Mistakes, names: Sequence[str]) -> Path:
+    thresh, iou_thresh, total = scores.thresh, scores.iou_thresh, scores.counts
+    classes = [
+        _ClassCurve(score, precision_at(RECALLS, score.ranked["iou"] > 0, max(score.objects, 1)))
+        for score in scores.classes
+    ]
     extent = (
-        f"Images: {len(images):,}{f', and {skipped:,} that could not be used' if skipped else ''}. "
-        f"Objects: {total.objects:,}. Classes: {len(names):,}. A box must overlap its label by more than "
-        f"{iou_thresh:g} (IoU). Counts and mistakes are for scores above {thresh:g}."
+        f"{image_count(scores.images, scores.skipped)} Objects: {total.objects:,}. Classes: {len(classes):,}. A box "
+        f"must overlap its label by more than {iou_thresh:g} (IoU). "
+        f"Counts and mistakes are for scores above {thresh:g}."
     )
-    page = document(
+    aps = {f"mAP@{iou_thresh:.2f}": scores.mean, **{f"COCO {name}": ap for name, ap in scores.coco.items()}}
+    misses = (explain_miss(each, names, thresh, iou_thresh) for each in mistakes.misses.mistakes())
+    false_alarms = (explain_false_positive(each, names, iou_thresh) for each in mistakes.false_positives.mistakes())
+    keys = legend([("label", figures.LABELLED), ("detection", figures.DETECTED)])
+    return write_page(
+        folder,
         title,
-        tag("header", tag("h1", title), tag("p", extent), _headlines(scores, coco)),
+        header(title, extent, scores.remarks(), aps),
         tag("div.pair", _precision_section(classes), _threshold_section(total)),
         _class_section(classes),
-        _confusion_section(mistakes, names),
-        _gallery(
+        confusion_section(
+            "Rows are labels and columns are detections. The last column counts misses, and the last row false alarms.",
+            mistakes.confusion,
+            names,
+            has_background=True,
+        ),
+        gallery(
             "Worst misses",
             "The largest objects that were not found, one to an image.",
-            [explain_miss(miss, names, thresh, iou_thresh) for miss in mistakes.misses],
+            map(figures.figure_of, misses),
+            keys,
         ),
-        _gallery(
+        gallery(
             "Worst false alarms",
             "The highest-scored wrong boxes, one to an image. Where the box looks right, mend the label.",
-            [explain_false_positive(mistake, names, iou_thresh) for mistake in mistakes.false_positives],
+            map(figures.figure_of, false_alarms),
+            keys,
         ),
     )
-    write_atomically(folder / FILE_NAME, page.encode(errors="replace"))  # A path need not be valid text.
-    return folder / FILE_NAME
 
 
-def _headlines(scores: MapScores, coco: CocoScores) -> Element:
-    aps: dict[str, float | None] = {f"mAP@{scores.iou_thresh:.2f}": scores.mean}
-    aps |= {f"COCO {name}": ap for name, ap in coco.figures.items()}
-    tiles = (tag("div", tag("b", "–" if ap is None else f"{100 * ap:.1f}%"), name) for name, ap in aps.items())
-    return tag("div.tiles", *tiles)
-
-
-def _section(title: str, about: str, *parts: Element) -> Element:
-    return tag("section", tag("h2", title), tag("p", about), *parts)
-
-
-def _plot(title: str, about: str, url: str, keys: Iterable[tuple[str, str]]) -> Element:
-    return _section(title, about, tag("img.plot", src=url, alt=title), legend(keys))
-
-
-def _precision_section(classes: Sequence[ClassCurves]) -> Element:
+def _precision_section(classes: Sequence[_ClassCurve]) -> Element:
     present = [each for each in classes if each.score.objects]
     mean = np.mean([each.precisions for each in present or classes], axis=0)
     if len(present) <= len(PALETTE):
@@ -88,54 +78,37 @@ def _precision_section(classes: Sequence[ClassCurves]) -> Element:
         keys = [("each class" if len(present) <= MAX_CURVES else f"the {MAX_CURVES} commonest classes", FAINT)]
         present = sorted(present, key=lambda each: -each.score.objects)[:MAX_CURVES]
         colours = [FAINT] * len(present)
-    url = figures.precision_plot([each.precisions for each in present], colours, mean)
+    plot = figures.precision_plot([each.precisions for each in present], colours, mean)
     about = "The area under a class's curve is its AP."
-    return _plot("Precision and recall", about, url, [("mean of the classes with objects", INK), *keys])
+    return section("Precision and recall", about, plot, legend([("mean of the classes with objects", INK), *keys]))
 
 
 def _threshold_section(total: ThresholdCounts) -> Element:
-    about = "No object is found at any threshold."
-    if (best := total.best) is not None:
-        about = (
-            f"F1 is best, {total.f1[best]:.2f}, with -thresh {THRESHOLDS[best]:.2f}: "
-            f"precision {total.precision[best]:.2f}, recall {total.recall[best]:.2f}."
-        )
+    about = best.line() if (best := total.best_threshold()) else "No object is found at any threshold."
     keys = ("F1", INK), ("precision", PALETTE[0]), ("recall", PALETTE[1])
-    return _plot("Choosing the threshold", about, figures.threshold_plot(total), keys)
+    return section("Choosing the threshold", about, figures.threshold_plot(total), legend(keys))
 
 
-def _class_section(classes: Sequence[ClassCurves]) -> Element:
+def _class_section(classes: Sequence[_ClassCurve]) -> Element:
     about = "Best first."
     if empty := sum(not each.score.objects for each in classes):
         about += f" Classes without objects ({empty:,} of {len(classes):,}) count as 0 in mAP; COCO leaves them out."
     listed = [each for each in classes if each.score.objects or each.score.false_positives]
     if len(listed) < len(classes):
         about += " They are listed only if they have false alarms."
-    return _section("AP by class", about, class_table(listed))
+    listed.sort(key=lambda each: (-each.score.ap, -each.score.objects))
+    return section("AP by class", about, class_table(_COLUMNS, map(_class_row, listed)))
 
 
-def _confusion_section(mistakes: Mistakes, names: Sequence[str]) -> Element:
-    about = "Rows are labels and columns are detections. The last column counts misses, and the last row false alarms."
-    confusions = [
-        f"{names[labelled]} as {names[detected]} ({count:,})"
-        for (labelled, detected), count in mistakes.confusion.most_common()
-        if len({labelled, detected, BACKGROUND}) == 3
+def _class_row(curve: _ClassCurve) -> list[Element | str]:
+    score, best = curve.score, curve.score.counts.best_threshold()
+    points = zip(60 * RECALLS[::5], 18 - 18 * curve.precisions[::5], strict=True)
+    outline = tag("polygon", points="0,18 " + " ".join(f"{x:.1f},{y:.1f}" for x, y in points) + " 60,18")
+    return [
+        score.name,
+        percentage(score.ap if score.objects else None),
+        bar(score.ap),
+        tag("svg", outline, width="60", height="18"),
+        *(f"{count:,}" for count in (score.objects, score.true_positives, score.false_positives)),
+        *((f"{best.f1:.2f}", f"{best.thresh:.2f}") if best else ("–", "–")),
     ]
-    if confusions:
-        about += f" Most often mixed up: {', '.join(confusions[:MAX_CONFUSIONS])}."
-    return _section("Confusion matrix", about, confusion_table(mistakes.confusion, names))
-
-
-def _gallery(title: str, about: str, items: Sequence[GalleryItem]) -> Element:
-    if not items:
-        return _section(title, "There are none.")
-    keys = legend([("label", figures.LABELLED), ("detection", figures.DETECTED)])
-    return _section(title, about, keys, tag("div.gallery", *map(_figure, items)))
-
-
-def _figure(item: GalleryItem) -> Element:
-    try:
-        image = tag("img", src=figures.crop_around(item), alt=item.title)
-    except DarknetError as error:  # The file has gone since it was scored.
-        image = tag("p", error.message)
-    return tag("figure", image, tag("figcaption", tag("b", item.title), f": {item.reason}", tag("small", item.path)))

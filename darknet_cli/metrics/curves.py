@@ -6,13 +6,24 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_cli.metrics.map import ClassScore, precision_at
-
 Floats = NDArray[np.float64]
 
 RECALLS = np.linspace(0, 1, 201)
 THRESHOLDS = (np.arange(1, 100) / 100).astype(np.float32)
 """Round values, so that `-thresh` can repeat any of them exactly."""
+
+
+class OperatingPoint(NamedTuple):
+    thresh: float
+    f1: float
+    precision: float
+    recall: float
+
+    def line(self) -> str:
+        return (
+            f"F1 is best, {self.f1:.2f}, with -thresh {self.thresh:.2f}: "
+            f"precision {self.precision:.2f}, recall {self.recall:.2f}."
+        )
 
 
 class ThresholdCounts(NamedTuple):
@@ -50,13 +61,18 @@ class ThresholdCounts(NamedTuple):
         indices = np.flatnonzero(self.f1 == self.f1.max())
         return int(indices[len(indices) // 2]) if self.true_positives.any() else None
 
+    def best_threshold(self) -> "OperatingPoint | None":
+        columns = THRESHOLDS.astype(float).round(2), self.f1, self.precision, self.recall
+        return None if self.best is None else OperatingPoint._make(float(column[self.best]) for column in columns)
 
-class ClassCurves(NamedTuple):
-    score: ClassScore
-    counts: ThresholdCounts
-    precisions: Floats  # At each of the recalls.
 
-    @classmethod
-    def of(cls, score: ClassScore) -> "ClassCurves":
-        precisions = precision_at(RECALLS, score.ranked["iou"] > 0, max(score.objects, 1))
-        return cls(score, ThresholdCounts.of(score.ranked, score.objects), precisions)
+def precision_at(recalls: Floats, hits: NDArray[np.bool_], objects: int) -> Floats:
+    """Interpolated precision: the best at each recall or beyond, and 0 where the recall is never reached."""
+    best = envelope(hits)
+    return np.append(best, 0)[np.searchsorted(np.arange(1, len(best) + 1) / objects, recalls)]
+
+
+def envelope(hits: NDArray[np.bool_]) -> Floats:
+    """The interpolated precision at each true positive, which `hits` marks among the ranked detections."""
+    ranks = np.flatnonzero(hits) + 1
+    return np.maximum.accumulate((np.arange(1, len(ranks) + 1) / ranks)[::-1])[::-1]

@@ -1,0 +1,1 @@
+"""The parts that the detector's and the classifier's HTML reports share."""
