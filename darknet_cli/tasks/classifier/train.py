@@ -13,6 +13,7 @@ from darknet_cli.network.network import Network
 from darknet_cli.ranks import ranks
 from darknet_cli.tasks.check import checked_classifier_images
 from darknet_cli.tasks.classifier.evaluate import evaluate
+from darknet_cli.tasks.ranking import TRAINING_LIST
 from darknet_cli.tasks.samples import augmentation, batch_loader
 from darknet_cli.training.checkpoint.files import Checkpoints
 from darknet_cli.training.console import report_classifier
@@ -42,4 +43,4 @@ def train_classifier(
 
 def _measure(data: DataFile, network: Network) -> Score:
     accuracy = evaluate(network, data, data.integer("top", defaults.TOP), Skipped())
-    return Score(accuracy.top1, accuracy.line())
+    return Score(accuracy.top1, accuracy.line() + f"\n{TRAINING_LIST}" * accuracy.is_of_training_list)

@@ -8,13 +8,12 @@ from darknet_cli import defaults
 from darknet_cli.data.detection import DetectionSampler
 from darknet_cli.data.object_mosaic import ObjectMosaicSampler
 from darknet_cli.formats.datafile import DataFile
-from darknet_cli.inference.reading import Skipped
 from darknet_cli.layers.architecture import Architecture
-from darknet_cli.metrics.map import MapOptions, mean_average_precision
+from darknet_cli.metrics.map import MapOptions
 from darknet_cli.network.network import Network
 from darknet_cli.ranks import ranks
 from darknet_cli.tasks.check import boxless_classes, checked_detector_images
-from darknet_cli.tasks.detector.evaluate import HEADING, detect_valid_list
+from darknet_cli.tasks.detector.evaluate import HEADING, score_valid_list
 from darknet_cli.tasks.samples import augmentation, batch_loader
 from darknet_cli.training.checkpoint.files import Checkpoints
 from darknet_cli.training.console import report_detector, report_first_detector
@@ -67,7 +66,6 @@ def train_detector(
 
 
 def _measure(data: DataFile, options: MapOptions, network: Network) -> Score:
-    names, images = detect_valid_list(network, data, Skipped())
-    scores = mean_average_precision(images, names, options)
+    scores = score_valid_list(network, data, options)
     ending = f"\n mean_average_precision (mAP@{options.iou_thresh:0.2f}) = {scores.mean:f} "
     return Score(scores.mean, HEADING + scores.report() + ending)
