@@ -111,7 +111,8 @@ def _fetch(name: str, file: str, mirror: str | None) -> Path:
         # The user's token is for the hub, and must not go to a mirror.
         return Path(hf_hub_download(name, file, endpoint=mirror, token=False if mirror else None))
     except Exception as error:  # Its HTTP library's errors come through, and that library differs between versions.
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        reason = f"the server answered {status}" if status else str(error).strip().partition("\n")[0].rstrip(".")
+        cause = error.__cause__ or error
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        reason = f"the server answered {status}" if status else str(cause).strip().partition("\n")[0].rstrip(".")
         advice = "Check the name and the connection; HF_ENDPOINT or `darknet download -mirror` names another server"
         raise DarknetError(f"cannot fetch {file} from the Hugging Face hub: {reason}. {advice}", name) from None
