@@ -16,7 +16,7 @@ RECALLS = np.linspace(0, 1, 101)
 MAX_DETECTIONS = 100  # Of one class in one image.
 AREA_LIMITS = 32**2, 96**2
 # Each figure's area range (all, small, medium, large) and IoU thresholds.
-FIGURES = {
+FIGURES: dict[str, tuple[int, int | slice]] = {
     "AP": np.s_[0, :],
     "AP50": np.s_[0, 0],
     "AP75": np.s_[0, 5],

@@ -168,7 +168,7 @@ def test_map(darknet, labelled_list):
         " mean average precision (mAP@0.50) = 0.518519, or 51.85 % \n"
         "\n COCO AP = 77.72 %, AP50 = 77.72 %, AP75 = 77.72 % \n"
         " COCO AP small = 77.72 %, AP medium = n/a, AP large = n/a \n"
-        "\n F1 is best, 0.75, with -thresh 0.08: precision 0.75, recall 0.75. \n"
+        "\n F1 is best, 0.75, with -thresh 0.09: precision 0.75, recall 0.75. \n"
     )
 
 

@@ -145,8 +145,10 @@ def _run(
             unlabelled[voc.images] = image.path
         if detection.classes is not None:
             image = _of_classes(image, chosen)
-        for accumulator in filter(None, (voc, coco, mistakes)):
-            accumulator.add(image)
+        voc.add(image)
+        coco.add(image)
+        if mistakes:
+            mistakes.add(image)
     scores = Evaluation(
         **vars(voc.finish({number: names[number] for number in chosen})),
         coco=coco.finish().figures,
