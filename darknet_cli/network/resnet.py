@@ -17,7 +17,8 @@ from darknet_cli.network.weights import HostWeights
 StateDict = Mapping[str, NDArray[Any]]
 
 _BATCH_NORM = ("bias", "weight", "running_mean", "running_var")  # In the order of a weights file.
-_FINE_TUNING = {"batch": 32, "learning_rate": 0.01, "burn_in": 100, "max_batches": 5000, "policy": "poly"}
+# Adam, because timm's filters have many times their initial norm, and under batch norm SGD then barely moves them.
+_FINE_TUNING = {"batch": 32, "adam": 1, "learning_rate": 0.001, "max_batches": 5000, "policy": "poly", "power": 1}
 
 
 class InputSpec(NamedTuple):
