@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 from darknet_cli.cores import usable_cores
 from darknet_cli.errors import DarknetError
+from darknet_cli.installation import mpi_command
 
 T = TypeVar("T")
 
@@ -52,7 +53,7 @@ class _MpiRanks(Ranks):
             from mpi4py import MPI
             from mpi4py.util import pkl5
         except (ImportError, RuntimeError):
-            advice = 'pip install "darknet-cli[mpi]", and also mpich if the machine has no MPI of its own'
+            advice = f"{mpi_command()} (leave out the last package if the machine has an MPI of its own)"
             raise DarknetError(
                 f"{launched} processes were started, and they need MPI to work together: {advice}"
             ) from None

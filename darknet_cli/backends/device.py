@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Literal
 from darknet_cli.backends.base import Backend
 from darknet_cli.cores import usable_cores
 from darknet_cli.errors import DarknetError
+from darknet_cli.installation import install_command
 
 if TYPE_CHECKING:
     from darknet_cli.backends.cuda.backend import CudaBackend
 
 DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-INSTALL_HINT = 'the CUDA packages are not installed (pip install "darknet-cli[cuda]")'
 NO_DRIVER = "no NVIDIA driver is installed"
 
 
@@ -103,7 +103,7 @@ def _require_cuda() -> None:
     if not _has_driver() and not _simulating():
         raise DarknetError(NO_DRIVER)
     if not find_spec("numba_cuda"):
-        raise DarknetError(INSTALL_HINT)
+        raise DarknetError(f"the CUDA packages are not installed ({install_command('cuda')})")
 
 
 def _simulating() -> bool:

@@ -31,9 +31,12 @@ def version() -> None:
     import cv2
 
     from darknet_cli.backends.device import gpu_report, open_backend
+    from darknet_cli.installation import opencv_conflict
 
     print(f"darknet-cli {installed('darknet-cli')}")
     print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")
     print(f"NumPy {installed('numpy')}, Numba {installed('numba')}, OpenCV {cv2.__version__}")
+    if conflict := opencv_conflict():
+        print(conflict)
     print(*gpu_report(), sep="\n")
     print(f"Device: {open_backend(chosen_device()).description}")

@@ -2,16 +2,19 @@
 
 import os
 import shutil
+import signal
 import sys
 import time
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from darknet_cli.cli.common import chosen_device
 from darknet_cli.errors import DarknetError
+from darknet_cli.installation import mpi_command
 from darknet_cli.ranks import Ranks, join_ranks, launched_world_size
 
 if TYPE_CHECKING:
@@ -48,13 +51,21 @@ def _parse_gpus(ctx: click.Context, option: click.Parameter, text: str | None) -
 
 def _relaunch(count: int) -> None:
     """Become `mpiexec -n COUNT` of the same command line."""
-    path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])  # noqa: PTH120
+    folders = Path(sys.executable).parent, Path(sys.prefix, "Library", "bin")  # Where pip puts it; on Windows.
+    path = os.pathsep.join([*map(str, folders), *os.get_exec_path()])
     if not (launcher := shutil.which("mpiexec", path=path)):
-        raise DarknetError('several GPUs need MPI: pip install "darknet-cli[mpi]" mpich')
+        raise DarknetError(f"several GPUs need MPI: {mpi_command()}")
     if os.environ.get("DARKNET_RELAUNCHED"):
         raise DarknetError(f"{launcher} has started this process without telling it of the others")
     command = [launcher, "-n", str(count), sys.executable, *sys.orig_argv[1:]]
-    os.execve(launcher, command, os.environ | {"DARKNET_RELAUNCHED": "1"})
+    environment = os.environ | {"DARKNET_RELAUNCHED": "1"}
+    if sys.platform == "win32":
+        # There `execve` returns to the shell at once with status 0, and splits arguments at their spaces.
+        import subprocess
+
+        signal.signal(signal.SIGINT, lambda *_: None)  # The console gives Ctrl-C to the launcher too.
+        sys.exit(subprocess.call(command, env=environment))
+    os.execve(launcher, command, environment)
 
 
 def device_for_rank(device: "Device", ranks: Ranks, gpus: list[int]) -> "Device":

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -31,7 +32,9 @@ def test_without_a_driver_the_cpu_needs_no_excuse(machine):
 
 def test_an_unused_gpu_is_explained(machine):
     machine(driver=True, extra=False)
-    assert 'no GPU is used: the CUDA packages are not installed (pip install "' in open_backend(Device()).description
+    assert re.search(
+        'no GPU is used: the CUDA packages are not .*pip install .*"numba-cuda==', open_backend(Device()).description
+    )
     assert "GPU" not in open_backend(Device(gpu=False)).description
 
 
@@ -97,7 +100,7 @@ def test_a_missing_nccl_is_explained(gpus, monkeypatch):
     gpus((8, 0))
     backend = open_backend(Device())
     monkeypatch.setitem(sys.modules, "darknet_cli.backends.cuda.driver.nccl", None)
-    assert "darknet-cli[nccl]" in backend.nccl_problem()
+    assert "mpi4py" in backend.nccl_problem()
     with pytest.raises(DarknetError, match="not installed"):
         backend.open_communicator()
 

@@ -82,4 +82,4 @@ def test_mistyped_lines_change_nothing(darknet):
 
 def test_says_what_to_install_where_onnx_is_missing(darknet, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    assert "pip install onnx" in darknet("export", *FILES, status=1).err
+    assert 'pip install "onnx' in darknet("export", *FILES, status=1).err

@@ -114,8 +114,9 @@ def test_a_text_model_resumes_exactly_on_two_ranks():
 
 @needs_mpi
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks in /proc")
-@pytest.mark.parametrize(("ending", "savelast"), [(signal.SIGKILL, 1), (signal.SIGTERM, 100000)])
-def test_the_end_of_one_rank_ends_all_and_loses_nothing(darknet, ending, savelast):
+@pytest.mark.parametrize(("name", "savelast"), [("SIGKILL", 1), ("SIGTERM", 100000)])
+def test_the_end_of_one_rank_ends_all_and_loses_nothing(darknet, name, savelast):
+    ending = getattr(signal, name)
     write_squares(savelast=savelast, saveweights=100000)
     write_cfg(SMOOTH + yolo(), subdivisions=2, max_batches=100000, learning_rate=0.0005)
     with start_ranks(*TRAIN, "-srand", 3) as process:
@@ -159,4 +160,4 @@ def test_without_a_launcher_nothing_imports_mpi(darknet):
 def test_a_launcher_without_mpi_is_an_error(darknet, monkeypatch):
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
     monkeypatch.setitem(sys.modules, "mpi4py", None)
-    assert "darknet-cli[mpi]" in darknet(*TRAIN, status=1).err
+    assert 'pip install "mpi4py' in darknet(*TRAIN, status=1).err

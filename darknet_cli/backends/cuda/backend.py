@@ -15,6 +15,7 @@ from darknet_cli.backends.cuda.lowering import lower, with_branches
 from darknet_cli.backends.workspace import Workspace
 from darknet_cli.errors import DarknetError
 from darknet_cli.graph.values import ITEM_BYTES
+from darknet_cli.installation import install_command
 from darknet_cli.kernels.lang.memory import Buffer, Pointer, Tensor
 from darknet_cli.planner.layout import Layout
 from darknet_cli.progress import note
@@ -73,7 +74,7 @@ class CudaBackend(Backend):
 
             load_library()
         except (ImportError, RuntimeError):
-            return 'it is not installed (pip install "darknet-cli[nccl]")'
+            return f"it is not installed ({install_command('nccl')})"
         return ""
 
     def open_communicator(self) -> AllReduce:
