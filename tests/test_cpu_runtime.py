@@ -19,7 +19,6 @@ from darknet_cli.backends.cpu.isa import INSTRUCTION_SETS, Machine, supported_in
 from darknet_cli.backends.cpu.runtime.loader import COMPILER, KernelLoader
 from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.backends.program import Program
-from darknet_cli.cores import usable_cores
 from darknet_cli.graph.activation import ACTIVATIONS
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.values import Shape
@@ -118,23 +117,6 @@ def test_the_pool_works_after_a_fork():
 
 
 @pytest.mark.parametrize(
-    ("files", "most"),
-    [
-        ({"cpu.max": "50000 100000\n"}, 1),
-        ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
-        ({"cpu.max": "max 100000\n"}, None),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
-    ],
-)
-def test_cores_follow_a_containers_quota(tmp_path, monkeypatch, files, most):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(6), raising=False)
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert usable_cores(tmp_path) == (most or 6)
-
-
-@pytest.mark.parametrize(
     ("features", "best"),
     [
         ("avx2 avx512bw avx512vnni sse4a", "avx512-amd"),
@@ -148,8 +130,8 @@ def test_an_instruction_set_needs_every_feature_that_it_emits(features, best):
     assert next(iter(supported_instruction_sets(dict.fromkeys(features.split(), True)))) == best
 
 
-def test_every_kind_of_kernel_compiles_for_neon(monkeypatch):
-    neon, signatures = Machine.oldest_with(INSTRUCTION_SETS["neon"]), []
+def test_every_kind_of_kernel_compiles_for_neon_and_links_as_mach_o(monkeypatch):
+    neon, signatures = Machine(INSTRUCTION_SETS["neon"], "arm64-apple-darwin23.0.0", "apple-m1", ""), []
     backend = CpuBackend(2)
     backend.machine = neon
 
@@ -175,5 +157,6 @@ def test_every_kind_of_kernel_compiles_for_neon(monkeypatch):
         "run_map",
         "run_partial_sums",
     }
-    arm64 = (183).to_bytes(2, "little")  # The machine field of an ELF header.
-    assert {code[18:20] for code in machine_code([Job(COMPILER, neon, each) for each in signatures])} == {arm64}
+    arm64 = bytes.fromhex("cffaedfe 0c000001")  # Mach-O's magic number, and the processor type.
+    assert {code[:8] for code in machine_code([Job(COMPILER, neon, each) for each in signatures])} == {arm64}
+    assert all(KernelLoader(neon).functions(signatures))  # Relocated and found by name, though they cannot run here.

@@ -4,11 +4,18 @@ import hashlib
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from platformdirs import user_cache_dir
 
 from darknet_cli.backends.compilation.jobs import Job, key_of
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import write_atomically
+
+if TYPE_CHECKING:
+    from tempfile import TemporaryDirectory
 
 _DIGEST_BYTES = 32
 
@@ -28,8 +35,18 @@ def machine_code(jobs: Sequence[Job]) -> list[bytes]:
 
 
 def cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (Path's form can raise)
-    return Path(os.environ.get("DARKNET_CACHE") or Path(base, "darknet-cli"))
+    try:
+        return Path(os.environ.get("DARKNET_CACHE") or user_cache_dir("darknet-cli", appauthor=False))
+    except RuntimeError:  # The user has no home, as in some containers.
+        return Path(_temporary_folder().name)
+
+
+@cache
+def _temporary_folder() -> "TemporaryDirectory[str]":
+    """Private, as machine code is loaded from it, and deleted at exit."""
+    from tempfile import TemporaryDirectory
+
+    return TemporaryDirectory(prefix="darknet-cli-")
 
 
 def _read(job: Job) -> bytes | None:

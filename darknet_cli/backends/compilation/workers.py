@@ -35,7 +35,9 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=environment,
-            start_new_session=True,  # Ctrl-C is the parent's to handle; a worker ends when its input does.
+            # Ctrl-C is the parent's to handle; a worker ends when its input does. The second setting is for Windows.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self.retirement = threading.Timer(IDLE_SECONDS, self.retire)
 
@@ -46,7 +48,7 @@ class _Worker:
             self.process.stdin.write(pickle.dumps((key_of(job), job)))
             self.process.stdin.flush()
             answer: bytes | str | None = pickle.load(self.process.stdout)
-        except (EOFError, BrokenPipeError):
+        except (EOFError, OSError):  # Windows reports a broken pipe as EINVAL.
             raise DarknetError(f"the kernel compiler stopped with status {self.process.wait()}") from None
         self.retirement = threading.Timer(IDLE_SECONDS, self.retire)
         self.retirement.daemon = True
@@ -96,6 +98,6 @@ def serve() -> None:
         try:
             answers.write(pickle.dumps(answer))
             answers.flush()
-        except BrokenPipeError:
+        except OSError:
             break
     os._exit(0)
