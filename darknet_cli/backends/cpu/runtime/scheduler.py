@@ -39,6 +39,7 @@ class SchedulerArgs(NamedTuple):
     threads: int
     sleep: int  # The C function that gives up the core for a moment.
     sleep_time: int
+    spins: int  # Before it sleeps during a run.
 
 
 @compiled
@@ -59,7 +60,7 @@ def worker_loop(args: SchedulerArgs, thread: int, unused: Pointer) -> None:
             continue
         elif not atomic_load(args.state + RUNNING) and (thread == 0 or idle >= SPINS):
             break
-        elif idle < SPINS:
+        elif idle < args.spins:
             idle += 1
             spin_pause()
         else:

@@ -35,11 +35,13 @@ class ThreadPool:
         self._state = allocate(scheduler.QUEUES + self.threads * scheduler.QUEUE_BYTES)
         self._words = np.ndarray(scheduler.UNFINISHED // 8, np.int64, self._state.owner)
         if sys.platform == "win32":
-            sleep, length = ctypes.windll.kernel32.Sleep, 0
+            # The shortest sleep is one or two milliseconds, so a thread first spins about that long.
+            ctypes.windll.winmm.timeBeginPeriod(1)
+            sleep, length, spins = ctypes.windll.kernel32.Sleep, 1, 10 * scheduler.SPINS
         else:
-            sleep, length = ctypes.CDLL(None).usleep, scheduler.SLEEP_MICROSECONDS
+            sleep, length, spins = ctypes.CDLL(None).usleep, scheduler.SLEEP_MICROSECONDS, scheduler.SPINS
         args = scheduler.SchedulerArgs(
-            self._state.address, self.threads, ctypes.cast(sleep, ctypes.c_void_p).value or 0, length
+            self._state.address, self.threads, ctypes.cast(sleep, ctypes.c_void_p).value or 0, length, spins
         )
         self._loop = StepTable([Step(scheduler.worker_loop, args, 1)], self._loader)
         function, self._args, _ = self._loop.rows[0].tolist()
