@@ -1,6 +1,8 @@
 """Writing that never leaves half a file under the real name."""
 
 import os
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,6 +10,12 @@ from typing import BinaryIO
 
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.text import PathName
+
+IN_USE_SECONDS = 5.0  # How long to wait for another program to close a file.
+
+
+class FileInUseError(DarknetError):
+    """Windows does not replace a file that another program has open, as sync tools, scanners and Excel do."""
 
 
 @contextmanager
@@ -29,8 +37,8 @@ def open_atomically(path: PathName, durable: bool = True) -> Iterator[BinaryIO]:
                 yield file
                 if durable:
                     file.flush()
-                    os.fsync(file.fileno())
-            partial.replace(target)
+                    _sync(file.fileno())
+            _replace(partial, target)
         finally:
             with suppress(OSError):
                 partial.unlink()
@@ -38,6 +46,29 @@ def open_atomically(path: PathName, durable: bool = True) -> Iterator[BinaryIO]:
         raise
     except OSError as error:
         raise DarknetError(f"cannot write the file: {error.strerror or error}", path) from None
+
+
+def _sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # There fsync stops at the drive's own cache.
+        import fcntl
+
+        with suppress(OSError):  # Network file systems lack it.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
+def _replace(partial: Path, target: Path) -> None:
+    deadline = time.monotonic() + IN_USE_SECONDS
+    while True:
+        try:
+            partial.replace(target)
+            return
+        except PermissionError as error:
+            if not hasattr(error, "winerror"):
+                raise
+        if time.monotonic() > deadline:
+            raise FileInUseError("cannot replace the file: another program has it open, or it is read-only", target)
+        time.sleep(0.05)
 
 
 def write_atomically(path: PathName, content: bytes | str, durable: bool = True) -> None:

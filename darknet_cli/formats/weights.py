@@ -2,6 +2,7 @@
 
 import mmap
 import struct
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -76,7 +77,9 @@ def open_weights(path: PathName) -> WeightsFile:
     try:
         with path.open("rb") as file:
             header = _parse_header(file.read(64), path)
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            file.seek(0)
+            # Windows cannot replace a mapped file, so a program that had it open would block training's checkpoints.
+            mapped = file.read() if sys.platform == "win32" else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError as error:
         raise DarknetError(f"cannot read the weights: {error.strerror}", path) from None
     start = _header_format(header).size

@@ -1,4 +1,4 @@
-"""Deferring SIGINT, SIGTERM and SIGHUP until the run can save."""
+"""Deferring SIGINT, SIGTERM, SIGHUP and Windows' Ctrl-Break until the run can save."""
 
 import signal
 import threading
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
-_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
 class Interrupts:

@@ -5,21 +5,23 @@ import itertools
 import os
 import re
 import shutil
-import sys
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from filelock import FileLock, Timeout
+
 from darknet_cli.errors import DarknetError
+from darknet_cli.formats.atomic import FileInUseError
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.formats.weights import Floats, open_weights
 from darknet_cli.network.network import Network
 from darknet_cli.progress import note
 from darknet_cli.training.checkpoint.side_file import SUFFIX, RunState, checksum, write_side_file
 
-_WEIGHTS = r"(_(\d+|best|ema|final|last)\.weights|\.backup)"
+_WEIGHTS = r"(_(\d+|(best|ema|final|last)(_\d+)?)\.weights|(_\d+)?\.backup)"
 _SIDE_FILE = rf"_last\.[0-9a-f]{{8}}{re.escape(SUFFIX)}"
 _LOG = r"_log\.csv"
 
@@ -27,6 +29,12 @@ _LOG = r"_log\.csv"
 def base_name(path: Path) -> str:
     """What Darknet names its output after: the file's name up to its first dot."""
     return path.name.lstrip(".").partition(".")[0]
+
+
+def _discard(path: Path) -> None:
+    """A file that another program holds open is left for the next time."""
+    with suppress(PermissionError):
+        path.unlink()
 
 
 @dataclass(frozen=True)
@@ -65,15 +73,26 @@ class Checkpoints:
         """Whether this file is the folder's latest checkpoint, under any name."""
         return self.path("last").is_file() and filecmp.cmp(weights, self.path("last"), shallow=False)
 
-    def save_last(self, network: Network, weights: Floats, state: RunState) -> None:
+    def replace(self, path: Path, network: Network, weights: Floats | None = None) -> Path:
+        """Save over an earlier checkpoint or, while another program holds that open, beside it. Returns where."""
+        try:
+            network.save(path, weights)
+        except FileInUseError as error:
+            path = path.with_stem(f"{path.stem}_{network.seen // network.architecture.net.samples_per_iteration}")
+            network.save(path, weights)
+            note(f"warning: {error}. The new weights are in {path}")
+        return path
+
+    def save_last(self, network: Network, weights: Floats, state: RunState) -> Path:
         side_file = self.folder / f"{self.base}_last.{checksum(weights, network.seen)}{SUFFIX}"
         write_side_file(side_file, state)
-        network.save(self.path("last"), weights)
-        for path in self._files(_SIDE_FILE):
+        saved = self.replace(self.path("last"), network, weights)
+        for path in self._files(_SIDE_FILE) if saved == self.path("last") else ():
             if path != side_file:
-                path.unlink()
+                _discard(path)
         if self.writes_backup:
-            network.save(self.folder / f"{self.base}.backup", weights)
+            self.replace(self.folder / f"{self.base}.backup", network, weights)
+        return saved
 
     def keep_earlier_final(self, network: Network) -> None:
         """If `max_batches` was raised after a finish, the earlier result stays, under its iteration's number."""
@@ -101,19 +120,18 @@ class Checkpoints:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Keep a second run from writing the same files, and clear away what a killed one left half written."""
-        with (self.folder / f".{self.base}.lock").open("a") as lock:
-            if sys.platform != "win32":
-                import fcntl
-
-                with suppress(OSError):  # Some network file systems have no locks.
-                    try:
-                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    except BlockingIOError:
-                        message = f"another run is training {self.base} in this folder; give each its own `backup`"
-                        raise DarknetError(message, self.folder) from None
-            for path in self.folder.glob(".*.part"):
-                if self._matches(Path(path.name[1:].rsplit(".", 2)[0]), f"{_WEIGHTS}|{_SIDE_FILE}|{_LOG}"):
-                    path.unlink()
+        with ExitStack() as held:
+            try:
+                held.enter_context(FileLock(self.folder / f".{self.base}.lock", blocking=False))
+            except Timeout:
+                message = f"another run is training {self.base} in this folder; give each its own `backup`"
+                raise DarknetError(message, self.folder) from None
+            except (OSError, NotImplementedError):
+                pass  # Some network file systems have no locks. A `.part` file may then be a live run's.
+            else:
+                for path in self.folder.glob(".*.part"):
+                    if self._matches(Path(path.name[1:].rsplit(".", 2)[0]), f"{_WEIGHTS}|{_SIDE_FILE}|{_LOG}"):
+                        _discard(path)
             yield
 
     def _files(self, ending: str) -> list[Path]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from darknet_cli.errors import DarknetError
-from darknet_cli.formats.atomic import write_atomically
+from darknet_cli.formats.atomic import FileInUseError, write_atomically
 from darknet_cli.formats.weights import Floats
 from darknet_cli.network.network import Network
 from darknet_cli.progress import note
@@ -41,7 +41,8 @@ class CheckpointWriter:
         self._precise_bn, self._estimate = precise_bn, (-1, np.empty(0, np.float32))
         self._network, self._optimizer, self._start, self._files = network, optimizer, start, files
         self._net, self._history = network.architecture.net, start.state.history
-        self._saved = start.done
+        self._saved, self._last = start.done, files.path("last")
+        self._log_is_behind = False
         self._saved_at = self._charted_at = time.monotonic()
         self.score_name = "score"
         self.on_chart: Callable[[bytes], None] | None = None
@@ -54,7 +55,7 @@ class CheckpointWriter:
     def begin(self) -> None:
         if not self._start.continues:
             self._files.set_earlier_run_aside(self._start.builds_on)
-        write_log(self._files.log, self._history)
+        self._log()
 
     def add(self, record: Record, suspect: bool) -> None:
         """Note an iteration, and write whatever it is due. Weights that are suspect are not saved."""
@@ -63,15 +64,29 @@ class CheckpointWriter:
         due = files.is_numbered(iteration) or passed_a_mark or time.monotonic() - self._saved_at > MAX_UNSAVED_SECONDS
         if due and not suspect:
             self.save()
-        extend_log(self._files.log, record)
+        self._log(record)
         if time.monotonic() - self._charted_at > CHART_INTERVAL:
             self.chart()
 
     def add_score(self, is_best: bool) -> None:
         if is_best:
-            self._network.save(self._files.path("best"), self.inference_weights())
+            self._files.replace(self._files.path("best"), self._network, self.inference_weights())
         self._save_last(self._network.store.view_weights())
-        write_log(self._files.log, self._history)
+        self._log()
+
+    def _log(self, record: Record | None = None) -> None:
+        """Append a record, or write the whole log. While Excel has it open it falls behind, and then catches up."""
+        try:
+            if record and not self._log_is_behind:
+                extend_log(self._files.log, record)
+                return
+            self._files.log.open("a").close()  # It fails at once, where replacing the file would wait.
+            write_log(self._files.log, self._history)
+            self._log_is_behind = False
+        except (PermissionError, FileInUseError):
+            if not self._log_is_behind:
+                note(f"warning: {self._files.log} is open in another program, so it is not kept up to date")
+            self._log_is_behind = True
 
     def inference_weights(self) -> Floats:
         """The weights with precise batch-norm statistics, for whatever is scored or handed over."""
@@ -100,7 +115,7 @@ class CheckpointWriter:
         if files.is_numbered(iteration):
             network.save(files.path(iteration), self.inference_weights())
         if self._optimizer.is_averaging(iteration):
-            network.save(files.path("ema"), self._precise_bn(self._optimizer.averaged_weights()))
+            files.replace(files.path("ema"), network, self._precise_bn(self._optimizer.averaged_weights()))
         if finished := iteration == self._net.max_batches:
             if self._start.continues:
                 files.keep_earlier_final(network)
@@ -108,15 +123,17 @@ class CheckpointWriter:
         self._save_last(weights)
         self._saved, self._saved_at = iteration, time.monotonic()
         with suppress(OSError):
-            note(f"Saving weights to {files.path('final' if finished else 'last')}")
+            note(f"Saving weights to {files.path('final') if finished else self._last}")
 
     def _save_last(self, weights: Floats) -> None:
         store = self._network.store
         states = [(name, store.view_state(name, shape)) for name, shape in store.states] + self.others_states
-        self._files.save_last(self._network, weights, self._start.state._replace(states=states))
+        self._last = self._files.save_last(self._network, weights, self._start.state._replace(states=states))
 
     def end(self) -> None:
         self.save()
+        if self._log_is_behind:
+            self._log()
         self._note_stop()
         self.chart()
 
@@ -132,7 +149,7 @@ class CheckpointWriter:
         return DivergedError(f"training has diverged: {symptom}. {advice}. {kept}")
 
     def _how_to_resume(self) -> str:
-        return f"give {self._files.path('last')} as the weights, without -clear"
+        return f"give {self._last} as the weights, without -clear"
 
     def chart(self) -> None:
         if not self._history:
