@@ -331,9 +331,126 @@ def lstm() -> Net:
     return characters("A character model that a CPU trains in minutes", "lstm", [256, 256], batch_normalize=1)
 
 
+def small(about: str, width: int, height: int, batch: int, length: int, channels: int = 3, **keys: object) -> Net:
+    """For the tasks of docs/tasks.md."""
+    schedule = {"adam": 1, "learning_rate": 0.004, "decay": 0, "burn_in": 30, "max_batches": length}
+    options = schedule | {"policy": "poly", "power": 1} | keys
+    return Net(about, width=width, height=height, channels=channels, batch=batch, **options)
+
+
+def small_backbone(net: Net) -> Net:
+    """Down to a sixteenth of the size."""
+    for filters in (16, 32, 64, 128):
+        net.conv(filters, 3, 2)
+        if filters > 16:
+            net.conv(filters, 3)
+    return net
+
+
+def numbers(net: Net, count: int) -> Net:
+    """A connected layer, as pooling would lose positions."""
+    small_backbone(net).conv(32)
+    net.add("connected", output=count, activation="linear")
+    net.add("cost")
+    return net
+
+
+def regressor() -> Net:
+    return numbers(small("Two numbers for an image; for more, change the last output=", 128, 128, 32, 2000), 2)
+
+
+def swag() -> Net:
+    about = "One box for an image; for its class too, add the number of classes to the last output="
+    return numbers(small(about, 128, 128, 32, 2000, **COLOUR), 4)
+
+
+def encoder_decoder(about: str, outputs: int) -> Net:
+    net, skips = small(about, 128, 128, 16, 2000, max_crop=160, **COLOUR), []
+    for filters in (16, 32, 64, 128):
+        net.conv(filters, 3, 2)
+        skips.append((net.conv(filters, 3), filters))
+    for skip, filters in reversed(skips[:-1]):
+        net.route(net.up(filters), skip)
+        net.conv(filters, 3)
+    net.scores(outputs)
+    return net
+
+
+def segmenter() -> Net:
+    net = encoder_decoder("A U-Net that segments 2 classes; for more, change the last filters=", 2)
+    net.add("logistic")
+    return net
+
+
+def isegmenter() -> Net:
+    net = encoder_decoder("A U-Net for instances of 2 classes; the last filters= is classes= plus ids=", 2 + 8)
+    net.add("iseg", classes=2, ids=8)
+    return net
+
+
+def pooled(net: Net, outputs: int) -> Net:
+    small_backbone(net).add("avgpool")
+    net.scores(outputs)
+    return net
+
+
+def tag() -> Net:
+    net = pooled(
+        small("20 tags for an image; for another number, change the last filters=", 160, 160, 32, 2000, **COLOUR), 20
+    )
+    net.add("logistic")
+    return net
+
+
+def compare() -> Net:
+    about = "Which of two images ranks higher in one class; each class takes 2 of the last filters=, and 1 of groups="
+    net = pooled(small(about, 64, 64, 32, 2000, channels=6), 2)
+    net.add("softmax", groups=1)
+    return net
+
+
+def captcha() -> Net:
+    about = "Up to 6 of 36 characters. width= is 32 × groups=, and the last filters= is the alphabet's length + 1"
+    net = small_backbone(small(about, 6 * 32, 32, 32, 2000, **COLOUR))
+    net.conv(128, 3, 2)
+    net.conv(128, 3)
+    net.scores(37)
+    net.add("reorg", flatten=1)  # Position by position, where a convolution gives character by character.
+    net.add("softmax", groups=6)
+    return net
+
+
+def writing() -> Net:
+    net = small("A grey image from an image; for colour, set the last filters=3", 64, 64, 16, 1000)
+    for dilation in (1, 2, 4, 1):
+        net.conv(16, 3)
+        net.sections[-1][1]["dilation"] = dilation
+    net.scores(1)
+    net.add("logistic")
+    return net
+
+
+def super_resolution() -> Net:
+    """As ESPCN (Shi and others, 2016) it works at the low resolution, and as VDSR it learns only the residual."""
+    about = "Super-resolution by 2; for a scale of s, set both stride=s, and the last filters= to 3 × s × s"
+    net = small(about, 24, 24, 16, 2000)
+    image = net.add("empty")
+    nearest = net.add("upsample", stride=2)
+    net.route(image)
+    for _ in range(4):
+        net.add("convolutional", filters=32, size=3, stride=1, pad=1, activation="leaky")
+    net.add("convolutional", filters=12, size=3, stride=1, pad=1, activation="linear")
+    net.add("reorg", stride=2, reverse=1)
+    net.add("shortcut", **{"from": nearest - net.last - 1}, alpha=0.1)
+    net.add("cost")
+    return net
+
+
 def files() -> dict[str, str]:
     detectors = yolov1_tiny, yolov2, yolov2_tiny, yolov3, yolov3_tiny, yolov4, yolov4_tiny, yolov7_tiny
     nets = {build.__name__: build() for build in (*detectors, darknet19, resnet18, cifar, rnn, gru, lstm)}
+    others = regressor, segmenter, isegmenter, tag, writing, captcha, compare, swag
+    nets |= {build.__name__: build() for build in others} | {"super": super_resolution()}
     return {
         f"{name.replace('_', '-')}.cfg": f"# {net.about}.\n\n{format_cfg(net.sections)}" for name, net in nets.items()
     }

@@ -45,10 +45,23 @@ FAMILIES = [
         "coco", "`detector` with the COCO classes and no data file.", train="train", presets="test demo valid recall"
     ),
     _family("rnn", "Train, sample and score text models.", rnn="train generate valid"),
-    _family("regressor", "Predict numbers from images.", dense="train test"),
-    _family("segmenter", "Give each pixel a class.", dense="train test"),
-    _family("isegmenter", "Give each pixel an instance.", dense="train test"),
 ]
+OTHER_FAMILIES = [
+    _family("regressor", "Predict numbers from images.", other="train test valid"),
+    _family("segmenter", "Give each pixel a class.", other="train test"),
+    _family("isegmenter", "Give each pixel an instance.", other="train test"),
+    _family("tag", "Give an image several labels.", other="train test valid"),
+    _family("super", "Enlarge images (super-resolution).", other="train test valid"),
+    _family("writing", "Turn an image into another, such as a scan into a clean page.", other="train test valid"),
+    _family("captcha", "Read short text, such as a plate or a meter.", other="train test valid"),
+    _family("compare", "Rank images, by comparing them in pairs.", other="train valid sort"),
+    _family("swag", "Find one box in an image.", other="train test"),
+]
+OTHER_TASKS: dict[str, str | LazyGroup] = {
+    **{str(family.name): family for family in OTHER_FAMILIES},
+    "3d": "other.anaglyph",
+    "imtest": "other.imtest",
+}
 TOOLS = [
     "partial",
     "average",
@@ -71,10 +84,18 @@ COMMANDS: dict[str, str | LazyGroup] = {
     "download": "download.download",
     "speed": "machine.speed",
     "version": "machine.version",
+    **OTHER_TASKS,
 }
 
 
 class Darknet(Root):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, others in ("Commands", False), ("Other tasks", True):
+            commands = {name: self.get_command(ctx, name) for name in self.table if (name in OTHER_TASKS) == others}
+            room = formatter.width - 6 - max(map(len, commands))
+            with formatter.section(title):
+                formatter.write_dl([(name, each.get_short_help_str(room)) for name, each in commands.items() if each])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             super().invoke(ctx)

@@ -1,4 +1,4 @@
-"""Training samples for regressors, segmenters and instance segmenters. They take a classifier's crop and colours."""
+"""Training samples whose targets are a vector for the image, or masks."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,42 +8,80 @@ from darknet_cli.data import pixels
 from darknet_cli.data.cache import LruCache
 from darknet_cli.data.crops import BLACK, cached_images, random_resized_crop
 from darknet_cli.data.loader import Batch, BatchRequest, blank_pixels
-from darknet_cli.data.order import SampleOrder
+from darknet_cli.data.order import SampleOrder, SampleRng
 from darknet_cli.data.settings import Augmentation
 from darknet_cli.formats.images import ImageArray, read_image
-from darknet_cli.formats.targets import runs_of, values_of
+from darknet_cli.formats.targets import runs_of
+from darknet_cli.formats.weights import Floats
 
 MAX_INSTANCES = 90
 
 
-class _CropSampler:
+def blank_batch(request: BatchRequest, channels: int, targets: Sequence[int]) -> Batch:
+    return {"pixels": blank_pixels(request, channels), "targets": np.zeros((request.count, *targets), np.float32)}
+
+
+class OrderedSampler:
+    """The part of a `Sampler` that says which image each sample shows."""
+
+    def __init__(self, count: int, settings: Augmentation, seed: int) -> None:
+        self._count, self._settings, self._order = count, settings, SampleOrder(count, settings, seed)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def _draw(self, request: BatchRequest, row: int) -> tuple[int, SampleRng]:
+        rng = self._order.rng_for(request.first + row, request.frames)
+        return self._order.image(rng), rng
+
+    def _mirrors(self, rng: SampleRng) -> bool:
+        return self._settings.flip and rng.geometry.random() < 0.5
+
+    def _augmented(self, image: ImageArray, rng: SampleRng) -> ImageArray:
+        """Recoloured, and perhaps mirrored."""
+        return pixels.jitter_hsv(image, self._settings, rng.colour)[:, :: -1 if self._mirrors(rng) else 1]
+
+
+class WholeImageSampler(OrderedSampler):
+    """Fills "pixels" from images of the network's size, and "targets" with the image's row of `targets`."""
+
+    def __init__(self, images: LruCache[ImageArray], targets: Floats, settings: Augmentation, seed: int) -> None:
+        super().__init__(len(targets), settings, seed)
+        self._images, self._targets = images, targets
+
+    def allocate(self, request: BatchRequest) -> Batch:
+        return blank_batch(request, self._settings.channels, self._targets.shape[1:])
+
+    def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
+        index, rng = self._draw(request, row)
+        batch["pixels"][row], batch["targets"][row] = self._augmented(self._images[index], rng), self._targets[index]
+
+
+class _CropSampler(OrderedSampler):
+    """With a classifier's crop and colours."""
+
     _cache: LruCache[ImageArray]
 
     def __init__(self, images: Sequence[str], settings: Augmentation, seed: int) -> None:
-        self._images, self._settings = images, settings
-        self._order = SampleOrder(len(images), settings, seed)
-
-    def __len__(self) -> int:
-        return len(self._images)
+        super().__init__(len(images), settings, seed)
+        self._images = images
 
     def _render(self, batch: Batch, row: int, request: BatchRequest) -> tuple[int, ImageArray, pixels.Affine]:
-        rng = self._order.rng_for(request.first + row, request.frames)
-        index = self._order.image(rng)
+        index, rng = self._draw(request, row)
         image = self._cache[index]
         return index, image, random_resized_crop(batch["pixels"][row], image, self._settings, rng)
 
 
-class RegressorSampler(_CropSampler):
-    """Fills "pixels" and "targets". The targets stay as they are, whatever the crop."""
+class CropSampler(_CropSampler):
+    """Fills "pixels" with a random crop, and "targets" with the image's row of `targets`, whatever the crop."""
 
-    def __init__(self, images: Sequence[str], outputs: int, settings: Augmentation, seed: int) -> None:
+    def __init__(self, images: Sequence[str], targets: Floats, settings: Augmentation, seed: int) -> None:
         super().__init__(images, settings, seed)
         self._cache = cached_images(lambda index, channels, size: read_image(images[index], channels, size), settings)
-        self._targets = np.stack([values_of(image, outputs) for image in images])
+        self._targets = targets
 
     def allocate(self, request: BatchRequest) -> Batch:
-        targets = np.empty((request.count, 1, 1, self._targets.shape[1]), np.float32)
-        return {"pixels": blank_pixels(request, self._settings.channels), "targets": targets}
+        return blank_batch(request, self._settings.channels, self._targets.shape[1:])
 
     def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
         index, _, _ = self._render(batch, row, request)
@@ -74,8 +112,7 @@ class SegmenterSampler(_MaskSampler):
     """Fills "pixels", and "targets" with a mask for each class."""
 
     def allocate(self, request: BatchRequest) -> Batch:
-        targets = np.zeros((request.count, *self._output), np.float32)
-        return {"pixels": blank_pixels(request, self._settings.channels), "targets": targets}
+        return blank_batch(request, self._settings.channels, self._output)
 
     def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
         for label, mask in self._render_with_masks(batch, row, request):

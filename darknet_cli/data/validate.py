@@ -17,6 +17,7 @@ from darknet_cli.formats.images import decode_image, image_bytes
 from darknet_cli.formats.labels import label_path, parse_box, read_records
 from darknet_cli.formats.lists import Entry, list_entries
 from darknet_cli.formats.problems import WARNINGS, Kind, Problem
+from darknet_cli.formats.targets import tag_file, tags_of
 from darknet_cli.progress import progress
 
 _IMAGES_PER_TASK = 32
@@ -132,7 +133,7 @@ def _records(path: str, checked: ImageCheck) -> Iterator[tuple[int, list[str]]]:
 
 
 def target_reader(read_targets: Callable[[str], object]) -> LabelReader:
-    """For regressors and segmenters, whose label files are either right or of no use."""
+    """For label files that are either right or of no use."""
 
     def read(checked: ImageCheck) -> None:
         try:
@@ -140,6 +141,17 @@ def target_reader(read_targets: Callable[[str], object]) -> LabelReader:
                 read_targets(checked.image)
         except DarknetError as error:
             checked.problems.append(Problem(Kind.BAD_TARGET, error.message, error.path, error.line))
+
+    return read
+
+
+def tag_reader(count: int) -> LabelReader:
+    read_tags = target_reader(partial(tags_of, count=count))
+
+    def read(checked: ImageCheck) -> None:
+        read_tags(checked)
+        if not (path := tag_file(checked.image)).exists():
+            checked.problems.append(Problem(Kind.NO_LABEL, f"there is no {path}", checked.image))
 
     return read
 

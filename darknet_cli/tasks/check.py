@@ -6,13 +6,11 @@ from pathlib import Path
 
 from darknet_cli.data.classes import ClassFinder, ClassifiedImages
 from darknet_cli.data.findings import Findings
-from darknet_cli.data.validate import LabelReader, ListStats, box_reader, class_reader, target_reader, validate_lists
+from darknet_cli.data.validate import LabelReader, ListStats, box_reader, class_reader, tag_reader, validate_lists
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.cifar import batch_files
 from darknet_cli.formats.datafile import DataFile
-from darknet_cli.formats.images import read_image
 from darknet_cli.formats.problems import Kind, Problem
-from darknet_cli.formats.targets import runs_of, values_of
 from darknet_cli.formats.weights import open_weights
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.heads.base import DetectionHead
@@ -83,21 +81,10 @@ def checked_classifier_images(
     return ClassifiedImages.of(labels, images, map(ClassFinder(labels), images))
 
 
-def checked_regressor_images(data: DataFile, outputs: int, threads: int | None, skip_bad: bool = False) -> list[str]:
-    return _checked_with_targets(data, lambda image: values_of(image, outputs), threads, skip_bad)
-
-
-def checked_segmenter_images(data: DataFile, classes: int, threads: int | None, skip_bad: bool = False) -> list[str]:
-    return _checked_with_targets(
-        data, lambda image: runs_of(image, read_image(image, 1).size, classes), threads, skip_bad
-    )
-
-
-def _checked_with_targets(
-    data: DataFile, read_targets: Callable[[str], object], threads: int | None, skip_bad: bool
-) -> list[str]:
+def checked_images(places: Sequence[Path], read_labels: LabelReader, threads: int | None, skip_bad: bool) -> list[str]:
+    """As `checked_detector_images`, for the other tasks."""
     report = CheckReport(threads)
-    report.train = validate_lists(data.files("train"), target_reader(read_targets), report.findings, threads)
+    report.train = validate_lists(places, read_labels, report.findings, threads)
     return _usable(report, skip_bad)
 
 
@@ -141,6 +128,9 @@ def check_classifier(report: CheckReport, data: DataFile, architecture: Architec
         findings.errors.append(f"{architecture.path}: this network is a detector; use `darknet detector`")
     elif architecture:
         outputs = architecture.outline.output.shape.size
+    if data.integer("tag", 0):
+        _validate_lists(report, data, tag_reader(outputs) if outputs else lambda _: None)
+        return
     labels = _names(findings, data, "labels", outputs)
     with findings.catching():
         if labels and batch_files(data.file("train"), training=True):

@@ -11,7 +11,7 @@ from darknet_cli.data import pixels, prefetch
 from darknet_cli.data.cache import LruCache
 from darknet_cli.data.classes import ClassifiedImages
 from darknet_cli.data.classification import MASKED, ClassifierSampler
-from darknet_cli.data.dense import InstanceSampler, RegressorSampler, SegmenterSampler
+from darknet_cli.data.dense import CropSampler, InstanceSampler, SegmenterSampler
 from darknet_cli.data.detection import NO_BOX, DetectionSampler
 from darknet_cli.data.loader import BatchRequest, Loader
 from darknet_cli.data.settings import Augmentation
@@ -256,13 +256,9 @@ def test_a_hierarchy_sets_ancestors_and_masks_other_groups(shades):
     assert batch["targets"].ravel().tolist() == [1, 0, 0, 1, MASKED, MASKED]
 
 
-def test_regressor_targets_belong_to_their_images(shades, tmp_path):
-    for index in range(3):
-        (tmp_path / f"{index}.txt").write_text(f"{10 * index}, -1.5\n")
-    batch = sample(RegressorSampler(shades[:3], 2, SMALL, 0), 6, SMALL)
-    assert batch["targets"][:, 0, 0].tolist() == [[shade, -1.5] for shade in batch["pixels"][:, 8, 8, 0]]
-    with pytest.raises(DarknetError, match="2 numbers, but the network has 3"):
-        RegressorSampler(shades[:3], 3, SMALL, 0)
+def test_targets_belong_to_their_images(shades):
+    batch = sample(CropSampler(shades[:3], np.float32([[0, -1.5], [10, -1.5], [20, -1.5]]), SMALL, 0), 6, SMALL)
+    assert batch["targets"].tolist() == [[shade, -1.5] for shade in batch["pixels"][:, 8, 8, 0]]
 
 
 def test_masks_follow_the_crop(tmp_path):

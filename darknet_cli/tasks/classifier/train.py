@@ -13,6 +13,8 @@ from darknet_cli.network.network import Network
 from darknet_cli.ranks import ranks
 from darknet_cli.tasks.check import checked_classifier_images
 from darknet_cli.tasks.classifier.evaluate import evaluate
+from darknet_cli.tasks.other import tag
+from darknet_cli.tasks.other.training import EPOCHS_BETWEEN_VALIDATIONS
 from darknet_cli.tasks.ranking import TRAINING_LIST
 from darknet_cli.tasks.samples import augmentation, batch_loader
 from darknet_cli.training.checkpoint.files import Checkpoints
@@ -20,12 +22,12 @@ from darknet_cli.training.console import report_classifier
 from darknet_cli.training.loop import open_trainer
 from darknet_cli.training.task import Score, TrainOptions, TrainTask, Validation
 
-EPOCHS_BETWEEN_VALIDATIONS = 2
-
 
 def train_classifier(
     data: DataFile, cfg: Path, options: TrainOptions, validating: bool = False, show_samples: bool = False
 ) -> Path:
+    if data.integer("tag", 0):
+        return tag.train(data, cfg, options, validating, show_samples)
     architecture = Architecture.read(cfg)
     net, threads = architecture.net, options.device.threads
     with open_trainer(architecture, options, Checkpoints.named_in(data, cfg), may_be_endless=True) as trainer:
