@@ -10,3 +10,6 @@ MAP_EPOCHS = 4  # Between two measurements of mAP in training.
 
 TOP = 5  # The k of top-k, for `classify` and in training.
 CANDIDATES = 1000  # The best scores of an image that an exported model's NMS looks at.
+
+RECONNECT_SEC = 60.0  # For which a live source that drops is tried again.
+LOST_SEC = 1.0  # For which an unseen object keeps its track.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from darknet_cli import defaults
 from darknet_cli.errors import DarknetError
 from darknet_cli.progress import note
 
@@ -68,6 +69,12 @@ demo_options = together(
     click.option("-c", "camera", type=click.IntRange(0, 1 << 20), default=0, help="The camera, if no video is named."),
     click.option("-s", "skip", type=click.IntRange(min=0), default=0, help="Frames to skip after each one used."),
     click.option("-time_limit_sec", type=click.FloatRange(min=0), default=0, help="Stop after so long; 0 for never."),
+    click.option(
+        "-reconnect_sec",
+        type=click.FloatRange(min=0),
+        default=defaults.RECONNECT_SEC,
+        help="Give a live source that drops so long to come back.",
+    ),
     click.option("-out_filename", type=FILE, help="Save the annotated video (.mp4, .avi, .mkv, .webm)."),
     click.option("-prefix", metavar="PREFIX", help="Save each annotated frame as PREFIX_00000001.jpg and so on."),
     click.option("-json_file_output", type=FILE, help="Save the results as JSON."),

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.backends.program import Program
+from darknet_cli.formats.images import from_opencv
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.movement import ResizeBilinear
 from darknet_cli.graph.values import Shape
@@ -45,6 +46,11 @@ def centre_crop(image_width: int, image_height: int, width: int, height: int) ->
     short = min(image_width, image_height)
     inner = image_width * width // short, image_height * width // short
     return ResizeGeometry(*inner, -int((inner[0] - width) / 2), -int((inner[1] - height) / 2))
+
+
+def network_view(bgr: ImageArray, channels: int) -> ImageArray:
+    """An OpenCV image as the network takes it. BGR is not copied: its channels are swapped on the way to the device."""
+    return bgr[..., ::-1] if channels == 3 and bgr.shape[2:] == (3,) else from_opencv(bgr, channels)
 
 
 class ImageInput:

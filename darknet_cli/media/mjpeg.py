@@ -64,6 +64,10 @@ class _Client(BaseHTTPRequestHandler):
     server: StreamServer
     timeout = 5
 
+    def handle(self) -> None:
+        with suppress(OSError):  # The client has left, at any stage of its request.
+            super().handle()
+
     def do_GET(self) -> None:
         # A web page can point its own host name at 127.0.0.1 to read a camera that was meant for this machine only.
         asked_for = urlsplit(f"//{self.headers.get('Host', 'localhost')}").hostname or ""
@@ -72,10 +76,11 @@ class _Client(BaseHTTPRequestHandler):
             return
         with self.server.changed:
             self.server.clients[self] = deque(maxlen=self.server.framing.backlog)
-        with suppress(OSError):  # The client has left.
+        try:
             self._stream(self.server.framing)
-        with self.server.changed:
-            del self.server.clients[self]
+        finally:
+            with self.server.changed:
+                del self.server.clients[self]
 
     def _stream(self, framing: Framing) -> None:
         self.send_response(HTTPStatus.OK)

@@ -1,116 +1,139 @@
-"""Reading frames from a file, camera or stream, and writing them to a file."""
+"""The frames of a file, camera or stream, with their numbers and times, through damage and dropped connections."""
 
+import os
+import re
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import count
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
-
+from darknet_cli import defaults
 from darknet_cli.errors import DarknetError
-from darknet_cli.formats.atomic import prepare_folder
-from darknet_cli.formats.images import ImageArray, as_image
+from darknet_cli.formats.images import ImageArray
+from darknet_cli.formats.paths import locate
+from darknet_cli.formats.text import PathName
+from darknet_cli.media.decoding import CameraDecoder, Decoder, FfmpegDecoder
 from darknet_cli.progress import note
 
-_CODECS = {".mp4": "mp4v", ".m4v": "mp4v", ".mov": "mp4v", ".webm": "VP80"}
-_DEFAULT_FPS = 25.0
 _FRAMES_AHEAD = 4
+_FIRST_WAIT_SEC, _LONGEST_WAIT_SEC = 0.1, 5.0
 
 
 class Frame(NamedTuple):
     number: int  # In the source, from 1.
+    time: float  # In seconds, from the first frame.
     bgr: ImageArray
 
 
 class VideoSource:
-    """Decodes in a thread of its own. A recording gives every frame; a live source gives its newest."""
+    """Decodes in a thread of its own. A recording gives every frame; a live source gives its newest.
 
-    def __init__(self, source: str | int, skip: int = 0) -> None:
-        self._name = f"camera {source}" if isinstance(source, int) else source
-        self._capture = cv2.VideoCapture(source)
-        if not self._capture.isOpened():
-            raise DarknetError(_why_not(source), self._name)
-        self.length = max(int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
-        self.is_live = isinstance(source, int) or not (self.length or Path(source).is_file())
-        rate = self._capture.get(cv2.CAP_PROP_FPS)
-        self.rate = (rate if 0 < rate <= 1000 else _DEFAULT_FPS) / (skip + 1)
+    `source` is a path, an address or a camera's number. A live source that drops is tried again for `reconnect_sec`.
+    """
+
+    def __init__(self, source: PathName | int, skip: int = 0, reconnect_sec: float = defaults.RECONNECT_SEC) -> None:
+        source = source if isinstance(source, int) else os.fspath(source)
+        if isinstance(source, int):
+            self.name, self.path = f"camera {source}", None
+        elif "://" in source:
+            self.name, self.path = re.sub(r"(?<=//)[^/]*@|\?.*", "", source), None  # Messages show no password.
+        else:
+            self.name, self.path = source, Path(locate(source))
+        # FFmpeg would take a relative name with a colon in it for an address.
+        self._source = str(self.path.absolute()) if self.path else source
+        decoder = self._open()
+        self.is_live, self.length = decoder.is_live, decoder.length
+        self.rate = decoder.rate and decoder.rate / (skip + 1)
+        self._step, self._reconnect_sec = skip + 1, reconnect_sec
+        self._number, self._time, self._arrival = 0, 0.0, 0.0  # Of the latest frame.
         self._frames: deque[Frame] = deque(maxlen=1 if self.is_live else None)
         self._changed = threading.Condition()
         self._ended = False
-        self._reader = threading.Thread(target=self._read, args=(skip + 1,), daemon=True)
+        self._failure: Exception | None = None
+        self._reader = threading.Thread(target=self._run, args=(decoder,), daemon=True)
         self._reader.start()
 
     def frames(self) -> Iterator[Frame | None]:
         """None comes while the source is silent, so that the caller can decide to stop."""
-        given = False
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._frames or self._ended, timeout=0.2)
                 if self._ended and not self._frames:
-                    break
+                    return
                 frame = self._frames.popleft() if self._frames else None
                 self._changed.notify_all()
-            given |= frame is not None
             yield frame
-        if not given:
-            raise DarknetError("no frame could be decoded", self._name)
+
+    def check(self) -> None:
+        """Raise if frames were lost. Apart from `frames`, so that the caller can first finish those that it has."""
+        if self._failure:
+            raise self._failure
 
     def close(self) -> None:
         self._end()
         self._reader.join(timeout=2)  # A stalled stream can hold it for longer.
 
-    def _read(self, step: int) -> None:
-        with suppress(cv2.error):
-            for index in count():
+    def _open(self) -> Decoder:
+        try:
+            return CameraDecoder(self._source) if isinstance(self._source, int) else FfmpegDecoder(self._source)
+        except DarknetError as error:
+            raise DarknetError(error.message, self.name) from None
+
+    def _run(self, decoder: Decoder) -> None:
+        try:
+            self._read(decoder)
+            if self.is_live and (self.path is None or self.path.is_char_device()):  # A pipe's end is final.
+                while not self._ended:
+                    self._reconnect()
+            if not self._number and not self._ended:
+                raise DarknetError("no frame could be decoded", self.name)
+            if decoder.lost and not self.is_live:
+                frames = f"{decoder.lost} frame{'s' * (decoder.lost > 1)}"
+                raise DarknetError(f"the video is damaged or cut off, and {frames} could not be decoded", self.name)
+        except Exception as error:
+            self._failure = error
+        self._end()
+
+    def _reconnect(self) -> None:
+        """Exponential back-off, until a connection gives a frame. Returns when that connection ends in its turn."""
+        deadline, wait, before = time.monotonic() + self._reconnect_sec, _FIRST_WAIT_SEC, self._number
+        if self._reconnect_sec:
+            note(f"Lost {self.name}. Reconnecting for up to {self._reconnect_sec:g} seconds.")
+        while self._number == before:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise DarknetError(f"it stopped, and was not back within {self._reconnect_sec:g} seconds", self.name)
+            with self._changed:
+                if self._changed.wait_for(lambda: self._ended, timeout=min(wait, left)):
+                    return
+            wait = min(2 * wait, _LONGEST_WAIT_SEC)
+            with suppress(DarknetError):
+                self._read(self._open())
+
+    def _read(self, decoder: Decoder) -> None:
+        offset = None
+        with closing(decoder):
+            for skipped, seconds, bgr in decoder.frames():
                 if self._ended:
                     break
-                if not self._capture.grab():
-                    if index < 0.95 * self.length - 1:  # Some containers only estimate their length.
-                        note(f"warning: {self._name} has {self.length} frames, but only {index} can be decoded")
-                    break
-                if index % step == 0 and (decoded := self._capture.retrieve())[0]:
-                    with self._changed:
-                        self._changed.wait_for(lambda: len(self._frames) < _FRAMES_AHEAD or self._ended)
-                        self._frames.append(Frame(index + 1, as_image(decoded[1])))
-                        self._changed.notify_all()
-        self._capture.release()
-        self._end()
+                if offset is None:  # Each connection has a clock of its own, and an outage takes the time that it took.
+                    offset = (self._time + time.monotonic() - self._arrival if self._number else 0) - seconds
+                elif seconds + offset < self._time - 1:  # Joined recordings start their timestamps again.
+                    offset = self._time + float(1 / (decoder.rate or 25)) - seconds
+                self._number += skipped + 1
+                self._time, self._arrival = max(self._time, seconds + offset), time.monotonic()
+                if (self._number - 1) % self._step == 0:
+                    self._put(Frame(self._number, self._time, bgr()))
+
+    def _put(self, frame: Frame) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: len(self._frames) < _FRAMES_AHEAD or self._ended)
+            self._frames.append(frame)
+            self._changed.notify_all()
 
     def _end(self) -> None:
         with self._changed:
             self._ended = True
             self._changed.notify_all()
-
-
-def _why_not(source: str | int) -> str:
-    if isinstance(source, int):
-        return "it cannot be opened. Choose another with -c N, or name a video file"
-    if "://" in source:
-        return "the stream cannot be opened"
-    return "this is not a video that OpenCV can decode" if Path(source).exists() else "no such file"
-
-
-class VideoWriter:
-    """Takes its size from the first frame. The file is playable once it is closed."""
-
-    def __init__(self, path: Path, rate: float) -> None:
-        prepare_folder(path.parent)
-        self._path, self._rate = path, rate
-        self._writer = cv2.VideoWriter()
-        self._size: tuple[int, int] | None = None
-
-    def write(self, bgr: ImageArray) -> None:
-        size = bgr.shape[1], bgr.shape[0]
-        if self._size is None:
-            self._size, codec = size, cv2.VideoWriter.fourcc(*_CODECS.get(self._path.suffix.lower(), "DIVX"))
-            # A relative name with a colon in it would be taken for an address.
-            if not self._writer.open(str(self._path.absolute()), cv2.CAP_FFMPEG, codec, self._rate, size):
-                raise DarknetError("cannot write this video; end the name with .mp4, .avi or .mkv", self._path)
-        # A stream may change its size, and OpenCV would drop such frames in silence.
-        self._writer.write(bgr if size == self._size else cv2.resize(bgr, self._size))
-
-    def close(self) -> None:
-        self._writer.release()

@@ -5,8 +5,9 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,10 +16,12 @@ import cv2
 from darknet_cli.data.threads import prefetch
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import prepare_folder, write_atomically
-from darknet_cli.formats.images import ImageArray, from_opencv
+from darknet_cli.formats.images import ImageArray
 from darknet_cli.formats.paths import locate
 from darknet_cli.inference.pipeline import Output, Predictor, predict_stream
-from darknet_cli.media.video import Frame, VideoSource, VideoWriter
+from darknet_cli.inference.preprocess import network_view
+from darknet_cli.media.encoding import VideoWriter
+from darknet_cli.media.video import Frame, VideoSource
 from darknet_cli.progress import note
 from darknet_cli.tasks.json_array import open_json_array
 from darknet_cli.training.interrupts import Interrupts
@@ -38,6 +41,7 @@ class DemoOptions:
     camera: int
     skip: int
     time_limit_sec: float
+    reconnect_sec: float
     out_filename: Path | None
     prefix: str | None  # Text, as a Path would lose the slash of `frames/`.
     json_file_output: Path | None
@@ -50,44 +54,51 @@ class DemoOptions:
 
 
 class FrameResult(NamedTuple):
-    """A frame's output in three forms. Each part is worked out in the output thread, and only if it is wanted."""
+    """A frame's output in three forms, each worked out only if it is wanted."""
 
     text: Callable[[], str]
-    record: Callable[[], bytes]
+    record: Callable[[], bytes]  # A JSON object, which starts with `record_start`.
     draw: Callable[[ImageArray], None]
 
 
-def play(predictor: Predictor[Output], describe: Callable[[Frame, Output], FrameResult], options: DemoOptions) -> None:
-    """Until the video ends, the time is up, or the user stops it. In each case the files are finished properly."""
-    with ExitStack() as stack:
-        source = stack.enter_context(closing(VideoSource(_source_name(options), options.skip)))
+def record_start(frame: Frame) -> bytes:
+    return b'{\n "frame_id":%d, \n "time":%f, \n' % (frame.number, frame.time)
+
+
+def play(
+    predictor: Predictor[Output],
+    describe: Callable[[Frame, Output], FrameResult],
+    options: DemoOptions,
+    context: AbstractContextManager[object] | None = None,
+) -> None:
+    """Until the video ends, the time is up, or the user stops it. In each case the files are finished properly.
+
+    `describe` is called for each frame in order, in the output thread. `context` holds the caller's own files.
+    """
+    with Interrupts() as interrupts, ExitStack() as stack:  # In this order, as SIGTERM acts when Interrupts ends.
+        with interrupts.allowed():
+            name = options.camera if options.video is None else options.video
+            source = stack.enter_context(closing(VideoSource(name, options.skip, options.reconnect_sec)))
+        _protect_source(source.path, options)
+        stack.enter_context(context or nullcontext())
         outputs = _Outputs(options, source.rate, stack)
-        interrupts = stack.enter_context(Interrupts())
         frames = _until_stopped(source, interrupts, options.time_limit_sec)
-        decoded = ((frame, from_opencv(frame.bgr, predictor.channels)) for frame in frames)
+        decoded = ((frame, network_view(frame.bgr, predictor.channels)) for frame in frames)
         predicted = predict_stream(predictor, decoded, 1 if source.is_live else source.length)
-        results = ((frame, describe(frame, output)) for frame, output in predicted)
-        shown = prefetch(outputs.put, results, threads=1, ahead=1)
+        shown = prefetch(lambda each: outputs.put(each[0], describe(*each)), predicted, threads=1, ahead=1)
         for image in stack.enter_context(closing(shown)):
             if outputs.has_window:  # Windows belong to the main thread.
                 cv2.imshow(_WINDOW, image)
                 if cv2.waitKey(1) in (_ESCAPE, ord("q")):
                     break
-    note(outputs.meter.summary())
-    if interrupts.received:
-        sys.exit(128 + interrupts.received)
+        note(outputs.meter.summary())
+    source.check()
 
 
-def _source_name(options: DemoOptions) -> str | int:
-    if options.video is None:
-        return options.camera
-    if "://" in options.video:
-        return options.video
-    path = Path(locate(options.video))
+def _protect_source(path: Path | None, options: DemoOptions) -> None:
     for output in (options.out_filename, options.json_file_output):
-        if output and output.exists() and path.exists() and output.samefile(path):
+        if path and output and output.exists() and path.exists() and output.samefile(path):
             raise DarknetError("this is the video that is being read; choose another name for the output", output)
-    return str(path.absolute()) if path.exists() else options.video
 
 
 def _until_stopped(source: VideoSource, interrupts: Interrupts, seconds: float) -> Iterator[Frame]:
@@ -120,7 +131,7 @@ class _FpsMeter:
 
 
 class _Outputs:
-    def __init__(self, options: DemoOptions, rate: float, stack: ExitStack) -> None:
+    def __init__(self, options: DemoOptions, rate: Fraction | None, stack: ExitStack) -> None:
         self._options, self._stack, self.meter = options, stack, _FpsMeter()
         self._clear = "\033[H\033[J" if sys.stdout.isatty() else ""
         self._mjpeg = self._json = None
@@ -145,8 +156,7 @@ class _Outputs:
         note(f"Serving the {subject} at {server.url}")
         return server
 
-    def put(self, item: tuple[Frame, FrameResult]) -> ImageArray:
-        frame, result = item
+    def put(self, frame: Frame, result: FrameResult) -> ImageArray:
         if self._append or self._json:
             record = result.record()
             if self._append:
@@ -163,7 +173,7 @@ class _Outputs:
         if (prefix or viewers or self._video_writer or self.has_window) and not self._options.dontdraw_bbox:
             result.draw(frame.bgr)
         if self._video_writer:
-            self._video_writer.write(frame.bgr)
+            self._video_writer.write(frame.bgr, frame.time)
         if prefix or viewers:
             jpeg = cv2.imencode(".jpg", frame.bgr)[1].tobytes()
             if prefix:

@@ -11,28 +11,20 @@ import cv2
 import numpy as np
 import pytest
 
-from darknet_cli.media import video
 from darknet_cli.media.mjpeg import JSON_ARRAY, StreamServer
-from tests.commands import squares
+from tests.commands import squares, videos
 
 FRAMES = 12
 
 
 def decode(path):
-    capture = cv2.VideoCapture(str(path))
-    frames = []
-    while (frame := capture.read()[1]) is not None:
-        frames.append(frame)
-    return frames
+    return videos.read(path)[1]
 
 
 def film(path, count):
-    writer = cv2.VideoWriter(path, cv2.VideoWriter.fourcc(*"MJPG"), 10, (160, 96))
-    for index in range(count):
-        scene = squares.scene((index % 3, index % 4, index // 4 % 4))
-        writer.write(cv2.resize(scene, (160, 96), interpolation=cv2.INTER_NEAREST))
-    writer.release()
-    return path
+    scenes = (squares.scene((index % 3, index % 4, index // 4 % 4)) for index in range(count))
+    images = [cv2.resize(scene, (160, 96), interpolation=cv2.INTER_NEAREST) for scene in scenes]
+    return videos.write(path, images, codec="mjpeg")
 
 
 @pytest.fixture
@@ -46,16 +38,18 @@ def test_frames_give_the_boxes_of_detector_test(darknet, demo):
     darknet("detector", "test", *squares.detector(), *stills, "-out", "test.json")
     from_video, from_stills = (json.loads(Path(name).read_text()) for name in ("demo.json", "test.json"))
     assert [[each["class_id"] for each in frame["objects"]] for frame in from_video] == [[n % 3] for n in range(FRAMES)]
-    assert from_video == [{"frame_id": each["frame_id"], "objects": each["objects"]} for each in from_stills]
+    assert from_video == [
+        {"frame_id": each["frame_id"], "time": index / 10, "objects": each["objects"]}
+        for index, each in enumerate(from_stills)
+    ]
     assert re.match(r"Objects:\n\nred: 9\d% \t\(left_x:    0   top_y:    0   width:   40   height:   24\)\n\nFPS:", out)
 
 
 @pytest.mark.parametrize("name", ["new/out.mp4", "out.avi"])
 def test_saves_the_annotated_video_and_frames(darknet, demo, name):
     darknet(*demo, "-out_filename", name, "-prefix", "frames/f", "-s", "2")
-    assert cv2.VideoCapture(name).get(cv2.CAP_PROP_FPS) == pytest.approx(10 / 3, abs=0.01)
-    frames = decode(name)
-    assert len(frames) == 4
+    times, frames = videos.read(name)
+    assert np.diff(times) == pytest.approx([0.3] * 3)
     assert frames[0][..., 1].max() > 150  # Only the drawing is green.
     assert sorted(path.name for path in Path("frames").iterdir()) == [f"f_{n:08d}.jpg" for n in (1, 4, 7, 10)]
 
@@ -81,41 +75,12 @@ def test_refusals(darknet, demo):
         assert "cannot listen" in darknet(*demo, "-json_port", taken.server_port, status=1).err
 
 
-def test_a_cut_off_video_is_reported(darknet, demo):
-    data = Path(film("in.avi", 100)).read_bytes()
-    Path("in.avi").write_bytes(data[: len(data) // 2])
-    assert "has 100 frames, but only" in darknet(*demo).err
-
-
 def test_classifier_demo(darknet):
     flags = "-t", "1", "-json_file_output", "out.json", "-out_filename", "out.avi", "-dont_show"
     out = darknet("classifier", "demo", *squares.classifier(), film("in.avi", 3), *flags).out
     assert re.findall(r"\d\d\.\d%: (\w+)", out) == squares.NAMES
     assert [frame["classes"][0]["name"] for frame in json.loads(Path("out.json").read_text())] == squares.NAMES
     assert decode("out.avi")[0][:14].min(axis=2).max() > 150  # White text.
-
-
-def test_a_live_source_gives_its_newest_frame(monkeypatch):
-    filmed = threading.Event()
-
-    class Camera:
-        shots = 0
-
-        def grab(self):
-            self.shots += 1
-            return self.shots <= 50
-
-        def retrieve(self):
-            return True, np.zeros((2, 2, 3), np.uint8)
-
-        isOpened = staticmethod(lambda: True)
-        get = staticmethod(lambda _: 0)
-        release = filmed.set
-
-    monkeypatch.setattr(cv2, "VideoCapture", lambda _: Camera())
-    source = video.VideoSource(0)
-    assert filmed.wait(30)
-    assert [frame.number for frame in source.frames() if frame] == [50]
 
 
 def test_ports_stream_until_ctrl_c_and_the_files_are_whole(darknet):

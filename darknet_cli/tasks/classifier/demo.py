@@ -7,7 +7,7 @@ from darknet_cli.media.text import caption, line_height, put_text
 from darknet_cli.media.video import Frame
 from darknet_cli.network.network import Network
 from darknet_cli.tasks.classifier.classes import class_names
-from darknet_cli.tasks.demo import DemoOptions, FrameResult, play
+from darknet_cli.tasks.demo import DemoOptions, FrameResult, play, record_start
 from darknet_cli.tasks.json_array import json_string
 
 
@@ -23,7 +23,7 @@ def run_demo(network: Network, data: DataFile, top: int, options: DemoOptions) -
             entries = b", \n".join(
                 entry % (class_id, json_string(names[class_id]), score) for class_id, score in ranked
             )
-            return b'{\n "frame_id":%d, \n "classes": [ \n%s\n ] \n}' % (frame.number, entries)
+            return record_start(frame) + b' "classes": [ \n%s\n ] \n}' % entries
 
         def draw(canvas: ImageArray) -> None:
             height = line_height(canvas)

@@ -53,10 +53,13 @@ class JsonRecords:
         start = b'  {"class_id":%d, "name":%s, "relative_coordinates":{"center_x":'
         self._starts = np.array([start % (number, json_string(name)) for number, name in enumerate(names)])
 
-    def record(self, frame_id: int, detections: Detections, path: str | None = None) -> bytes:
+    def record(self, frame_id: int, detections: Detections, path: str) -> bytes:
+        return b'{\n "frame_id":%d, \n "filename":%s, \n' % (frame_id, json_string(path)) + self.objects(detections)
+
+    def objects(self, detections: Detections) -> bytes:
+        """A record's last field, and its end."""
         detections = rows(detections, detections.scores > _MIN_JSON_SCORE)
         x, y, width, height = detections.boxes.T
         columns = self._starts[detections.classes], x, b', "center_y":', y, b', "width":', width, b', "height":', height
         objects = to_text(tabulate(len(detections), *columns, b'}, "confidence":', detections.scores, b"}, \n"))
-        source = b"" if path is None else b' "filename":%s, \n' % json_string(path)
-        return b'{\n "frame_id":%d, \n%s "objects": [ \n%s\n ] \n}' % (frame_id, source, objects.removesuffix(b", \n"))
+        return b' "objects": [ \n%s\n ] \n}' % objects.removesuffix(b", \n")
