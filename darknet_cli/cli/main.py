@@ -47,9 +47,9 @@ FAMILIES = [
     _family("rnn", "Train, sample and score text models.", rnn="train generate valid"),
 ]
 OTHER_FAMILIES = [
-    _family("regressor", "Predict numbers from images.", other="train test valid"),
-    _family("segmenter", "Give each pixel a class.", other="train test"),
-    _family("isegmenter", "Give each pixel an instance.", other="train test"),
+    _family("regressor", "Predict numbers from images.", other="train test valid demo"),
+    _family("segmenter", "Give each pixel a class.", other="train test demo"),
+    _family("isegmenter", "Give each pixel an instance.", other="train test demo"),
     _family("tag", "Give an image several labels.", other="train test valid"),
     _family("super", "Enlarge images (super-resolution).", other="train test valid"),
     _family("writing", "Turn an image into another, such as a scan into a clean page.", other="train test valid"),

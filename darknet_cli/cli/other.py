@@ -1,4 +1,4 @@
-"""The commands of Darknet's smaller tasks. Each verb calls the function of its name in a module of `tasks.other`."""
+"""The commands of Darknet's smaller tasks. They call into `tasks.other`, which has a module for each."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -11,6 +11,7 @@ from darknet_cli.cli.common import (
     FILE,
     POSITIVE,
     data_argument,
+    demo_options,
     images_argument,
     load_network,
     network_arguments,
@@ -58,6 +59,20 @@ def _test(module: str, summary: str, *options: Callable[[Any], Any], data: Any =
     return _inference(module, "test", summary, data, network_arguments, images_argument, *options)
 
 
+def _demo(task: str, summary: str) -> click.Command:
+    @click.command(help=summary)
+    @data_argument
+    @network_arguments
+    @demo_options
+    def demo(data: Path, cfg: Path, weights: Path | None, **flags: Any) -> None:
+        from darknet_cli.tasks.demo import DemoOptions
+
+        data_file = read_data(data)
+        _function("demos", task)(load_network(cfg, weights), data_file, DemoOptions(**flags))
+
+    return demo
+
+
 _UNUSED_DATA = click.argument("data", type=FILE, expose_value=False)
 _NO_DATA = together()
 _out_dir = click.option("-out_dir", type=FILE, help="Keep each image's result here, under the image's name.")
@@ -65,12 +80,14 @@ _out_dir = click.option("-out_dir", type=FILE, help="Keep each image's result he
 regressor_train = _train("regressor", "Learn the numbers in each image's label file.")
 regressor_test = _test("regressor", "Print the network's numbers for images.", data=_UNUSED_DATA)
 regressor_valid = _valid("regressor", "Print each output's error on the `valid` list.")
+regressor_demo = _demo("regressor", "Show the network's numbers for each frame of a video or a camera.")
 
 segmenter_train = _train("segmenter", "Learn a mask for each class, from the run lengths under mask/.")
 isegmenter_train = _train("segmenter", "Learn classes and instances, from the run lengths under mask/.", instances=True)
 segmenter_test = isegmenter_test = _test(
     "segmenter", "Paint what the network finds at each pixel into predictions.png.", _out_dir, data=_UNUSED_DATA
 )
+segmenter_demo = isegmenter_demo = _demo("segmenter", "Paint the masks over each frame of a video or a camera.")
 
 
 @click.command()
