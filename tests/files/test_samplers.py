@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from darknet_cli.data import pixels, prefetch
+from darknet_cli.data import pixels
 from darknet_cli.data.cache import LruCache
 from darknet_cli.data.classes import ClassifiedImages
 from darknet_cli.data.classification import MASKED, ClassifierSampler
@@ -15,6 +15,7 @@ from darknet_cli.data.dense import CropSampler, InstanceSampler, SegmenterSample
 from darknet_cli.data.detection import NO_BOX, DetectionSampler
 from darknet_cli.data.loader import BatchRequest, Loader
 from darknet_cli.data.settings import Augmentation
+from darknet_cli.data.threads import prefetch
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.images import read_image, write_image
 from darknet_cli.formats.labels import write_boxes
