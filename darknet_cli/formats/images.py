@@ -2,28 +2,34 @@
 
 import io
 import os
-import struct
+import re
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.errors import DarknetError
+from darknet_cli.formats import jpeg
 from darknet_cli.formats.atomic import write_atomically
+from darknet_cli.formats.bit_depth import to_8_bits, white_of_significant_bits
 from darknet_cli.formats.problems import Kind, Problem
 from darknet_cli.formats.text import PathName, read_bytes
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 ImageArray = NDArray[np.uint8]
 
 MAX_PIXELS = 250_000_000
 
-_JPEG, _PNG, _TIFF = b"\xff\xd8", b"\x89PNG\r\n\x1a\n", (b"II", b"MM")
-_JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
+_PNG, _TIFF = b"\x89PNG\r\n\x1a\n", (b"II", b"MM")
+_HEIC = re.compile(rb"....ftyp(?:hei[cmsx]|hev[cx])", re.DOTALL)
+_PNM_MAXVAL = re.compile(rb"P[2356](?:(?:\s|#[^\r\n]*+)++(\d{1,9})){3}")
+_TAGS = _SUBFILE_TYPE, _ORIENTATION, _MAX_SAMPLE_VALUE = 0xFE, 0x112, 0x119  # EXIF and TIFF tags.
 _FROM_BGR = {1: cv2.COLOR_BGR2GRAY, 3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGR2RGBA}
 _TO_BGR = {1: cv2.COLOR_GRAY2BGR, 3: cv2.COLOR_RGB2BGR, 4: cv2.COLOR_RGBA2BGRA}
 
@@ -46,26 +52,25 @@ def image_bytes(path: PathName) -> bytes:
 
 
 def decode_image(data: bytes, path: PathName, channels: int = 3, at_least: tuple[int, int] | None = None) -> ImageArray:
-    size = _checked_size(data, path)
-    flags = cv2.IMREAD_COLOR
-    if at_least and data.startswith(_JPEG):
-        spare = min(min(size) / min(at_least), max(size) / max(at_least))
-        flags = next((flag for factor, flag in _REDUCTIONS.items() if factor <= spare), flags)
-    decoded = None
-    with suppress(cv2.error):
-        decoded = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    if decoded is None:
-        raise Problem(Kind.BAD_IMAGE, "the image is damaged, cut off or of a kind that OpenCV cannot decode", path)
-    # OpenCV gives either the alpha channel or the EXIF rotation, and darkens a TIFF's colours by its alpha.
-    if (channels == 4 or data.startswith(_TIFF)) and (transparent := _decode_transparent(data, path)) is not None:
-        decoded = to_opencv(transparent)
-    return from_opencv(decoded, channels)
+    if not data:
+        raise Problem(Kind.EMPTY_IMAGE, "the file is empty", path)
+    if not data.startswith(jpeg.START):
+        return from_opencv(_decode_other(data, path, channels == 4), channels)
+    header = jpeg.read_header(data, path)
+    size = _checked_size(header.width, header.height, path)
+    spare = min(min(size) / min(at_least), max(size) / max(at_least)) if at_least else 1
+    reduction = next((factor for factor in (8, 4, 2) if factor <= spare), 1)
+    if (rgb := jpeg.decode_strictly(data, header, path, reduction)) is None:
+        rgb = from_opencv(_decode_as_stored(data, path))
+    rgb = _upright(rgb, _exif_orientation(header.exif))
+    return rgb if channels == 3 else from_opencv(to_opencv(rgb), channels)
 
 
 def from_opencv(image: NDArray[Any], channels: int = 3) -> ImageArray:
-    """Convert an 8-bit grey, BGR or BGRA array, such as a video frame."""
+    """Convert a grey, BGR or BGRA array, such as a video frame."""
     if channels not in _FROM_BGR:
         raise DarknetError(f"the network takes channels={channels}, but images have 1, 3 or 4")
+    image = to_8_bits(image)
     if image.ndim == 2 or image.shape[2] == 1:
         image = cv2.cvtColor(image, cv2.COLOR_GRAY2BGR)
     code = cv2.COLOR_BGRA2RGBA if image.shape[2] == channels == 4 else _FROM_BGR[channels]
@@ -97,58 +102,104 @@ def write_image(path: PathName, image: ImageArray) -> None:
     write_atomically(path, data, durable=False)
 
 
-def _checked_size(data: bytes, path: PathName) -> tuple[int, int]:
-    """Width and height from the header, so that a huge or cut-off image is refused before it is decoded."""
-    if not data:
-        raise Problem(Kind.EMPTY_IMAGE, "the file is empty", path)
-    try:
-        if data.startswith(_JPEG):
-            width, height, whole = _jpeg_header(data)
-        elif data.startswith(_PNG):
-            (width, height), whole = struct.unpack_from(">II", data, 16), data.rfind(b"IEND") > 0
-        else:
-            (width, height), whole = _other_size(data, path), True
-    except (struct.error, ValueError):
-        width, height, whole = 0, 0, False
+def _checked_size(width: int, height: int, path: PathName) -> tuple[int, int]:
+    """From the header, so that a huge image is refused before it is decoded."""
     if width * height > MAX_PIXELS:
         raise Problem(Kind.HUGE_IMAGE, f"{width}×{height} is past the limit of {MAX_PIXELS:,} pixels", path)
-    if not whole:
-        raise Problem(Kind.CUT_IMAGE, "the file ends before the image does", path)
     return width, height
 
 
-def _jpeg_header(data: bytes) -> tuple[int, int, bool]:
-    """The size, and whether the end marker follows. Walking the segments steps over the EXIF thumbnail."""
-    position = 2
-    while True:
-        position = data.index(0xFF, position)
-        marker, length = struct.unpack_from(">xBH", data, position)
-        if marker in _JPEG_FRAMES:
-            height, width = struct.unpack_from(">HH", data, position + 5)
-            return width, height, data.rfind(b"\xff\xd9", position) > 0
-        position += 1 if marker in (0, 0xFF) else 2 + length
+def _decode_other(data: bytes, path: PathName, with_alpha: bool) -> ImageArray:
+    """Grey, BGR or BGRA. OpenCV decodes, as it keeps 16-bit colour. Pillow knows the metadata of more formats."""
+    is_png, is_tiff = data.startswith(_PNG), data.startswith(_TIFF)
+    if is_png:
+        _checked_size(int.from_bytes(data[16:20]), int.from_bytes(data[20:24]), path)
+        if data.rfind(b"IEND") < 0:
+            raise jpeg.cut_off(path)
+    # Most PNG files have nothing for Pillow to tell, and it would decode them to find that out.
+    is_plain = is_png and not with_alpha and b"eXIf" not in data and b"Raw profile type exif" not in data
+    tags, rgba = ({}, None) if is_plain else _inspect(data, path, with_alpha or is_tiff)
+    if is_tiff and tags.get(_SUBFILE_TYPE) == 1:
+        raise Problem(Kind.BAD_IMAGE, "only a small preview can be read of this file, as of a camera's raw file", path)
+    stored = _decode_as_stored(data, path)
+    bgr = to_8_bits(stored, path, _stated_white(data, stored, tags))
+    if not is_tiff:  # OpenCV always turns a TIFF.
+        bgr = _upright(bgr, tags.get(_ORIENTATION))
+    if rgba is None:
+        return bgr
+    # OpenCV darkens an 8-bit TIFF's colours by its alpha.
+    return to_opencv(rgba) if stored.dtype == np.uint8 else np.dstack([to_opencv(from_opencv(bgr)), rgba[..., 3]])
 
 
-def _other_size(data: bytes, path: PathName) -> tuple[int, int]:
-    from PIL import Image
-
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return Image.open(io.BytesIO(data)).size
-    except Image.DecompressionBombError:
-        limit = 2 * int(Image.MAX_IMAGE_PIXELS or 0)
-        raise Problem(Kind.HUGE_IMAGE, f"the image is past the limit of {limit:,} pixels", path) from None
-    except Exception:  # Pillow's many readers raise many kinds of error.
-        raise Problem(Kind.BAD_IMAGE, "the file is not an image, or is cut off", path) from None
+def _decode_as_stored(data: bytes, path: PathName) -> NDArray[Any]:
+    flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    decoded = None
+    with suppress(cv2.error):
+        decoded = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if decoded is None:
+        raise Problem(Kind.BAD_IMAGE, "the image is damaged, cut off or of a kind that OpenCV cannot decode", path)
+    return decoded
 
 
-def _decode_transparent(data: bytes, path: PathName) -> ImageArray | None:
-    """RGBA, or None if the image has no transparency."""
+def _inspect(data: bytes, path: PathName, wants_alpha: bool) -> tuple[dict[int, Any], ImageArray | None]:
+    """The EXIF tags that we use and, if it is wanted and the image has any transparency, upright RGBA."""
     from PIL import Image, ImageOps
 
     try:
         with warnings.catch_warnings(action="ignore"):
             image = Image.open(io.BytesIO(data))
-            return np.asarray(ImageOps.exif_transpose(image).convert("RGBA")) if image.has_transparency_data else None
-    except Exception:
-        raise Problem(Kind.BAD_IMAGE, "the image is damaged", path) from None
+            _checked_size(*image.size, path)
+            tags = _tags(image)
+            if not (wants_alpha and image.has_transparency_data):
+                return tags, None
+            return tags, np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))
+    except Problem:
+        raise
+    except Image.DecompressionBombError:
+        limit = 2 * int(Image.MAX_IMAGE_PIXELS or 0)
+        raise Problem(Kind.HUGE_IMAGE, f"the image is past the limit of {limit:,} pixels", path) from None
+    except Exception:  # Pillow's many readers raise many kinds of error.
+        detail = "HEIC images cannot be read" if _HEIC.match(data) else "the file is not an image, or is cut off"
+        raise Problem(Kind.BAD_IMAGE, detail, path) from None
+
+
+def _tags(image: "Image.Image") -> dict[int, Any]:
+    with suppress(Exception):  # Damaged metadata does not spoil the pixels.
+        return {tag: image.getexif().get(tag) for tag in _TAGS}
+    return {}
+
+
+def _exif_orientation(exif: bytes) -> object:
+    if exif:
+        from PIL import Image
+
+        with warnings.catch_warnings(action="ignore"), suppress(Exception):
+            (tags := Image.Exif()).load(exif)
+            return tags.get(_ORIENTATION)
+    return None
+
+
+def _upright(image: ImageArray, orientation: object) -> ImageArray:
+    """EXIF's orientations 5 to 8 are 1 to 4 after a transposition."""
+    if orientation in (5, 6, 7, 8):
+        image = np.asarray(cv2.transpose(image))
+    for pair, axes in ((2, 6), 1), ((3, 7), -1), ((4, 8), 0):
+        if orientation in pair:
+            return np.asarray(cv2.flip(image, axes))
+    return image
+
+
+def _stated_white(data: bytes, samples: NDArray[Any], tags: dict[int, Any]) -> int | None:
+    """The value of white, if the file gives one that OpenCV has not applied."""
+    if header := _PNM_MAXVAL.match(data):
+        is_applied = samples.dtype == np.uint8 and (data.startswith((b"P2", b"P3")) or int(header[1]) == 255)
+        return None if is_applied else int(header[1])
+    if samples.dtype != np.uint16:
+        return None
+    if data.startswith(_PNG) and (chunk := data.find(b"sBIT", 0, data.find(b"IDAT"))) > 0:
+        return white_of_significant_bits(samples, min(data[chunk + 4], 16))
+    if data.startswith(b"ftyp", 4):  # OpenCV gives an AVIF's 10 or 12 bits as they are. The `pixi` box says which.
+        return (1 << data[box + 9]) - 1 if 0 < (box := data.find(b"pixi")) < len(data) - 9 else None
+    # Some programs write the image's own maximum there, or leave an 8-bit image's.
+    stated = int(np.max(tags.get(_MAX_SAMPLE_VALUE) or 0))
+    return stated if stated >= samples.max() and (stated + 1).bit_count() == 1 else None

@@ -12,6 +12,11 @@ class Kind(Enum):
     MISSING_IMAGE = "missing image", "Correct the path, or take it off the list."
     EMPTY_IMAGE = "empty image file", "Copy the image again, or take it off the list."
     CUT_IMAGE = "cut-off image", "Copy or download the image again."
+    DAMAGED_IMAGE = "damaged image", "Copy the image again, or take it off the list."
+    BIT_DEPTH = (
+        "unknown bit depth",
+        "Set the environment variable DARKNET_BIT_DEPTH to the camera's, or save as 8 bits.",
+    )
     BAD_IMAGE = "unreadable image", "Save it as JPEG or PNG, or take it off the list."
     HUGE_IMAGE = "oversized image", "Cut it into tiles or scale it down."
     BAD_LABEL = "malformed label", "Write one box per line, as `class cx cy w h`."
