@@ -43,7 +43,7 @@ def read_cfg(path: PathName) -> Cfg:
     try:
         if path.is_file() and path.stat().st_size > MAX_BYTES:
             raise DarknetError(f"this is too large for a cfg file (the limit is {MAX_BYTES >> 20} MB)", path)
-        return parse_cfg(read_lines(path), path)
+        return parse_cfg(read_lines(path, errors="replace"), path)  # Comments come in every encoding.
     except DarknetError:
         if path.is_file() and (kind := _OTHER_FILES.get(path.suffix.lower())):
             raise DarknetError(f"this seems to be {kind}, where a cfg is expected; {_ORDER}", path) from None
@@ -79,12 +79,12 @@ def _add_section(cfg: Cfg, line: str, path: Path, number: int) -> None:
 
 def _add_entry(cfg: Cfg, line: str, path: Path, number: int) -> None:
     key, equals, text = (part.strip() for part in line.split("#")[0].partition("="))
-    if not equals:
-        raise DarknetError(f"{line[:40]!r} is not `key=value`; start a comment with #", path, number)
-    entries = cfg.sections[-1].entries
+    key, entries = "".join(key.split()), cfg.sections[-1].entries
     if len(entries) >= MAX_KEYS:
         raise DarknetError(f"a section may have at most {MAX_KEYS:,} keys", path, number)
-    if not text:
+    if not equals:
+        cfg.warnings.append(DarknetError(f"{line[:40]!r} is not `key=value`, and is ignored", path, number))
+    elif not text:
         cfg.warnings.append(DarknetError(f"{key}= has no value, and is ignored", path, number))
     elif (first := entries.setdefault(key, Entry(text, number))).text != text:
         message = f"{key}={text} is ignored, as line {first.line} has already set {key}={first.text}"

@@ -33,15 +33,15 @@ def read_bytes(path: PathName) -> bytes:
         raise DarknetError(f"{str(path)[:80]!r} is not a file name") from None
 
 
-def read_text(path: PathName) -> str:
+def read_text(path: PathName, errors: str = "strict") -> str:
     data = read_bytes(path)
     with _decoding(path):
-        return data.decode(json.detect_encoding(data))
+        return data.decode(json.detect_encoding(data), errors)
 
 
-def read_lines(path: PathName) -> Iterator[tuple[int, str]]:
+def read_lines(path: PathName, errors: str = "strict") -> Iterator[tuple[int, str]]:
     """The number and text of each line that is not blank, without its outer blanks."""
-    for number, line in enumerate(io.StringIO(read_text(path), newline=None), 1):
+    for number, line in enumerate(io.StringIO(read_text(path, errors), newline=None), 1):
         if len(line) > MAX_LINE_LENGTH:
             raise DarknetError(f"the line is longer than the limit of {MAX_LINE_LENGTH:,} characters", path, number)
         if line := line.strip():

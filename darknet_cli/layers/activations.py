@@ -7,6 +7,7 @@ from darknet_cli.layers.tensor_ops import channel_maximum
 
 ACROSS_CHANNELS = ("normalize_channels", "normalize_channels_softmax", "normalize_channels_softmax_maxval")
 NAMED_ACTIVATIONS = ACTIVATIONS | {name: Activation(name) for name in ACROSS_CHANNELS}
+NAMED_ACTIVATIONS["silu"] = ACTIVATIONS["swish"]  # PyTorch's name for it.
 
 EXP, LOGISTIC, RECIPROCAL, RELU = (
     Activation("exp"),

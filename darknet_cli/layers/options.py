@@ -18,6 +18,9 @@ LayerRef = NewType("LayerRef", int)
 
 _REQUIRED: Any = object()
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})+")
+# Arithmetic, a multiplier such as 10k or 50%, a stray character among digits, or a list that lacks a comma.
+_GOES_ON = re.compile(r"\s*(?:[-+*/^x×]\s*[0-9(.]|[%kKmM](?![a-zA-Z])|[-+.]?[0-9])|[^\s,][0-9]")
 _COMMENT = re.compile(r";|//")
 _LARGEST_INTEGER = 2**31 - 1
 _LARGEST_FLOAT = 3e38
@@ -66,8 +69,6 @@ class Options:
         known = {*options, *self._keys("ignored"), *self._keys("refused"), *self._keys("refused_in_training")}
         for key in section.entries:
             if key not in known:
-                if key.lower() in map(str.lower, known):
-                    raise self.error(f"keys are case-sensitive, so Darknet skips {key}={suggestion(key, known)}", key)
                 self.warn(f"[{section.name}] has no key {key}, so it is ignored{suggestion(key, known)}", key)
         for key, (name, kind, declared) in options.items():
             setattr(self, name, self._read(key, kind, declared))
@@ -116,6 +117,10 @@ class Options:
             if (joined := "".join(text.split())) != text and _NUMBER.fullmatch(joined):
                 self.warn(f"in {key}=, {text[:40]!r} is read as {joined[:40]}, as in Darknet; is a comma missing?", key)
                 text = joined
+            elif (leading := _leading_number(text, kind is float)) != text:
+                advice = "; set stride_x= and stride_y= for two strides" * (key == "stride")
+                self.warn(f"{key}= takes one number, so {text[:40]!r} is read as {leading}, as in Darknet{advice}", key)
+                text = leading
             number = _number(text, declared) if kind is float else self._integer(text, key, declared)
             return self._layer_index(int(number)) if kind is LayerRef else kind(number)
         if get_origin(kind) is tuple:
@@ -144,9 +149,21 @@ class Options:
         return index
 
 
+def _leading_number(text: str, is_float: bool) -> str:
+    """Darknet reads a number and skips the rest. So do we, unless the rest seems to be part of the value."""
+    if not (number := _NUMBER.match(text)) or _THOUSANDS.fullmatch(text):
+        return text
+    rest = text[number.end() :]
+    if re.match(r",[0-9]", rest) and is_float and "." not in number[0]:
+        return text  # A decimal comma.
+    return text if _GOES_ON.match(rest) else number[0]
+
+
 def _number(text: str, declared: Option) -> float:
     if not _NUMBER.fullmatch(text):
         hint = "; decimals take a point, not a comma" if _NUMBER.fullmatch(text.replace(",", ".")) else ""
+        if _THOUSANDS.fullmatch(text):
+            hint = "; write it without commas"
         raise ValueError(f"{text[:40]!r} is not a number{hint}")
     number = float(text)
     if abs(number) > _LARGEST_FLOAT:

@@ -42,7 +42,7 @@ def test_text_forms_on_standard_input(darknet, form):
     assert out.count("Predicted in") == 2
 
 
-@pytest.mark.parametrize("name", ["pets.data", "pets.names", "train.txt", "img/1.txt", "net.cfg"])
+@pytest.mark.parametrize("name", ["pets.data", "pets.names", "train.txt", "img/1.txt"])
 def test_undecodable_text_is_named(darknet, name):
     detector_set()
     write(name, Path(name).read_bytes() + "# café\n".encode("cp1252"))

@@ -35,8 +35,10 @@ YOLO = "yolo classes=2 num=3 mask=0,1,2 anchors=1,1,2,2,3,3"
         f"# title\n; more\n{CLEAN.strip()}".encode(),
         CLEAN.replace("filters=8", "filters=8.0").replace("-1,1", "-1,1,").encode(),
         CLEAN.replace("[net]", "[network]").replace("[convolutional]", "[ conv ]").encode(),
+        CLEAN.replace("\n", " # größe\n").encode("latin-1"),
+        CLEAN.replace("\n", "\n# 卷积\n").encode("gbk"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_ordinary_files_read_as_clean_ones(darknet, data):
     Path("clean.cfg").write_text(CLEAN)
@@ -53,7 +55,10 @@ def test_ordinary_files_read_as_clean_ones(darknet, data):
         ("conv filters=(classes+5)*3", NET, "filters=(classes+5)*3", "is not a number"),
         ("conv", f"{NET} learning_rate=0,001", "learning_rate=0,001", "a point, not a comma"),
         ("conv", f"{NET} max_batches=1e5", "max_batches=1e5", "write 100000 in full"),
-        ("conv Filters=2", NET, "Filters=2", "case-sensitive"),
+        ("conv", f"{NET} max_batches=6,000", "max_batches=6,000", "without commas"),
+        ("conv filters=3*85", NET, "filters=3*85", "is not a number"),
+        ("conv filters=2O8", NET, "filters=2O8", "is not a number"),
+        ("conv", f"{NET} max_batches=10k", "max_batches=10k", "is not a number"),
         ("conv | route layer=-1", NET, "[route]", "did you mean layers?"),
         ("conv filters=0", NET, "filters=0", "at least 1"),
         ("conv filters=4 groups=3", NET, "groups=3", "must divide"),
@@ -93,7 +98,7 @@ def test_a_size_that_breaks_a_route_gets_the_nearest_that_fit(darknet):
         ("net.weights", bytes([0, 0, 0, 0, 2, 0, 0, 0, 200, 255]), "seems to be a weights file"),
         ("net.cfg", b"\n<!DOCTYPE html>", "a web page"),
         ("net.cfg", b"", "no sections"),
-        ("net.cfg", b"[net]\nwidth 416", "net.cfg:2: 'width 416' is not `key=value`"),
+        ("net.cfg", b"[net]\nwidth 416\n[conv]", "net.cfg:2: 'width 416' is not `key=value`"),
         ("net.cfg", b"[net]\ninputs=1\n" + b"[empty]\n" * 10_001, "at most 10,000 layers"),
         ("net.cfg", b"[net]\n#" + b"-" * 1_000_001, "longer than the limit"),
     ],
@@ -111,6 +116,32 @@ def test_doubtful_lines_warn_and_read_as_in_darknet(darknet):
     warnings = re.findall(r"warning: net.cfg:(\d+): (.*)", outcome.err)
     assert [int(line) for line, _ in warnings] == [7, 8, 9, 10]
     assert "did you mean stride?" in warnings[2][1]
+
+
+@pytest.mark.parametrize(
+    ("line", "meant", "warning"),
+    [
+        ("stride=2,1", "stride=2", "stride_x= and stride_y="),
+        ("filters=4,", "filters=4", "is read as 4"),
+        ("filters=4 (one for each class)", "filters=4", "is read as 4"),
+        ("clip=0.5f", "clip=0.5", "is read as 0.5"),
+        ("clip=0.5,0.7", "clip=0.5", "is read as 0.5"),
+        ("Filters=4", "", "did you mean filters?"),
+        ("-------- head --------", "", "is not `key=value`"),
+        ("\x1a", "", "is not `key=value`"),
+    ],
+)
+def test_what_darknet_skips_is_skipped_with_a_warning(darknet, line, meant, warning):
+    Path("clean.cfg").write_text(f"{cfg_text('conv')}{meant}\n")
+    Path("mine.cfg").write_text(f"{cfg_text('conv')}{line}\n")
+    clean, mine = darknet("ops", "clean.cfg"), darknet("ops", "mine.cfg")
+    assert (mine.out, mine.err.partition("warning: mine.cfg:7: ")[0]) == (clean.out, clean.err)
+    assert warning in mine.err
+
+
+def test_silu_is_swish():
+    silu, swish = (architecture(f"conv activation={name}").layers[0].activation for name in ("silu", "swish"))
+    assert silu == swish
 
 
 def test_a_missing_comma_reads_as_in_darknet_with_a_warning(darknet):
