@@ -16,7 +16,7 @@ from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.heads.base import DetectionHead
 from darknet_cli.network.loading import supplied_for_training
 from darknet_cli.progress import note
-from darknet_cli.training.checkpoint.files import Checkpoints, base_name
+from darknet_cli.training.checkpoint.files import Checkpoints, run_name
 from darknet_cli.training.checkpoint.resume import iterations_done
 
 
@@ -51,7 +51,7 @@ def check_files(
         if weights:
             file = open_weights(weights)
             if architecture:
-                resuming = not clear and Checkpoints(Path(), base_name(cfg)).is_named_as_one(weights)
+                resuming = not clear and Checkpoints(Path(), run_name(cfg)).is_named_as_one(weights)
                 file = supplied_for_training(architecture, file, resuming).file
                 iterations_done(architecture, 0 if clear else file.header.seen, weights)
     with report.findings.catching():

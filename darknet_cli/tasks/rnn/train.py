@@ -15,7 +15,7 @@ from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.net import NetOptions
 from darknet_cli.ranks import ranks
 from darknet_cli.tasks.rnn.symbols import Symbols, byte_symbols, one_hot, token_symbols, vocabulary_size
-from darknet_cli.training.checkpoint.files import Checkpoints, base_name
+from darknet_cli.training.checkpoint.files import Checkpoints, run_name
 from darknet_cli.training.console import report_rnn
 from darknet_cli.training.distributed.data_parallel import own_mini_batches
 from darknet_cli.training.forward_backward import CONTINUES
@@ -36,7 +36,7 @@ def train_rnn(cfg: Path, text_file: Path, tokenized: bool, options: TrainOptions
         symbols = byte_symbols(text.encode(), vocabulary, text_file)
     if len(symbols) < 2:
         raise DarknetError("there is too little text here to learn from", text_file)
-    checkpoints = Checkpoints(prepare_folder("backup"), base_name(cfg), writes_backup=True)
+    checkpoints = Checkpoints(prepare_folder("backup"), run_name(cfg), writes_backup=True)
     with open_trainer(architecture, options, checkpoints) as trainer:
         sequences = TextSequences(symbols, architecture.net, trainer.seed)
         trainer.run(TrainTask(sequences.load, partial(report_rnn, len(symbols)), one_hot=True))

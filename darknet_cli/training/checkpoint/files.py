@@ -7,7 +7,7 @@ import re
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -29,6 +29,11 @@ _LOG = r"_log\.csv"
 def base_name(path: Path) -> str:
     """What Darknet names its output after: the file's name up to its first dot."""
     return path.name.lstrip(".").partition(".")[0]
+
+
+def run_name(cfg: Path) -> str:
+    """What a run's files are named after. Unlike `base_name`, it tells yolov4.v2.cfg from yolov4.v3.cfg."""
+    return cfg.stem.removesuffix(".cfg").lstrip(".")
 
 
 def _discard(path: Path) -> None:
@@ -53,7 +58,7 @@ class Checkpoints:
         if not (every and last_every):
             key = "savelast" if every else "saveweights"
             raise data.error(key, f"`{key}` counts the iterations between checkpoints, so it must be at least 1")
-        return cls(data.output_folder("backup"), base_name(cfg), every, last_every, numbers_early)
+        return cls(data.output_folder("backup"), run_name(cfg), every, last_every, numbers_early)
 
     def path(self, tag: str | int) -> Path:
         return self.folder / f"{self.base}_{tag}.weights"
@@ -67,7 +72,15 @@ class Checkpoints:
         return iteration % (self.last_every if early else self.every) == 0
 
     def is_named_as_one(self, weights: Path) -> bool:
-        return self._matches(weights, _WEIGHTS)
+        return self._matches(weights, _WEIGHTS) or self.as_darknet_names_them()._matches(weights, _WEIGHTS)
+
+    def as_darknet_names_them(self) -> Self:
+        return replace(self, base=base_name(Path(self.base)))
+
+    def of(self, weights: Path) -> "Checkpoints | None":
+        """The run in this folder that a file belongs to, if it is ours under either form of the name."""
+        runs = (self, self.as_darknet_names_them()) if weights.resolve().parent == self.folder.resolve() else ()
+        return next((run for run in runs if run._matches(weights, _WEIGHTS)), None)
 
     def is_last(self, weights: Path) -> bool:
         """Whether this file is the folder's latest checkpoint, under any name."""
@@ -104,18 +117,29 @@ class Checkpoints:
 
     def set_earlier_run_aside(self, still_needed: Collection[Path]) -> None:
         """Move an earlier run's files to a folder of their own. Those that this run builds on are copied there."""
-        if not self._files(_WEIGHTS):
-            return
+        if self._files(_WEIGHTS):
+            aside = self._set_aside(self._files(f"{_WEIGHTS}|{_SIDE_FILE}|{_LOG}"), still_needed)
+            note(f"This is a new run, so the earlier run's files are now in {aside}")
+
+    def keep_what_could_be_replaced(self, done: int) -> None:
+        """Before a run goes on after iteration `done` with another cfg, which may count and score differently."""
+        numbered = {path: int(path.stem.rpartition("_")[2]) for path in self._files(r"_\d+\.weights")}
+        later = [path for path, iteration in numbered.items() if iteration > done]
+        others = [path for path in self._files(f"{_WEIGHTS}|{_SIDE_FILE}|{_LOG}") if path not in numbered]
+        aside = self._set_aside([*later, *others], others)
+        note(f"The cfg may have changed since the checkpoint, so the results so far are kept in {aside}")
+
+    def _set_aside(self, paths: Collection[Path], still_needed: Collection[Path]) -> Path:
         folders = (self.folder / f"{self.base}_run{number}" for number in itertools.count(1))
         aside = next(folder for folder in folders if not os.path.lexists(folder))
         aside.mkdir()
         needed = {path.resolve() for path in still_needed}
-        for path in itertools.chain(*map(self._files, (_WEIGHTS, _SIDE_FILE, _LOG))):
+        for path in paths:
             if path.resolve() in needed:
                 shutil.copyfile(path, aside / path.name)
             else:
                 path.rename(aside / path.name)
-        note(f"This is a new run, so the earlier run's files are now in {aside}")
+        return aside
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

@@ -14,7 +14,14 @@ from darknet_cli.network.weights import HostWeights
 from darknet_cli.progress import note
 from darknet_cli.ranks import ranks
 from darknet_cli.training.checkpoint.files import Checkpoints
-from darknet_cli.training.checkpoint.side_file import RunState, checksum, find_side_file, read_side_file, states_of_rank
+from darknet_cli.training.checkpoint.side_file import (
+    RunState,
+    cfg_checksum,
+    checksum,
+    find_side_file,
+    read_side_file,
+    states_of_rank,
+)
 from darknet_cli.training.distributed.data_parallel import own_mini_batches
 from darknet_cli.training.history import History
 from darknet_cli.training.task import TrainOptions
@@ -25,6 +32,8 @@ class ResumePoint(NamedTuple):
     state: RunState
     continues: bool  # It carries on the run whose files are in the backup folder.
     builds_on: list[Path]  # If not, the files there that must stay where they are.
+    has_same_cfg: bool = True  # As far as the checkpoint's side file shows.
+    earlier_best: Path | None = None  # The run's `_best`, if its files have had another name so far.
 
 
 def open_resume_point(
@@ -49,21 +58,25 @@ def _read(architecture: Architecture, options: TrainOptions, checkpoints: Checkp
     loaded = HostWeights.load(architecture, path, for_training=True, seed=seed, resuming=resuming)
     # A copy, as the file behind a mapping may be replaced by a checkpoint.
     weights, done = np.array(loaded.flat), iterations_done(architecture, 0 if options.clear else loaded.seen, path)
+    cfg = cfg_checksum(architecture.cfg)
     if not path or not done:
-        return weights, ResumePoint(0, RunState(seed, 0, History(), []), False, [path] if path else [])
+        return weights, ResumePoint(0, RunState(seed, 0, History(), [], cfg), False, [path] if path else [])
 
-    is_ours = resuming and path.resolve().parent == checkpoints.folder.resolve()
     continues = checkpoints.is_last(path)
+    run = checkpoints if continues else checkpoints.of(path)
     if side_file := find_side_file(path.parent, checksum(weights, loaded.seen)):
         state = read_side_file(side_file)
         note(f"Resuming after iteration {done:,}, with the state in {side_file}")
     else:
-        state = RunState(seed, done, History.from_log(checkpoints.log) if is_ours or continues else History(), [])
+        state = RunState(seed, done, History.from_log(run.log) if run else History(), [])
         note(f"Resuming after iteration {done:,}. These weights have no side file, so momentum starts from zero")
     seed = state.seed if options.seed is None else options.seed
+    has_same_cfg = state.cfg == cfg
     # A changed batch size moves the iteration.
-    state = RunState(seed, min(state.began, done), state.history.up_to(done), state.states)
-    return weights, ResumePoint(done, state, continues, [path, checkpoints.path("best")] if is_ours else [path])
+    state = RunState(seed, min(state.began, done), state.history.up_to(done), state.states, cfg)
+    builds_on = [path, checkpoints.path("best")] if run is checkpoints else [path]
+    earlier_best = run.path("best") if run and run is not checkpoints and run.path("best").is_file() else None
+    return weights, ResumePoint(done, state, continues, builds_on, has_same_cfg, earlier_best)
 
 
 def _is_copy_of_last(architecture: Architecture, path: Path, last: Path) -> bool:

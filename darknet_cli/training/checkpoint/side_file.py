@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import open_atomically
+from darknet_cli.formats.cfg import Cfg
 from darknet_cli.layers.scope import STATE_PREFIX
 from darknet_cli.training.history import History, Record
 
@@ -29,6 +30,7 @@ class RunState(NamedTuple):
     began: int  # The iteration after which momentum started from zero.
     history: History
     states: States  # Momentum, averages and recurrent states, by name.
+    cfg: str = ""  # The `cfg_checksum` of the cfg that was trained, if it is known.
 
 
 def state_name(name: str, rank: int) -> str:
@@ -44,13 +46,19 @@ def checksum(weights: NDArray[np.float32], seen: int) -> str:
     return f"{zlib.crc32(weights.data, seen & 0xFFFFFFFF):08x}"
 
 
+def cfg_checksum(cfg: Cfg) -> str:
+    """Of its keys and values, without comments or layout."""
+    sections = [(each.name, {key: entry.text for key, entry in each.entries.items()}) for each in cfg.sections]
+    return f"{zlib.crc32(json.dumps(sections, sort_keys=True).encode()):08x}"
+
+
 def find_side_file(folder: Path, weights_checksum: str) -> Path | None:
     return next(folder.glob(f"*.{weights_checksum}{SUFFIX}"), None)
 
 
 def write_side_file(path: Path, state: RunState) -> None:
     names = [name for name, _ in state.states]
-    header = {"version": VERSION, "seed": state.seed, "began": state.began, "states": names}
+    header = {"version": VERSION, "seed": state.seed, "began": state.began, "states": names, "cfg": state.cfg}
     with open_atomically(path) as file:
         arrays = [values for _, values in state.states]
         np.savez(file, *arrays, header=np.array(json.dumps(header)), history=state.history.rows)
@@ -68,6 +76,6 @@ def read_side_file(path: Path) -> RunState:
             if any(values.ndim != 4 for _, values in states):
                 raise ValueError
             history = History(archive["history"].reshape(-1, len(Record._fields)))
-            return RunState(int(header["seed"]), int(header["began"]), history, states)
+            return RunState(int(header["seed"]), int(header["began"]), history, states, str(header.get("cfg", "")))
     except (zipfile.BadZipFile, EOFError, KeyError, NotImplementedError, OSError, TypeError, ValueError):
         raise DarknetError(f"the side file is damaged. {remedy}", path) from None

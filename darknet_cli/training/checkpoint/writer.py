@@ -55,6 +55,10 @@ class CheckpointWriter:
     def begin(self) -> None:
         if not self._start.continues:
             self._files.set_earlier_run_aside(self._start.builds_on)
+        elif not self._start.has_same_cfg:
+            self._files.keep_what_could_be_replaced(self._start.done)
+        if self._start.earlier_best:
+            write_atomically(self._files.path("best"), self._start.earlier_best.read_bytes())
         self._log()
 
     def add(self, record: Record, suspect: bool) -> None:
