@@ -13,3 +13,4 @@ CANDIDATES = 1000  # The best scores of an image that an exported model's NMS lo
 
 RECONNECT_SEC = 60.0  # For which a live source that drops is tried again.
 LOST_SEC = 1.0  # For which an unseen object keeps its track.
+MAX_THREADS = 1024

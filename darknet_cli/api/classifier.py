@@ -7,6 +7,7 @@ from typing import NamedTuple
 from darknet_cli import defaults
 from darknet_cli.api.model import Image, Model, Names, read_data
 from darknet_cli.backends.device import Device
+from darknet_cli.errors import DarknetError
 from darknet_cli.formats.text import PathName
 from darknet_cli.inference.classifier import ClassificationPredictor, Scores, top_k
 from darknet_cli.inference.pipeline import predict
@@ -58,4 +59,6 @@ class Classifier(Model):
         return self._export(out, self.names, None, batch=batch, width=width, height=height)
 
     def _to_predictions(self, scores: Scores, top: int) -> list[Prediction]:
+        if top < 1:
+            raise DarknetError(f"top is at least 1, not {top}")
         return [Prediction(each, self.names[each], float(scores[each])) for each in top_k(scores, top).tolist()]

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,7 @@ class Model:
     def __init__(self, cfg: PathName, weights: PathName | None, device: Device | None) -> None:
         with _registry_lock:
             file = None if weights is None else locate(os.fspath(weights))
-            self._network = Network.load(cfg, file, device or Device(), quiet=True)
+            self._network = Network.load(cfg, file, given_device(device), quiet=True)
             self._lock = device_lock(self._network.store.backend)
         net = self._network.architecture.net
         self.width, self.height, self.channels = net.width, net.height, net.channels
@@ -97,6 +98,8 @@ class Model:
     ) -> Iterator[tuple[ImageArray, Output]]:
         if isinstance(images, str | os.PathLike):
             raise DarknetError("expected a list of images, not one path", images)
+        if _is_one_image(images):
+            raise DarknetError("expected a list of images, not one image; pass [image], or use the method for one")
         # A video reader may hand out one array again and again, so arrays are converted before the next is asked for.
         sources = (image if isinstance(image, str | os.PathLike) else self._decode(image) for image in images)
         return predict_iterable(
@@ -124,8 +127,21 @@ def read_data(path: PathName, names: Sequence[str] = ()) -> DataFile:
 
 def check_fractions(**values: float) -> None:
     for name, value in values.items():
-        if not 0 <= value <= 1:
-            raise DarknetError(f"{name} lies between 0 and 1, but it is {value}")
+        if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+            raise DarknetError(f"{name} lies between 0 and 1, but it is {value!r}")
+
+
+def given_device(device: object) -> Device:
+    if device is not None and not isinstance(device, Device):
+        raise DarknetError(f"device is a Device, such as Device(gpu=0) or Device(gpu=False), not {device!r}")
+    return device or Device()
+
+
+def _is_one_image(images: object) -> bool:
+    """An image array would pass for a list of its rows. A stack of grey images is wider than four channels."""
+    if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
+        return images.ndim < 3 or (images.ndim == 3 and images.shape[2] <= 4)
+    return isinstance(images, bytes) or not isinstance(images, Iterable)
 
 
 def _checked(image: object) -> NDArray[np.uint8]:

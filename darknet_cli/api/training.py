@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from darknet_cli.api.model import read_data
+from darknet_cli.api.model import given_device, read_data
 from darknet_cli.backends.device import Device
 from darknet_cli.formats.text import PathName
 from darknet_cli.training.task import Progress, TrainOptions
@@ -27,7 +27,7 @@ def train_detector(
     """
     from darknet_cli.tasks.detector import train
 
-    options = TrainOptions(_path(weights), clear, seed, skip_bad, device or Device(), report=progress)
+    options = TrainOptions(_path(weights), clear, seed, skip_bad, given_device(device), report=progress)
     return train.train_detector(read_data(data), Path(cfg), options, train.MapSettings() if validate else None)
 
 
@@ -46,7 +46,7 @@ def train_classifier(
     """`darknet classifier train`, with `validate` for -topk. Otherwise like `train_detector`."""
     from darknet_cli.tasks.classifier import train
 
-    options = TrainOptions(_path(weights), clear, seed, skip_bad, device or Device(), report=progress)
+    options = TrainOptions(_path(weights), clear, seed, skip_bad, given_device(device), report=progress)
     return train.train_classifier(read_data(data), Path(cfg), options, validate)
 
 

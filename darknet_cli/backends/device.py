@@ -1,15 +1,18 @@
 """Choosing and opening the device."""
 
 import ctypes
+import math
 import os
 import sys
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Literal
+from numbers import Integral
+from typing import TYPE_CHECKING, Literal, get_args
 
 from darknet_cli.backends.base import Backend
 from darknet_cli.cores import usable_cores
+from darknet_cli.defaults import MAX_THREADS
 from darknet_cli.errors import DarknetError
 from darknet_cli.installation import install_command
 
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
 DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 NO_DRIVER = "no NVIDIA driver is installed"
 
+Precision = Literal["fp32", "half"]
+
 
 @dataclass(frozen=True)
 class Device:
@@ -26,11 +31,24 @@ class Device:
 
     gpu: int | Literal[False] | None = None  # `-i N` demands that GPU, and `-nogpu` (False) declines all.
     threads: int | None = None
-    precision: Literal["fp32", "half"] | None = None
+    precision: Precision | None = None
     _cpu_only: bool = field(init=False, repr=False)  # In Python False == 0, so `gpu` alone cannot tell devices apart.
 
     def __post_init__(self) -> None:
+        if self.gpu is not None and self.gpu is not False and not _is_whole(self.gpu, 0):
+            raise DarknetError(f"gpu is a GPU's number from 0, False for the CPU or None for any, not {self.gpu!r}")
+        if self.threads is not None and not _is_whole(self.threads, 1, MAX_THREADS):
+            raise DarknetError(
+                f"threads lies between 1 and {MAX_THREADS}, or is None for all cores, not {self.threads!r}"
+            )
+        if self.precision not in (None, *get_args(Precision)):
+            choices = " or ".join(map(repr, get_args(Precision)))
+            raise DarknetError(f"precision is {choices}, not {self.precision!r}")
         object.__setattr__(self, "_cpu_only", self.gpu is False)
+
+
+def _is_whole(value: object, least: int, most: float = math.inf) -> bool:
+    return value is not True and isinstance(value, Integral) and least <= int(value) <= most
 
 
 def open_backend(device: Device) -> Backend:
@@ -56,7 +74,7 @@ def _open(device: Device) -> Backend:
 
 
 @cache
-def _open_cpu(threads: int, precision: Literal["fp32", "half"], reason: str) -> Backend:
+def _open_cpu(threads: int, precision: Precision, reason: str) -> Backend:
     from darknet_cli.backends.cpu.backend import CpuBackend
 
     backend = CpuBackend(threads, half=precision == "half")

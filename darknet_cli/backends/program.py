@@ -63,10 +63,12 @@ class Program:
         replica._executable = self._backend.replica(self._executable, stream, moved)
         return replica
 
-    def is_new(self, name: str, source: object) -> bool:
-        """Whether an input is out of date: `source`, which it is made from, has changed since the last call."""
-        earlier, self._sources[name] = self._sources.get(name), source
-        return earlier != source
+    def write_if_new(self, name: str, source: object, make: Callable[[], ArrayLike]) -> None:
+        """Set an input, unless it was last made from an equal `source`. An interrupted write counts as none."""
+        if self._sources.get(name) != source:
+            self._sources.pop(name, None)
+            self.write(name, make())
+            self._sources[name] = source
 
     def write(self, name: str, data: ArrayLike, start: int = 0) -> None:
         """Set an input, or its elements from `start` on. It keeps its contents until it is written again."""

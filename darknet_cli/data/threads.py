@@ -1,5 +1,6 @@
 """Prefetching: an ordered, bounded map over a thread pool, for everything that streams images."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -17,8 +18,11 @@ Result = TypeVar("Result")
 # Beyond this, threads only queue for the GIL.
 _MAX_THREADS = 16
 
-_lock = threading.Lock()
-_saved_counts: list[int] = []
+_lock = threading.RLock()  # The garbage collector may close an abandoned `prefetch` while this is held.
+_users: set[object] = set()
+_saved_count: list[int] = []  # OpenCV's own number of threads, while its pool is off.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def pool_size(threads: int | None) -> int:
@@ -51,12 +55,20 @@ def prefetch(
 
 @contextmanager
 def opencv_pool_off() -> Iterator[None]:
-    """Keep OpenCV's threads from competing with ours. The setting is global, so the last user restores it."""
-    with _lock:
-        _saved_counts.append(cv2.getNumThreads())
-        cv2.setNumThreads(1)
+    """Keep OpenCV's threads from competing with ours. The setting is global, so the last user restores it.
+
+    A count of 0 only bypasses OpenCV's pool. A count of 1 would join its threads, and so hang in a forked child.
+    """
+    user = object()
     try:
+        with _lock:
+            _users.add(user)
+            if (count := cv2.getNumThreads()) > 1:
+                _saved_count[:] = [count]
+                cv2.setNumThreads(0)
         yield
     finally:
         with _lock:
-            cv2.setNumThreads(_saved_counts.pop())
+            _users.discard(user)
+            if _saved_count and not _users:
+                cv2.setNumThreads(_saved_count.pop())

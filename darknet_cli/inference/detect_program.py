@@ -14,7 +14,7 @@ from darknet_cli.graph.boxes import Predictions
 from darknet_cli.graph.graph import Graph, flat_indices
 from darknet_cli.graph.values import BATCH
 from darknet_cli.inference.detections import Detections
-from darknet_cli.inference.postprocess import Postprocessor
+from darknet_cli.inference.postprocess import Postprocessor, Settings
 from darknet_cli.inference.preprocess import ImageArray, ImageInput, ResizeGeometry, letterbox, stretch
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.heads.base import DetectionHead, scale_channels
@@ -77,13 +77,16 @@ class DetectProgram:
         _, height, width, _ = self._input.shape
         fit = letterbox if self._letter_box else stretch
         geometries = [fit(image.shape[1], image.shape[0], width, height) for image in images]
-        settings = []
+        settings: list[Settings] = []
         for image, geometry in zip(images, geometries, strict=True):
             aspect = (width * geometry.height) / (height * geometry.width)
             settings.append((thresh, nms, hier, aspect * image.shape[1] / image.shape[0] if in_pixels else aspect))
-        with self._streams.borrow() as program:
+
+        def run(program: Program) -> list[Detections]:
             self._write(program, list(images), geometries)
-            outputs = self._postprocessor.run(program, settings)
+            return self._postprocessor.run(program, settings)
+
+        outputs = self._streams.run(run)
         return list(map(self._undo_letterbox, outputs, geometries)) if self._letter_box else outputs
 
     def _write(self, program: Program, images: list[ImageArray], geometries: list[ResizeGeometry]) -> None:

@@ -1,7 +1,7 @@
 """A network's raw outputs, for images or for floats."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,15 +45,13 @@ class Forward:
         """`values` are (inputs, height, width, channels), or flat vectors for a network that takes those."""
         streams, output = self._for_floats
         array = np.asarray(values, np.float32).reshape(-1, *self.shape[1:])
-        with streams.borrow() as program:
-            program.write("input", array)
-            return _run(program, output, len(array))
+        return streams.run(partial(_run, lambda program: program.write("input", array), output, len(array)))
 
     def images(self, images: Sequence[ImageArray], geometries: Sequence[ResizeGeometry]) -> Floats:
         source, streams, output = self._for_images
-        with streams.borrow() as program:
-            source.write(program, images, geometries)
-            return _run(program, output, len(images))
+        return streams.run(
+            partial(_run, lambda program: source.write(program, images, geometries), output, len(images))
+        )
 
     def build_for_images(self) -> "Forward":
         """Now rather than at the first call, which several threads might make together."""
@@ -79,6 +77,7 @@ class Forward:
         return Streams(graph, [output], self.network.store, self._streams), output
 
 
-def _run(program: Program, output: Value, count: int) -> Floats:
+def _run(write: Callable[[Program], None], output: Value, count: int, program: Program) -> Floats:
+    write(program)
     program.run()
     return program.view(output)[:count].transpose(0, 3, 1, 2).copy()

@@ -53,8 +53,7 @@ class Postprocessor:
 
     def run(self, program: Program, settings: list[Settings]) -> list[Detections]:
         """Run the program for as many images as there are settings. Boxes are fractions of the network's input."""
-        if program.is_new(SETTINGS, settings):
-            program.write(SETTINGS, settings + [_UNUSED_SLOT] * (self._batch - len(settings)))
+        program.write_if_new(SETTINGS, settings, lambda: settings + [_UNUSED_SLOT] * (self._batch - len(settings)))
         program.run()
         data = self._read(program, self._expected_rows)
         ends = data[: len(settings)].view(np.int32).tolist()

@@ -89,9 +89,13 @@ class ImageInput:
                 program.write("images", image, number * self._capacity)
             all_rows.append((rows, image[0].size))
             all_columns.append(columns[:: -1 if geometry.mirrored else 1])
-        if program.is_new("image rows", ([image.shape for image in images], list(geometries))):
-            program.write("image rows", [rows * np.array([line, line, 1], np.int32) for rows, line in all_rows])
-            program.write("image columns", np.array(all_columns) * np.array([*[self.shape.channels] * 2, 1], np.int32))
+        layout, channels = ([image.shape for image in images], list(geometries)), self.shape.channels
+        program.write_if_new(
+            "image rows", layout, lambda: [rows * np.array([line, line, 1], np.int32) for rows, line in all_rows]
+        )
+        program.write_if_new(
+            "image columns", layout, lambda: np.array(all_columns) * np.array([channels, channels, 1], np.int32)
+        )
 
 
 def _write_reversed(program: Program, bgr: ImageArray, start: int) -> None:

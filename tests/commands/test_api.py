@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import darknet_cli
-from darknet_cli import Classifier, DarknetError, Detector, Network
+from darknet_cli import Classifier, DarknetError, Detector, Device, Network
 from tests.commands import squares
 from tests.commands.squares import BLUE, GREEN, RED, labelled, save, scene, write_lines
 
@@ -221,3 +221,23 @@ def test_training_gives_the_command_lines_weights(darknet, kind):
     final.unlink()
     darknet(kind, "train", data, cfg, weights, "-srand", "1")
     assert Path("backup/net_final.weights").read_bytes() == ours
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda _: Device(threads=-1), "threads lies between 1 and"),
+        (lambda _: Device(threads=1.5), "threads lies between 1 and"),
+        (lambda _: Device(precision="fp16"), "'half'"),
+        (lambda _: Device(gpu="cuda"), "gpu is a GPU's number"),
+        (lambda _: Device(gpu=True), "gpu is a GPU's number"),
+        (lambda _: Detector("net.cfg", "net.weights", device="cpu"), "device is a Device"),
+        (lambda detector: detector.detect_batch(TWO), "not one image"),
+        (lambda detector: detector.detect_batch(TWO[..., 0]), "not one image"),
+        (lambda detector: detector.detect_batch(None), "expected a list"),
+        (lambda detector: detector.detect(TWO, "0.5"), "thresh lies between"),
+    ],
+)
+def test_wrong_arguments_are_named(detector, call, message):
+    with pytest.raises(DarknetError, match=message):
+        call(detector)

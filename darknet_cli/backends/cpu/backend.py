@@ -22,6 +22,7 @@ from darknet_cli.backends.cpu.runtime.memory import LINE_FLOATS, allocate, round
 from darknet_cli.backends.cpu.runtime.step import Step
 from darknet_cli.backends.cpu.runtime.step_table import StepTable
 from darknet_cli.backends.cpu.runtime.thread_pool import ThreadPool
+from darknet_cli.backends.host_memory import check_fits
 from darknet_cli.cores import usable_cores
 from darknet_cli.graph.convolution import Convolution, WeightGradient
 from darknet_cli.graph.matmul import MatMul
@@ -91,6 +92,7 @@ class CpuBackend(Backend):
         )
 
     def allocate(self, size: int) -> Buffer:
+        check_fits(size)
         return allocate(size)
 
     def upload(self, target: Pointer, array: NDArray[Any]) -> None:

@@ -48,6 +48,7 @@ class ThreadPool:
         self._work = _KERNEL(function)
         wakeups = [threading.Lock() for _ in range(1, self.threads)]
         for thread, wakeup in enumerate(wakeups, 1):
+            wakeup.acquire()
             threading.Thread(target=self._worker, args=(thread, wakeup), name=f"darknet-{thread}", daemon=True).start()
         return wakeups
 
@@ -66,11 +67,15 @@ class ThreadPool:
             if self._wakeups is None:
                 self._wakeups = self._start()
             if 4 * table.scratch > self._scratch_bytes:
-                self._scratch_bytes = (4 * table.scratch // PAGE_BYTES + 1) * PAGE_BYTES
-                self._scratch = allocate(self.threads * self._scratch_bytes)
+                size = (4 * table.scratch // PAGE_BYTES + 1) * PAGE_BYTES
+                self._scratch, self._scratch_bytes = allocate(self.threads * size), size
             first, end = (table.address + row * scheduler.ROW_BYTES for row in (rows.start, rows.stop))
-            self._words[: scheduler.RUNNING // 8 + 1] = first, end, self._scratch.address, self._scratch_bytes, 1
-            for wakeup in self._wakeups:
-                if wakeup.locked():
-                    wakeup.release()
-            self._enter_scheduler(0)
+            try:
+                self._words[: scheduler.RUNNING // 8 + 1] = first, end, self._scratch.address, self._scratch_bytes, 1
+                for wakeup in self._wakeups:
+                    if wakeup.locked():
+                        wakeup.release()
+                self._enter_scheduler(0)
+            except BaseException:  # Ctrl-C strikes before or after the run. The workers must not wait for it.
+                self._words[scheduler.RUNNING // 8] = 0
+                raise
