@@ -61,6 +61,36 @@ def init_cpu() -> None:
     """The engine sets itself up."""
 
 
+def set_verbose(flag: bool) -> None:
+    """The library prints nothing, whatever this says."""
+
+
+def set_output_stream(path: _Path) -> None:
+    """The library prints nothing, so there is nothing to send there."""
+
+
+def version_string() -> bytes:
+    from importlib.metadata import version
+
+    return version("darknet-cli").encode()
+
+
+def show_version_info() -> None:
+    print(f"darknet-cli {version_string().decode()}")
+
+
+def add_skipped_class(net: Net, class_id: int) -> None:
+    net.skipped_classes.add(class_id)
+
+
+def del_skipped_class(net: Net, class_id: int) -> None:
+    net.skipped_classes.discard(class_id)
+
+
+def clear_skipped_classes(net: Net) -> None:
+    net.skipped_classes.clear()
+
+
 def load_network(
     config_file: _Path, data_file: _Path, weights: _Path, batch_size: int = 1
 ) -> tuple[Net, list[str], dict[str, Colour]]:
@@ -85,7 +115,10 @@ def network_height(net: Net) -> int:
     return net.height
 
 
-def network_dimensions(net: Net) -> tuple[int, int]:
+def network_dimensions(net: Net, *outputs: c_int) -> tuple[int, int]:
+    """In hank-ai's fork, the caller passes integers to be set to the width, height and channels."""
+    for output, value in zip(outputs, (net.width, net.height, net.channels), strict=False):
+        getattr(output, "contents", getattr(output, "_obj", output)).value = value  # Or a pointer, or `byref`.
     return net.width, net.height
 
 
@@ -106,10 +139,10 @@ def copy_image_from_bytes(image: IMAGE, data: bytes | c_char_p) -> None:
     image.fill(pixels.reshape(image.h, image.w, image.c).copy())
 
 
-def load_image(path: _Path, w: int = 0, h: int = 0) -> IMAGE:
+def load_image(path: _Path, w: int = 0, h: int = 0, c: int = 3) -> IMAGE:
     """`w` and `h` set the size in which boxes are given. The pixels are resized only once, by the network."""
-    decoded = read_image(fsdecode(path))
-    image = IMAGE(w or decoded.shape[1], h or decoded.shape[0], 3)
+    decoded = read_image(fsdecode(path), c or 3)
+    image = IMAGE(w or decoded.shape[1], h or decoded.shape[0], c or 3)
     image.fill(decoded)
     return image
 
@@ -124,16 +157,22 @@ def rgbgr_image(image: IMAGE) -> None:
 
 def detect_image(
     network: Net,
-    class_names: Sequence[str],
+    class_names: Sequence[str] | METADATA,
     image: IMAGE,
     thresh: float = _THRESH,
     hier_thresh: float = defaults.HIER,
     nms: float = defaults.NMS,
-) -> list[DetectionTuple]:
-    """(name, percentage as text, centre and size in pixels), in the original's order: ascending by that text."""
+    debug: bool = False,
+) -> list[Any]:
+    """(name, percentage as text, centre and size in pixels), in the original's order: ascending by that text.
+
+    With `load_meta`'s result in place of the names, it is the function of before 2020, whose results are `detect`'s.
+    """
     boxes = DetectionArray(network, DetectRequest(image.image(), thresh, hier_thresh, False), image.w, image.h)
     if nms:  # Always the plain kind, whatever the cfg's nms_kind.
         boxes.suppress_by_class(nms)
+    if isinstance(class_names, METADATA):
+        return _best_first(boxes, class_names)
     return sorted(decode_detection(boxes.listed(class_names)), key=lambda each: each[1])
 
 
@@ -144,12 +183,17 @@ def detect(
     thresh: float = _THRESH,
     hier_thresh: float = defaults.HIER,
     nms: float = defaults.NMS,
+    debug: bool = False,
 ) -> list[tuple[bytes, float, Box]]:
     """Of pjreddie's module, which letterboxes: (name, probability, centre and size in pixels), best first."""
     loaded = load_image(image)
     boxes = DetectionArray(net, DetectRequest(loaded.image(), thresh, hier_thresh, True), loaded.w, loaded.h)
     if nms:
         boxes.suppress_by_objectness(nms)
+    return _best_first(boxes, meta)
+
+
+def _best_first(boxes: DetectionArray, meta: METADATA) -> list[tuple[bytes, float, Box]]:
     detections = boxes.listed([name.decode() for name in meta.names])
     return sorted(((name.encode(), score, box) for name, score, box in detections), key=lambda each: -each[1])
 
@@ -287,4 +331,5 @@ def _nothing_to_free(*_: object) -> None:
 
 free_image = free_detections = free_batch_detections = free_ptrs = free_network_ptr = _nothing_to_free
 load_net_custom = load_net
+version_short = version_string
 predict = network_predict

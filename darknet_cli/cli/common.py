@@ -63,6 +63,7 @@ score_options = together(
         "-report", type=FILE, metavar="DIR", help="Write DIR/report.html, with confusions and worst mistakes."
     ),
 )
+skip_classes_option = click.option("-skip_classes", metavar="A,B,...", help="Leave out these classes, as in cat,2,5-8.")
 images_argument = click.argument("images", nargs=-1)
 demo_options = together(
     click.argument("video", required=False),

@@ -18,6 +18,7 @@ from darknet_cli.cli.common import (
     load_network,
     network_arguments,
     read_data,
+    skip_classes_option,
     together,
 )
 
@@ -34,6 +35,7 @@ def detect_options(thresh: float = defaults.THRESH, nms: float = defaults.NMS) -
             "-hier", type=FRACTION, default=defaults.HIER, help="Go down a class tree while it is surer than this."
         ),
         click.option("-classes", metavar="A,B,...", help="Keep only these classes, by name or id."),
+        skip_classes_option,
         click.option("-letter_box", is_flag=True, help="Keep the image's proportions, as letter_box=1 does."),
         click.option("-tile", is_flag=True, help="Look at overlapping tiles too, for small objects in large images."),
         click.option("-tile_size", type=POSITIVE, help="Their side.  [default: the network's size]"),
@@ -114,6 +116,7 @@ def _prepare(
     nms: float,
     hier: float,
     classes: str | None,
+    skip_classes: str | None,
     letter_box: bool,
     tile: bool,
     tile_size: int | None,
@@ -125,6 +128,6 @@ def _prepare(
 
     network = load_network(cfg, weights)
     tiles = tile_shape(network, tile_size or tile)
-    options = DetectOptions(thresh, nms, hier, classes=shown_classes(data.names(), classes), tile=tiles)
+    options = DetectOptions(thresh, nms, hier, classes=shown_classes(data.names(), classes, skip_classes), tile=tiles)
     predictor = DetectionPredictor(network, options, images, letter_box=letter_box or None)
     return predictor, data.names(classes=predictor.classes), rest

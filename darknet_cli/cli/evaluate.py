@@ -16,6 +16,7 @@ from darknet_cli.cli.common import (
     network_arguments,
     read_data,
     score_options,
+    skip_classes_option,
 )
 from darknet_cli.cli.parallel import on_all_ranks
 
@@ -59,6 +60,7 @@ detector_valid2 = _validation("Like `valid`, with each image's outputs averaged 
 )
 @click.option("-nms", type=FRACTION, default=defaults.NMS, help="Of boxes that overlap more, keep one; 0 keeps all.")
 @click.option("-classes", metavar="A,B,...", help="Score only these classes, by name or id.")
+@skip_classes_option
 @letter_box_option
 @click.option("-tile", is_flag=True, help="Look at overlapping tiles too, as `test -tile` does.")
 @click.option("-tile_size", type=POSITIVE, help="Their side.  [default: the network's size]")
@@ -72,12 +74,11 @@ def detector_map(data: Path, cfg: Path, weights: tuple[Path, ...], device: "Devi
     if flags["points"] == 1:
         raise click.BadParameter("use 0 for the exact area, or at least 2.", param_hint="-points")
     from darknet_cli.metrics.map import MapOptions
-    from darknet_cli.tasks.detector.class_filter import class_words
     from darknet_cli.tasks.detector.evaluate import EvalOptions, print_scores
 
     data_file, options = read_data(data), MapOptions(flags["thresh"], flags["iou_thresh"], flags["points"])
-    classes = None if flags["classes"] is None else class_words(data_file.names(), flags["classes"])
-    detection = EvalOptions(flags["nms"], flags["letter_box"] or None, flags["tile_size"] or flags["tile"], classes)
+    tile = flags["tile_size"] or flags["tile"]
+    detection = EvalOptions(flags["nms"], flags["letter_box"] or None, tile, flags["classes"], flags["skip_classes"])
     print_scores(load_models(cfg, weights, device), data_file, options, detection, flags["report"], flags["out"])
 
 

@@ -10,7 +10,11 @@ from typing import Any
 
 import click
 
+from darknet_cli import defaults
+from darknet_cli.cli.common import FILE
+from darknet_cli.cli.log import closing_log, start_log
 from darknet_cli.cli.syntax import LazyGroup, Root
+from darknet_cli.cli.termination import unwinding_on_signals
 from darknet_cli.errors import DarknetError
 from darknet_cli.progress import note
 
@@ -120,12 +124,17 @@ darknet = Darknet(
     params=[
         click.Option(["-i", "gpu"], type=int, help="Use this GPU, and fail if it cannot be used."),
         click.Option(["-nogpu"], is_flag=True, help="Use the CPU."),
-        click.Option(["-threads"], type=click.IntRange(1, 1024), help="CPU threads.  [default: all that we may use]"),
+        click.Option(
+            ["-threads"],
+            type=click.IntRange(1, defaults.MAX_THREADS),
+            help="CPU threads.  [default: all that we may use]",
+        ),
         click.Option(
             ["-precision"],
             type=click.Choice(["fp32", "half"]),
             help="Arithmetic.  [default: fp32 on the CPU, half on a GPU]",
         ),
+        click.Option(["-log"], type=FILE, callback=start_log, help="Append all that is printed to this file too."),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 120},
 )
@@ -140,4 +149,5 @@ def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names in any script survive a redirection, and so do file names that are not valid text.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    darknet.main(argv, prog_name="darknet", windows_expand_args=False)
+    with unwinding_on_signals(), closing_log():
+        darknet.main(argv, prog_name="darknet", windows_expand_args=False)

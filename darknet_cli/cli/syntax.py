@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from importlib import import_module
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import click
@@ -16,15 +17,25 @@ from darknet_cli.progress import note
 
 HELP = click.Option(["-h", "--help"], is_flag=True)
 ALIASES = {"help": "--help", "--version": "version", "-version": "version"}  # For a line's first word.
-# Scripts pass these everywhere to work round the C program's windows and builds. We need no such help.
+# hank-ai's other names for flags.
+SYNONYMS = {"camera": "c", "threshold": "thresh", "nmsthresh": "nms", "noshow": "dontshow"}
+# Scripts pass these everywhere to work round the C programs' windows and builds, or to ask for what we always do.
 HARMLESS = [
-    click.Option([name], is_flag=True) for name in ("-dont_show", "-dontuse_opencv", "-cuda_debug_sync", "-fullscreen")
+    click.Option([name], is_flag=True)
+    for name in (
+        *("-dont_show", "-dontuse_opencv", "-cuda_debug_sync", "-fullscreen", "-check_mistakes"),
+        *("-verbose", "-show_details", "-trace", "-colour", "-color", "-nocolour", "-nocolor", "-fuse"),
+    )
 ]
-# The C program takes these with many commands. Where they mean nothing here, they get a note and no error.
+# The C programs take these with many commands. Where they mean nothing here, they get a note and no error.
 TOLERATED = [
-    *(click.Option([name]) for name in ("-avgframes", "-avg", "-fps", "-w", "-height", "-http_post_host")),
-    click.Option(["-benchmark_layers"], is_flag=True),
+    *(click.Option([name]) for name in ("-avgframes", "-avg", "-fps", "-w", "-height", "-http_post_host", "-gpus")),
+    *(
+        click.Option([name], is_flag=True)
+        for name in ("-benchmark_layers", "-dontfuse", "-nofuse", "-random", "-heatmaps", "-heatmap", "-fp16", "-fp32")
+    ),
 ]
+_FILE_ORDER = [".data", ".cfg", ".weights"]
 
 
 class Flag(NamedTuple):
@@ -83,7 +94,7 @@ class Root(LazyGroup):
         for flag in flags:
             if _plain(flag.typed) not in own | common | _index(HARMLESS):
                 note(f"{flag.typed} has no effect on `{' '.join(path)}`.")
-        return [*_spell(flags, common), *path, *_spell(flags, own), "--", *words]
+        return [*_spell(flags, common), *path, *_spell(flags, own), "--", *_in_order(ctx.command, words)]
 
     def _find_command(self, root: click.Context, line: list[str]) -> tuple[click.Context, list[Flag], list[str]]:
         """Only the command knows which flags take a value, so try each word that could be it."""
@@ -122,7 +133,19 @@ def _tidied(args: Sequence[str]) -> list[str]:
 
 def _plain(name: str) -> str:
     """What -dont_show, --dont-show and -dontshow have in common."""
-    return name.replace("-", "").replace("_", "").lower()
+    plain = name.replace("-", "").replace("_", "").lower()
+    return SYNONYMS.get(plain, plain)
+
+
+def _in_order(command: click.Command, words: list[str]) -> list[str]:
+    """hank-ai's fork tells the data, cfg and weights files by their endings, and so takes them in any order."""
+    names = [parameter.name for parameter in command.params if isinstance(parameter, click.Argument)]
+    if names[:3] == ["data", "cfg", "weights"]:
+        for count in (3, 2):
+            by_suffix = {PurePath(word).suffix: word for word in words[:count]}
+            if by_suffix.keys() == set(_FILE_ORDER[:count]):
+                return [*map(by_suffix.__getitem__, _FILE_ORDER[:count]), *words[count:]]
+    return words
 
 
 def _index(parameters: Iterable[click.Parameter]) -> dict[str, click.Option]:

@@ -1,5 +1,6 @@
 """The verbs that train detectors and classifiers, and the flags that every `train` shares."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -60,6 +61,7 @@ def read_options(device: "Device", mjpeg_port: int = -1, host: str = "", **flags
     "-thresh", type=FRACTION, default=defaults.THRESH, help="The score above which -map counts hits and misses."
 )
 @click.option("-iou_thresh", type=FRACTION, default=defaults.IOU_THRESH, help="The IoU that -map needs for a match.")
+@click.option("-save_weights", type=POSITIVE, help="Iterations between numbered checkpoints, as `saveweights` sets.")
 @image_options
 @show_option
 @chart_option
@@ -72,7 +74,10 @@ def detector_train(
     from darknet_cli.tasks.detector.train import MapSettings, train_detector
 
     scoring = MapSettings(epochs, MapOptions(thresh, iou_thresh)) if measure else None
-    train_detector(read_data(data), cfg, read_options(**flags), scoring, show_imgs)
+    data_file = read_data(data)
+    if every := flags.pop("save_weights"):
+        data_file = replace(data_file, values={**data_file.values, "saveweights": str(every)})
+    train_detector(data_file, cfg, read_options(**flags), scoring, show_imgs)
 
 
 def _preset_train(preset: Preset) -> click.Command:

@@ -32,6 +32,27 @@ class TestScripts:
         bindings.print_detections(detections)
         assert capfd.readouterr().out == "\nObjects:\nblue: 97.15%\nred: 98.2%\n"
 
+    def test_the_older_detect_image_takes_meta(self):
+        image, meta = bindings.load_image(save("a.png", TWO)), bindings.load_meta(b"net.data")
+        found = bindings.detect_image(self.network, meta, image, 0.5, 0.5, 0.45, False)
+        assert [name for name, *_ in found] == [b"red", b"blue"]
+        assert found[0][1:] == (pytest.approx(0.982014), (56, 8, 16, 16))
+        with pytest.raises(DarknetError, match="2 class names, but the network has 3"):
+            bindings.detect_image(self.network, self.names[:2], image)
+
+    def test_hank_ais_additions(self, capfd):
+        bindings.set_output_stream(b"output.log")
+        bindings.set_verbose(True)
+        bindings.show_version_info()
+        assert capfd.readouterr().out == f"darknet-cli {bindings.version_short().decode()}\n"
+        sizes = [ctypes.c_int() for _ in range(3)]
+        bindings.network_dimensions(self.network, sizes[0], ctypes.byref(sizes[1]), ctypes.pointer(sizes[2]))
+        assert [size.value for size in sizes] == [64, 64, 3]
+        image = bindings.load_image(save("a.png", TWO).encode(), 0, 0, 3)
+        for change, names in (bindings.add_skipped_class, ["blue"]), (bindings.del_skipped_class, ["blue", "red"]):
+            change(self.network, RED)
+            assert [name for name, *_ in bindings.detect_image(self.network, self.names, image)] == names
+
     def test_step_by_step(self):
         image, count = bindings.load_image(save("a.png", TWO).encode(), 0, 0), ctypes.pointer(ctypes.c_int(0))
         bindings.predict_image(self.network, image)

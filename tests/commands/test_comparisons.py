@@ -54,6 +54,7 @@ def test_json_and_classes(darknet):
     assert (blue["mAP"], blue["coco"]["AP"]) == (1, 1)
     assert [(each["class_id"], each["name"], each["objects"]) for each in blue["classes"]] == [(2, "blue", 1)]
     assert Page().text.count("There are none") == 2
+    assert scores(darknet, *squares.detector(), "-skip_classes", "0-1") == [blue]
     assert "would replace" in darknet("detector", "map", *squares.detector(), "-out", "net.cfg", status=1).err
 
 

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -270,3 +271,11 @@ def test_pycocotools_scores_our_results_as_it_scores_darknets(darknet, shared):
     evaluation.summarize()
     # The C program blacks out the last row of four of these images, which moves its fourth decimal.
     assert evaluation.stats[:2].tolist() == pytest.approx([0.145, 0.286], abs=0.001)
+
+
+def test_voc_gives_each_image_one_word_of_its_own(darknet):
+    names = ["my cat", "my_cat", "other/my_cat", "tab\tcat" if os.name == "posix" else "tab cat"]
+    write_lines("list.txt", [save(f"{name}.png", scene((RED, 0, 0))) for name in names])
+    darknet("detector", "valid", *squares.detector())
+    rows = [line.split() for line in Path("results/comp4_det_test_red.txt").read_text().splitlines()]
+    assert [row[:-5] for row in rows] == [["my_cat-2"], ["my_cat"], ["my_cat-3"], ["tab_cat"]]

@@ -118,3 +118,30 @@ def test_speed(darknet, files):
     assert "   0 conv" in out
     each, rate = (float(line.split()[1]) for line in out.splitlines() if line.startswith("Speed: "))
     assert each == pytest.approx(1 / rate, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "detector -gpus 0 -verbose -dont_show test {0} {1} {2} {3}",
+        "detector test {1} {2} {0} {3} --no-colour --threshold 0.9 --nms-thresh=0.3 --noshow --trace",
+        "detector test {0} {1} {2} {3} -check_mistakes",
+    ],
+)
+def test_other_forks_lines(darknet, files, line):
+    assert "red: 98%" in darknet(*line.format(*files).split()).out
+
+
+@pytest.mark.parametrize(("flag", "is_kept"), [("-skip-classes=1-2", True), ("--skip-classes=blue,0-1", False)])
+def test_skipped_classes(darknet, files, flag, is_kept):
+    assert ("red: 98%" in darknet("detector", "test", *files, flag).out) == is_kept
+
+
+def test_a_log_gets_output_and_errors(darknet, files, tmp_path):
+    assert "red: 98%" in darknet("detector", "-log", "output.log", "test", *files).out
+    darknet("detector", "test", "no.data", *files[1:], "--log=output.log", status=1)
+    darknet("version")
+    log = (tmp_path / "output.log").read_text()
+    assert "Device: " in log
+    assert log.endswith("red: 98%\nError: no.data: no such file\n")
+    assert "no log file" in darknet("detector", "test", "-log", *files, status=2).err

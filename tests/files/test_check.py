@@ -129,7 +129,8 @@ def test_a_missing_list_is_reported_with_its_line(check, darknet):
 
 def test_swapped_arguments(check, darknet):
     write("net.weights", trained(darknet))
-    for arguments in ("net.cfg", "pets.data"), ("net.weights", "net.cfg"), ("pets.data", "net.weights", "net.cfg"):
+    darknet("detector", "check", "net.cfg", "pets.data")
+    for arguments in ("net.cfg", "net.weights"), ("net.weights", "net.cfg"), ("pets.data", "net.weights"):
         assert "the order of the arguments" in darknet("detector", "check", *arguments, status=1).out
 
 

@@ -2,6 +2,7 @@ import errno
 import itertools
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from darknet_cli.backends import host_memory
 from darknet_cli.tasks.detector import train
 from darknet_cli.training.checkpoint.side_file import checksum
 from darknet_cli.training.optimizer import Optimizer
@@ -235,6 +237,50 @@ def test_a_longer_run_keeps_the_first_result(darknet):
     darknet(*TRAIN, FINAL)
     assert result() == expected
     assert Path("backup/net_6.weights").read_bytes() == first
+
+
+@pytest.mark.parametrize(
+    ("change", "has_side_file"),
+    [({"batch": 16}, True), ({"batch": 16, "max_batches": 4}, False), ({"batch": 4}, True), ({"width": 64}, True)],
+)
+def test_no_change_to_the_cfg_costs_a_result(darknet, change, has_side_file):
+    write_cfg(ema_alpha=0.9)
+    darknet(*TRAIN, "--save-weights", 1, "-map")
+    assert all(Path(f"backup/net_{number}.weights").exists() for number in range(1, 7))
+    earlier, log = all_weights(), Path("backup/net_log.csv").read_text()
+    if not has_side_file:
+        side_file().unlink()
+    write_cfg(**{"max_batches": 14, "ema_alpha": 0.9} | change)
+    assert "net_run1" in darknet(*TRAIN, LAST, "--save-weights", 1, "-map").err
+    assert all_weights() > earlier
+    assert Path("backup/net_run1/net_log.csv").read_text() == log
+
+
+def test_cfgs_that_differ_after_a_dot_keep_apart(darknet):
+    for name in "net.v2", "net.v3":
+        darknet(*TRAIN[:3], shutil.copy("net.cfg", f"{name}.cfg"))
+    names = {path.name for path in Path("backup").rglob("*.weights")}
+    assert names == {f"net.{version}_{tag}.weights" for version in ("v2", "v3") for tag in ("last", "final")}
+
+
+def test_a_checkpoint_under_darknets_name_resumes_exactly(darknet, ctrl_c):
+    expected = unbroken_result(darknet)
+    ctrl_c(4)
+    darknet(*TRAIN, "-srand", 5, status=130)
+    earlier = shutil.copy(LAST, BEST).read_bytes()
+    darknet(*TRAIN[:3], shutil.copy("net.cfg", "net.v2.cfg"), LAST)
+    assert Path("backup/net.v2_final.weights").read_bytes() == expected[0]
+    assert Path("backup/net.v2_best.weights").read_bytes() == LAST.read_bytes() == earlier
+
+
+def test_a_batch_past_the_machines_memory_is_refused_with_what_fits(darknet, monkeypatch):
+    monkeypatch.setattr(host_memory, "_MIN_CHECKED", 0)
+    monkeypatch.setattr(host_memory, "free_bytes", lambda: 1 << 20)
+    write_cfg(batch=256, max_batches=1)
+    outcome = darknet(*TRAIN, status=1)
+    assert not all_weights()
+    write_cfg(batch=256, max_batches=1, subdivisions=re.search(r"subdivisions=(\d+) should fit", outcome.err)[1])
+    darknet(*TRAIN)
 
 
 def test_finished_weights_need_clear(darknet):

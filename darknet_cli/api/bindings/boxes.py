@@ -37,6 +37,10 @@ class DetectionArray:
         return DETECTION(self, self._all.predictions[row], BOX(*(self._all.boxes[row] * self.scale).tolist()))
 
     def listed(self, names: Sequence[str], only_best: bool = False) -> list[DetectionTuple]:
+        if hasattr(names, "classes"):
+            raise DarknetError("pass a list of class names here, not load_meta's result")
+        if len(self.kept) and self.kept.classes.max() >= len(names):
+            raise DarknetError(f"there are {len(names)} class names, but the network has {self.net.classes} classes")
         detections = best_classes(self.kept) if only_best else self.kept
         each = zip(
             detections.classes.tolist(),

@@ -12,6 +12,7 @@ from darknet_cli.backends.device import Device
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.images import ImageArray
 from darknet_cli.graph.values import Shape
+from darknet_cli.inference.boxes import rows
 from darknet_cli.inference.classifier import ClassificationPredictor
 from darknet_cli.inference.detect_program import DetectProgram
 from darknet_cli.inference.detections import Detections
@@ -37,6 +38,7 @@ class Net(Model):
         super().__init__(cfg, weights, device)
         network = self._network
         self.last: ImageArray | None = None
+        self.skipped_classes: set[int] = set()
         self.is_recurrent = network.architecture.is_recurrent
         self._detects = bool(network.architecture.heads)
         self._program = lru_cache(partial(DetectProgram, network))
@@ -56,7 +58,10 @@ class Net(Model):
         """Without NMS."""
         with self._lock:
             program = self._program(letter_box=request.letter_box, by_objectness=by_objectness)
-            return program.detect([self._check_channels(request.image)], request.thresh, 0, hier=request.hier)[0]
+            (found,) = program.detect([self._check_channels(request.image)], request.thresh, 0, hier=request.hier)
+        if by_objectness or not self.skipped_classes:
+            return found
+        return rows(found, np.isin(found.classes, list(self.skipped_classes), invert=True))
 
     def predict(self, image: ImageArray, views: Views) -> Outputs:
         self.last = self._check_channels(image)

@@ -1,21 +1,31 @@
-"""`-classes`: from the names or ids that a user gives to class ids."""
+"""`-classes` and `-skip_classes`: from the names or ids that a user gives to class ids."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 
 from darknet_cli.errors import DarknetError
 
 
-def shown_classes(names: Sequence[str], wanted: str | None) -> list[int] | None:
-    """The ids in a list such as "person,car,16". Without one, all but Darknet's hidden `dont_show` names."""
-    if wanted is None:
-        shown = [number for number, name in enumerate(names) if not name.startswith("dont_show")]
-        return shown if len(shown) < len(names) else None
-    return [number for word in class_words(names, wanted) for number in class_ids(names, word)]
+def shown_classes(names: Sequence[str], wanted: str | None, skipped: str | None = None) -> list[int] | None:
+    """`chosen_classes`, or None for all. Unless they are wanted, Darknet's `dont_show` names are hidden."""
+    chosen = chosen_classes(names, wanted, skipped)
+    shown = [number for number in chosen if wanted is not None or not names[number].startswith("dont_show")]
+    return None if wanted is None and len(shown) == len(names) else shown
 
 
-def class_words(names: Sequence[str], text: str) -> list[str]:
-    """The entries of a list with commas. A single name may hold commas itself."""
-    return [text] if text in names else [word.strip() for word in text.split(",") if word.strip()]
+def chosen_classes(names: Sequence[str], wanted: str | None, skipped: str | None) -> list[int]:
+    """The ids in a list such as "person,16,5-8", or else all of them, without those in a second list."""
+    chosen = range(len(names)) if wanted is None else _listed_ids(names, wanted)
+    return sorted(set(chosen).difference(_listed_ids(names, skipped or "")))
+
+
+def _listed_ids(names: Sequence[str], text: str) -> Iterator[int]:
+    for word in [text] if text in names else filter(None, map(str.strip, text.split(","))):
+        if word not in names and (ends := re.fullmatch(r"(\d{1,9})-(\d{1,9})", word)):
+            first, last = sorted(class_ids(names, int(end))[0] for end in ends.groups())
+            yield from range(first, last + 1)
+        else:
+            yield from class_ids(names, word)
 
 
 def class_ids(names: Sequence[str], word: str | int) -> list[int]:

@@ -27,7 +27,7 @@ from darknet_cli.metrics.significance import paired_bootstrap, resampled_means
 from darknet_cli.network.network import Network
 from darknet_cli.progress import Listener, note
 from darknet_cli.ranks import ranks
-from darknet_cli.tasks.detector.class_filter import class_ids
+from darknet_cli.tasks.detector.class_filter import chosen_classes
 from darknet_cli.tasks.detector.evaluation import Evaluation as Evaluation
 from darknet_cli.tasks.detector.ground_truth import detect_with_truth, labelled_images, true_boxes
 from darknet_cli.tasks.detector.records import head_lines
@@ -45,7 +45,9 @@ class EvalOptions(NamedTuple):
     nms: float = defaults.NMS
     letter_box: bool | None = None  # In place of the cfg's.
     tile: bool | int = False
-    classes: Sequence[str | int] | None = None  # Names or ids. No other class's detections or objects count.
+    # As `-classes` and `-skip_classes` list them. Only the chosen classes' detections and objects count.
+    classes: str | None = None
+    skip_classes: str | None = None
 
 
 _PLAIN = EvalOptions()
@@ -135,15 +137,12 @@ def _run(
         print(HEADING + head_lines(network), end="", flush=True)
     skipped, voc, coco, unlabelled = Skipped(), MapAccumulator(options), CocoAccumulator(), {}
     names, images = detect_valid_list(network, data, skipped, listener, detection)
-    chosen: Sequence[int] = range(len(names))
-    if detection.classes is not None:
-        chosen = sorted({number for word in detection.classes for number in class_ids(names, word)})
-        if not chosen:
-            raise DarknetError("no class is left to score")
+    if not (chosen := chosen_classes(names, detection.classes, detection.skip_classes)):
+        raise DarknetError("no class is left to score")
     for image in images:
         if not len(image.truth) and not exists(label_path(image.path)):  # noqa: PTH110
             unlabelled[voc.images] = image.path
-        if detection.classes is not None:
+        if len(chosen) < len(names):
             image = _of_classes(image, chosen)
         voc.add(image)
         coco.add(image)

@@ -2,8 +2,8 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import count
@@ -51,13 +51,13 @@ class Voc(ResultWriter):
         names, prefix = FileNames(), spec.name or "comp4_det_test_"
         self._paths = [spec.folder / f"{names.take(prefix + name)}.txt" for name in spec.classes]
         self._lines = [bytearray() for _ in spec.classes]
-        self._held = 0
+        self._held, self._image_ids = 0, voc_image_ids(spec.paths)
         spec.files.callback(self._flush)
 
     def write(self, result: ImageResult[Detections]) -> None:
         detections = result.output
         numbers = joined(b" ", np.column_stack([detections.scores, _clipped(result, self.ORIGIN)]))
-        table = tabulate(len(detections), fsencode(Path(result.path).stem) + b" ", *numbers, b"\n")
+        table = tabulate(len(detections), fsencode(self._image_ids[result.path]) + b" ", *numbers, b"\n")
         classes, starts = np.unique(detections.classes, return_index=True)
         ends = [*starts[1:].tolist(), len(table)]
         for class_id, start, end in zip(classes.tolist(), starts.tolist(), ends, strict=False):
@@ -148,6 +148,19 @@ def _clipped(result: ImageResult[Detections], origin: int = 0) -> Boxes:
     return edges.clip(
         np.array([origin, origin, -np.inf, -np.inf], np.float32), np.array([np.inf, np.inf, width, height], np.float32)
     )
+
+
+def voc_image_ids(paths: Sequence[str]) -> dict[str, str]:
+    """A different word for each image: its name, with `_` for the blanks that would part the fields."""
+    stems = {path: Path(path).stem for path in paths}
+    owners = {stem: path for path, stem in reversed(stems.items()) if stem.split() == [stem]}
+    ids, numbers = {path: stem for stem, path in owners.items()}, defaultdict[str, Iterator[int]](lambda: count(2))
+    for path in (path for path in stems if path not in ids):
+        name = word = re.sub(r"\s", "_", stems[path])
+        while owners.setdefault(name, path) != path:
+            name = f"{word}-{next(numbers[word])}"
+        ids[path] = name
+    return ids
 
 
 def coco_image_ids(paths: Sequence[str]) -> dict[str, int]:

@@ -1,10 +1,13 @@
 """`detector valid`: detections for a whole list, in a benchmark's format."""
 
+import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from filelock import FileLock
 
 from darknet_cli.data.threads import prefetch
 from darknet_cli.errors import DarknetError
@@ -21,6 +24,7 @@ from darknet_cli.ranks import ranks
 from darknet_cli.tasks.detector.result_files import COCO_CATEGORIES, WRITERS, ResultsSpec, ResultWriter
 
 VALID = DetectOptions(thresh=0.001, nms=0.6, in_pixels=True)
+_SCRATCH, _LOCK = ".unfinished-", "lock"
 
 
 def write_results(
@@ -77,11 +81,22 @@ def _are_coco_classes(names: Sequence[str]) -> bool:
 
 @contextmanager
 def _staged(results: Path) -> Iterator[Path]:
-    """A folder whose files move into `results` at the end, so that an unfinished run leaves earlier results whole."""
-    with TemporaryDirectory(prefix=".unfinished-", dir=results) as scratch:
-        yield Path(scratch)
-        for path in sorted(Path(scratch).rglob("*")):
-            target = results / path.relative_to(scratch)
+    """A folder whose files move into `results` at the end, so that an unfinished run leaves earlier results whole.
+
+    A run holds a lock in its folder. One whose lock is free was killed, and the next run clears it away.
+    """
+    for lock in results.glob(f"{_SCRATCH}*/{_LOCK}"):
+        with suppress(OSError, NotImplementedError):  # Its run is alive, or there is no telling.
+            with FileLock(lock, blocking=False):
+                pass
+            shutil.rmtree(lock.parent)
+    with TemporaryDirectory(prefix=_SCRATCH, dir=results) as scratch, ExitStack() as held:
+        with suppress(OSError, NotImplementedError):  # Some network file systems have no locks.
+            held.enter_context(FileLock(Path(scratch, _LOCK)))
+        (folder := Path(scratch, "files")).mkdir()
+        yield folder
+        for path in sorted(folder.rglob("*")):
+            target = results / path.relative_to(folder)
             if path.is_dir():
                 target.mkdir(exist_ok=True)
             else:
