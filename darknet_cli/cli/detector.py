@@ -130,4 +130,4 @@ def _prepare(
     tiles = tile_shape(network, tile_size or tile)
     options = DetectOptions(thresh, nms, hier, classes=shown_classes(data.names(), classes, skip_classes), tile=tiles)
     predictor = DetectionPredictor(network, options, images, letter_box=letter_box or None)
-    return predictor, data.names(classes=predictor.classes), rest
+    return predictor, data.shown_names(predictor.classes), rest

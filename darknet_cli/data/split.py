@@ -46,14 +46,15 @@ def split_by_content(
     """Whether each image is for validation: about a fifth are, and copies of one image share a side.
 
     If chance leaves a side without any image, or without any of one of the images' `classes`, the image that came
-    nearest is lent to it. Only such an image can change sides, once its side has another.
+    nearest is lent to it. Only such an image can change sides, once its side has another. The class None is exempt.
     """
     if fingerprints is None:
         fingerprints = list(prefetch(_fingerprint, images, threads))
     readable = {index: each for index, each in enumerate(fingerprints) if each}
     members = defaultdict(list)
     for index in readable:
-        members[classes[index] if classes else None].append(index)
+        if (group := classes[index] if classes else 0) is not None:
+            members[group].append(index)
     originals = _originals(readable, images)
     for indices in members.values():
         if len({originals[index] for index in indices}) == 1:

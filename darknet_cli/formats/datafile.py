@@ -1,7 +1,7 @@
 """The .data file, which names a data set's lists, class names and output folders."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import filterfalse
 from os.path import exists, isdir, realpath
@@ -13,8 +13,9 @@ from darknet_cli.formats.atomic import prepare_folder, write_atomically
 from darknet_cli.formats.bundled import find_file
 from darknet_cli.formats.lists import read_list
 from darknet_cli.formats.names import read_names
-from darknet_cli.formats.paths import locate
+from darknet_cli.formats.paths import is_foreign, locate
 from darknet_cli.formats.text import PathName, read_lines, without_comment
+from darknet_cli.progress import note
 
 # Where Darknet looks when a key is absent.
 _DEFAULT_FILES = {
@@ -25,6 +26,15 @@ _DEFAULT_FILES = {
 }
 _ORDER = "the data file comes first; the order of the arguments is data, cfg, weights"
 _STANDS_IN = {"valid": "train", "names": "labels", "labels": "names"}
+_KEYS = (
+    *("classes", "train", "valid", "test", "names", "labels", "backup", "results", "eval", "map", "top"),
+    *("difficult", "leaves", "saveweights", "savelast", "tree", "tag"),
+)
+_SPELLINGS = {word: key for key, words in dataset_layouts.SPLITS.items() for word in words}
+
+
+def _warn(message: str) -> None:
+    note(f"warning: {message}")
 
 
 @dataclass(frozen=True)
@@ -36,17 +46,27 @@ class DataFile:
     lines: Mapping[str, int] = field(default_factory=dict)
     # Class names that come with the description itself, not from a names file.
     own_names: Sequence[str] = ()
+    _done: set[str] = field(default_factory=set, compare=False, repr=False)
 
     @classmethod
-    def read(cls, path: PathName) -> "DataFile":
+    def read(cls, path: PathName, warn: Callable[[str], None] = _warn) -> "DataFile":
         """Read a .data file, an Ultralytics data.yaml, or the folder that a labelling tool exported."""
         path = Path(_located(str(path)))
         if isdir(path):  # noqa: PTH112 (unlike Path.is_dir, it accepts any text)
-            if own := dataset_layouts.description_file(path):
-                return cls._read_file(own)
-            found = dataset_layouts.describe_folder(path)
-            return cls(path, found.values, own_names=found.names)
-        return cls._read_file(path)
+            if not (own := next(dataset_layouts.description_files(path), None)):
+                return cls.of_folder(path)
+            path = dataset_layouts.only_one(own)
+        data = cls._read_file(path)
+        for key in data.values:
+            if key not in _KEYS:
+                warn(str(data.error(key, f"`{key[:60]}` is ignored: {_why_ignored(key)}")))
+        return data
+
+    @classmethod
+    def of_folder(cls, folder: Path) -> "DataFile":
+        """What the folder's layout says, whatever data file it holds."""
+        found = dataset_layouts.describe_folder(folder)
+        return cls(folder, found.values, own_names=found.names)
 
     @classmethod
     def _read_file(cls, path: Path) -> "DataFile":
@@ -68,7 +88,16 @@ class DataFile:
             key, value = key.strip().lower(), _bare(value)
             if value and key not in values:
                 values[key], lines[key] = value, number
+        for word, key in _SPELLINGS.items():
+            if word in values and key not in values:
+                values[key], lines[key] = values.pop(word), lines.pop(word)
         return cls(path, values, lines)
+
+    def first_time(self, step: str) -> bool:
+        """For what a run is to do once, however often it scores the set."""
+        is_new = step not in self._done
+        self._done.add(step)
+        return is_new
 
     def error(self, key: str, message: str) -> DarknetError:
         return DarknetError(message, self.path, self.lines.get(key))
@@ -124,11 +153,34 @@ class DataFile:
             raise DarknetError(message, self.path if self.own_names else self.file(key))
         return names
 
+    def shown_names(self, classes: int) -> list[str]:
+        """The names to print for a network's classes. Spare ones do no harm there."""
+        if len(names := self.names()) <= classes:
+            return self.names(classes=classes)
+        _warn(f"{self.path}: there are {len(names)} class names for {classes} classes, so the first are used")
+        return names[:classes]
+
     def output_folder(self, key: str) -> Path:
         """The `backup` or `results` folder, created and tried."""
         if "\0" in self.text(key):
             raise self.error(key, f"`{key}` is not a folder's name")
-        return prepare_folder(locate(self.values[key], self.path) if key in self.values else key)
+        text = self.text(key)
+        if not is_foreign(text):
+            return prepare_folder(locate(text, self.path) if text else key)
+        # A path that is yet to be made looks like another machine's. The training list tells which it is.
+        if is_foreign(self.text("train")) or not Path(text).is_absolute():
+            found = locate(text, self.path)
+            text = found if isdir(found) else str(self.path.parent / Path(found).name)  # noqa: PTH112
+            _warn(f"`{key}` names a folder of another machine, so {text} is used")
+        return prepare_folder(text)
+
+
+def _why_ignored(key: str) -> str:
+    from difflib import get_close_matches
+
+    if key in _SPELLINGS:
+        return f"`{_SPELLINGS[key]}` is given too"
+    return "there is no such key" + "".join(f"; did you mean `{each}`?" for each in get_close_matches(key, _KEYS, 1))
 
 
 def _located(text: str, named_in: Path | None = None) -> str:

@@ -6,11 +6,12 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import write_atomically
 from darknet_cli.formats.problems import Kind, Problem
 from darknet_cli.formats.text import PathName, read_lines
@@ -64,6 +65,15 @@ def read_boxes(path: PathName, classes: int | None = None, boxless_classes: int 
     return np.array(boxes, np.float32).reshape(-1, 5)
 
 
+def holds_boxes(path: PathName) -> bool:
+    """Whether this is a label file, even a mistaken one. Text named after an image may also be a caption or a list."""
+    try:
+        first = next(read_records(path), None)
+    except DarknetError:
+        return False
+    return first is None or bool(re.fullmatch(r"\d+(\.0*)?( [\d.eE+-]+){4,}", " ".join(first[1])))
+
+
 def read_records(path: PathName, columns: int | None = 5) -> Iterator[tuple[int, list[str]]]:
     """The number and the fields of each line. Blanks, commas and semicolons part the fields."""
     for number, line in read_lines(path):
@@ -72,7 +82,7 @@ def read_records(path: PathName, columns: int | None = 5) -> Iterator[tuple[int,
         if "," in text:
             # If the columns are all there without the help of commas, those are decimal commas.
             inside = all(field.count(",") < 2 and "," not in (field[0], field[-1]) for field in fields)
-            decimal = len(fields) == columns and "." not in text and inside
+            decimal = columns and len(fields) >= columns and "." not in text and inside
             fields = text.replace(",", "." if decimal else " ").split()
         if fields:
             yield number, fields
@@ -80,7 +90,7 @@ def read_records(path: PathName, columns: int | None = 5) -> Iterator[tuple[int,
 
 def parse_box(fields: list[str], path: PathName, line: int, classes: int | None, boxless_classes: int | None) -> Box:
     try:
-        label, x, y, width, height = map(float, fields)
+        label, x, y, width, height = map(float, fields) if len(fields) <= 5 else _long_row(fields)
     except ValueError:
         raise _misshapen(fields, path, line) from None
     if not math.isfinite(label + x + y + width + height) or not label.is_integer():
@@ -103,9 +113,22 @@ def parse_box(fields: list[str], path: PathName, line: int, classes: int | None,
     return label, (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
 
 
+def _long_row(fields: list[str]) -> Sequence[float]:
+    """Ultralytics' other rows: a box with key points, or a polygon or oriented box, which gives the box around it."""
+    values = list(map(float, fields))
+    if not math.isfinite(sum(values)):
+        raise ValueError
+    if len(values) % 3 == 2 and set(values[7::3]) <= {0, 1, 2} and 0 < min(values[1:3]) <= max(values[1:3]) < 1:
+        return values[:5]
+    is_several_boxes = len(fields) % 5 == 0 and all(map(str.isdigit, fields[::5]))
+    has_score_and_track = len(fields) == 7 and fields[6].isdigit() and values[6] > 0
+    if len(fields) % 2 == 0 or is_several_boxes or has_score_and_track:
+        raise ValueError
+    left, top, right, bottom = min(values[1::2]), min(values[2::2]), max(values[1::2]), max(values[2::2])
+    return values[0], (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+
+
 def _misshapen(fields: list[str], path: PathName, line: int) -> Problem:
-    if len(fields) >= 7 and len(fields) % 2:
-        return Problem(Kind.POLYGON, f"the line has {len(fields)} columns, like a polygon", path, line)
     if len(fields) > 5:
         return Problem(Kind.EXTRA_COLUMNS, f"the line has {len(fields)} columns, not 5", path, line)
     return Problem(Kind.BAD_LABEL, f"{_quoted(fields)} is not a class id and four numbers", path, line)
@@ -117,6 +140,9 @@ def _quoted(fields: list[str]) -> str:
 
 def write_boxes(path: PathName, boxes: ArrayLike, decimals: int = 6) -> None:
     """Write rows of class, cx, cy, w, h."""
+    write_atomically(path, boxes_text(boxes, decimals), durable=False)
+
+
+def boxes_text(boxes: ArrayLike, decimals: int = 6) -> str:
     values = np.asarray(boxes, float).reshape(-1, 5)
-    line = "%d" + f" %.{decimals}f" * 4 + "\n"
-    write_atomically(path, line * len(values) % tuple(values.ravel().tolist()), durable=False)
+    return ("%d" + f" %.{decimals}f" * 4 + "\n") * len(values) % tuple(values.ravel().tolist())

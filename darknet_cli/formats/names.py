@@ -6,6 +6,9 @@ from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import write_atomically
 from darknet_cli.formats.text import PathName, read_lines, without_comment
 
+# Beside labels that `-save_labels` wrote for only some of a network's classes, this file names those.
+KEPT_CLASSES = "classes.kept"
+
 
 def read_names(path: PathName) -> list[str]:
     # A lone # is a class of models that read characters.

@@ -1,7 +1,7 @@
 """Finding the file that a line of text names."""
 
 # Lists hold millions of paths, and `os.path` is several times as fast as `pathlib`.
-# ruff: noqa: PTH109, PTH110, PTH111, PTH118, PTH120
+# ruff: noqa: PTH109, PTH110, PTH111, PTH112, PTH118, PTH119, PTH120
 
 import os
 import re
@@ -63,7 +63,18 @@ def _readings(text: str, plain: str, named_in: PathName | None) -> Iterator[str]
     if plain.startswith("data/"):
         # CVAT writes its paths as if the export were unpacked into a folder of that name.
         yield os.path.join(folder, plain.removeprefix("data/"))
-    if os.name != "nt" and _DRIVE.match(plain):
-        # The set was copied from a Windows machine, so only the end of the path can still be true.
-        parts = plain.split("/")
+    parts = plain.rstrip("/").split("/")
+    if is_foreign(plain):
+        # Only the end of the path can still be true. A list may lie in a subfolder of its own.
         yield from (os.path.join(folder, *parts[start:]) for start in range(1, len(parts)))
+        above = os.path.dirname(_real(os.path.join(os.getcwd(), folder)))
+        yield from (os.path.join(above, *parts[start:]) for start in range(1, len(parts) - 1))
+    elif (own := os.path.basename(_real(os.path.join(os.getcwd(), folder)))) in parts[:-1] and parts[0]:
+        # It was written for a working folder further up.
+        yield from (os.path.join(folder, *parts[at + 1 :]) for at, part in enumerate(parts[:-1]) if part == own)
+
+
+def is_foreign(path: str) -> bool:
+    """Whether this is a full path from another machine: not even its folder is here."""
+    path = path.replace("\\", "/").rstrip("/")
+    return bool(path.startswith("/") or _DRIVE.match(path)) and not os.path.isdir(os.path.dirname(path))

@@ -21,16 +21,18 @@ class Kind(Enum):
     HUGE_IMAGE = "oversized image", "Cut it into tiles or scale it down."
     BAD_LABEL = "malformed label", "Write one box per line, as `class cx cy w h`."
     EXTRA_COLUMNS = "extra columns", "Keep only `class cx cy w h`, one box per line."
-    POLYGON = "polygon label", "Export bounding boxes, not segments or oriented boxes."
     PIXELS = "pixel coordinates", "Give the box's centre and size as fractions of the image's width and height."
     OUTSIDE = "box outside the image", "Correct the box or delete its line."
     CLASS_RANGE = "class id out of range", "Correct the id, or `classes` in the cfg and data files."
     BAD_TARGET = "missing or malformed target file", "Correct the file, or take its image off the list."
     NO_CLASS = "image with no class", "Put a label in the file's name, or move it to a folder named after one."
     TWO_CLASSES = "image with several classes", "Leave one label in the name, or use a folder for each class."
+    UNCONVERTED = "labels in another format", "`darknet detector new FOLDER` makes a project that has them all."
     NO_LABEL = "missing label file", "Label the image, or add an empty file if it shows no object."
     EMPTY_BOX = "box with no area", "Training ignores it; correct or delete its line."
-    CROWDED = "more boxes than `max`", "Raise `max` in the cfg's heads; training drops the rest at random."
+    TINY_BOX = "box under a pixel", "It is probably a stray click; correct or delete its line."
+    REPEATED_BOX = "repeated box", "Delete one of the lines: no detection can match both, which lowers the score."
+    TWO_CLASS_BOX = "one box with two classes", "Delete the wrong line, unless the object is both."
     UNUSED_CLASS = "class with no example", "Add examples, or remove the class."
     IN_BOTH = "image in both lists", "Take it off one, or validation will flatter the model."
 
@@ -39,7 +41,17 @@ class Kind(Enum):
 
 
 # Training can use the files that have these.
-WARNINGS = frozenset({Kind.NO_LABEL, Kind.EMPTY_BOX, Kind.CROWDED, Kind.UNUSED_CLASS, Kind.IN_BOTH})
+WARNINGS = frozenset(
+    {
+        Kind.NO_LABEL,
+        Kind.EMPTY_BOX,
+        Kind.TINY_BOX,
+        Kind.REPEATED_BOX,
+        Kind.TWO_CLASS_BOX,
+        Kind.UNUSED_CLASS,
+        Kind.IN_BOTH,
+    }
+)
 
 
 class Problem(DarknetError):

@@ -6,7 +6,15 @@ from pathlib import Path
 
 from darknet_cli.data.classes import ClassFinder, ClassifiedImages
 from darknet_cli.data.findings import Findings
-from darknet_cli.data.validate import LabelReader, ListStats, box_reader, class_reader, tag_reader, validate_lists
+from darknet_cli.data.validate import (
+    NOTHING_TO_LEARN,
+    LabelReader,
+    ListStats,
+    box_reader,
+    class_reader,
+    tag_reader,
+    validate_lists,
+)
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.cifar import batch_files
 from darknet_cli.formats.datafile import DataFile
@@ -16,6 +24,7 @@ from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.heads.base import DetectionHead
 from darknet_cli.network.loading import supplied_for_training
 from darknet_cli.progress import note
+from darknet_cli.tasks.project.refresh import refresh_labels
 from darknet_cli.training.checkpoint.files import Checkpoints, run_name
 from darknet_cli.training.checkpoint.resume import iterations_done
 
@@ -55,7 +64,7 @@ def check_files(
                 file = supplied_for_training(architecture, file, resuming).file
                 iterations_done(architecture, 0 if clear else file.header.seen, weights)
     with report.findings.catching():
-        check(report, DataFile.read(data), architecture)
+        check(report, DataFile.read(data, report.findings.warnings.append), architecture)
     return report
 
 
@@ -101,15 +110,19 @@ def check_detector(report: CheckReport, data: DataFile, architecture: Architectu
     mapped = head is not None and classes != head.classes
     names = _names(findings, data, "names", head.classes if head else None) if data.has_names() and not mapped else []
     classes = classes or len(names) or None
-    reader = box_reader(classes, head.max_boxes, boxless_classes(head)) if head else box_reader(classes)
+    reader = box_reader(classes, boxless_classes(head)) if head else box_reader(classes)
+    with findings.catching():
+        refresh_labels(data)
     _validate_lists(report, data, reader)
 
     if report.train.unlabelled and not report.train.labelled:
-        del findings.counts[Kind.NO_LABEL]
+        del findings.counts[Kind.NO_LABEL], findings.counts[Kind.UNCONVERTED]
         findings.errors.append(
             f"{data.file('train')}: no label file was found for any image. The labels of x.jpg are x.txt, beside it or "
-            "under labels/ in place of images/. `darknet detector new` converts VOC XML and COCO JSON"
+            "under labels/ in place of images/. `darknet detector new` converts other formats"
         )
+    elif report.train.usable and not report.train.objects:
+        findings.errors.append(f"{data.file('train')}: {NOTHING_TO_LEARN}")
     elif classes:
         _note_unused(report, data, range(classes), names)
         ids = report.train.class_counts + report.valid.class_counts

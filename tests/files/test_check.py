@@ -32,7 +32,9 @@ def test_a_clean_set_passes_and_an_empty_label_file_is_no_mistake(check):
         ("0 120 80 40 30", "pixel coordinates"),
         ("0 0 0 40 30", "pixel coordinates"),
         ("0 0.5 0.5 0.1 0.1 0.97", "extra columns"),
-        ("0 0.1 0.1 0.5 0.1 0.5 0.5 0.1 0.5", "polygon label"),
+        ("0 0.5 0.5 0.1 0.1 0.97 1", "extra columns"),
+        ("0 0.5 0.5 0.1 0.1 " * 3, "extra columns"),
+        ("0 10 10 50 10 50 50 10 50", "pixel coordinates"),
         ("cat 0.5 0.5 0.1 0.1", "malformed label"),
         ("0.5 0.5 0.1 0.1 1", "malformed label"),
         ("0 0.5 0.5 0.1", "malformed label"),
@@ -103,17 +105,48 @@ def test_warnings(check):
     write("img/0.txt", "0 0.5 0.5 0 0.1\n0 0 0 0 0\n0 0.5 0.5 0.1 0.1\n")
     labelled("copy.png", like="img/1.png")
     write("valid.txt", "img/2.png\ncopy.png\nimg/4.png\n")
-    write("net.cfg", DETECTOR + "max=2\n")
     write("pets.data", DATA.replace("= 2", "= 3"))
     out = check(status=0)
     for expected in (
         "class 1 (dog) has none",
         "image in both lists (2)",
         "no area (2)",
-        "3 boxes, and max=2",
         "classes = 3",
     ):
         assert expected in out
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("0 0.500000 0.5 0.25 0.5", "repeated box (1)\n    img/2.txt:3: line 1 has"),
+        ("0 0.875 0.25 0.25 0.25", "one box with two classes (1)\n    img/2.txt:3: line 2 gives"),
+        ("0 0.5 0.5 0.00125 0.5", "box under a pixel (1)\n    img/2.txt:3: it is 0.8×240 pixels"),
+        ("0 0.5 0.5 0.001563 0.5", "0 warnings"),
+    ],
+)
+def test_doubtful_boxes(check, line, expected):
+    save_image("img/2.jpg", size=(480, 640))
+    write("train.txt", "img/2.jpg")
+    write("img/2.txt", BOXES + line)
+    assert expected in check(status=0)
+
+
+def test_a_set_without_any_box_is_refused(check, darknet):
+    for index in range(4):
+        write(f"img/{index}.txt", "")
+    assert "nothing to learn" in check()
+    assert "nothing to learn" in darknet("detector", "new", "pets.data", status=1).err
+    write("img/0.txt", "0 120 80 40 30")
+    darknet("detector", "train", "pets.data", "net.cfg", "-skip_bad", status=1)
+    assert not list(Path().rglob("*.weights"))
+
+
+def test_val_is_read_and_other_keys_are_reported(check):
+    write("pets.data", DATA.replace("valid =", "val =") + "bakup = there\n")
+    out = check(status=0)
+    assert "pets.data:6: `bakup` is ignored: there is no such key; did you mean `backup`?" in out
+    assert "1 validation images: 0 errors, 1 warning" in out
 
 
 def test_names_must_match_the_classes(check):

@@ -61,6 +61,7 @@ def test_undecodable_text_is_named(darknet, name):
         ("img/deep/a.png", "img\\deep\\a.png"),
         ("img/a.png", "C:\\Users\\Me\\set\\img\\a.png"),
         ("img/a.png", "~/{}"),
+        ("img/a.png", "/content/drive/My Drive/set/{}"),
     ],
 )
 def test_paths(darknet, clean, monkeypatch, name, listed):
@@ -111,8 +112,19 @@ def test_label_places(darknet, clean, image, label_file):
         BOXES.replace(".", ",").replace(" ", ";"),
         "0.0 5e-1 .5 2.5E-01 0.50\n1.000000e+00 0.875 0.25 0.25 0.25\n",
         "0 0.5 0.5 0.25 0.5\n1 0.89 0.25 0.28 0.25\n",
+        "0 0.375 0.25 0.625 0.5 0.5 0.75\n1 0.75 0.125 1 0.125 1 0.375 0.75 0.375\n",
+        "0 0.5 0.5 0.25 0.5 0.4 0.4 2 0 0 0\n1 0.875 0.25 0.25 0.25 0.9 0.2 1 0.8 0.2 2\n",
     ],
-    ids=["commas", "commas and blanks", "decimal commas", "semicolons", "floats", "overshoot"],
+    ids=[
+        "commas",
+        "commas and blanks",
+        "decimal commas",
+        "semicolons",
+        "floats",
+        "overshoot",
+        "polygons",
+        "key points",
+    ],
 )
 def test_label_spellings(darknet, clean, boxes):
     write("img/0.txt", boxes)
@@ -174,7 +186,39 @@ def ultralytics():
     return "export"
 
 
-@pytest.mark.parametrize("make", [cvat, roboflow_darknet, roboflow_yaml, label_img, ultralytics])
+def from_colab():
+    export("obj", "test")
+    write("export/obj.names", "cat\ndog\n")
+    write("export/train.txt", "".join(f"/content/project/obj/{index}.png\n" for index in range(4)))
+    write("export/obj.data", "train = /content/project/train.txt\nnames = /content/project/obj.names\n")
+    return "export/obj.data"
+
+
+def for_another_working_folder():
+    from_colab()
+    write("export/train.txt", "".join(f"darknet/export/obj/{index}.png\n" for index in range(4)))
+    return "export"
+
+
+def yaml_without_names():
+    export("images/train", "images/val", apart)
+    write("export/pets.yaml", "Train: ../datasets/pets/images/train\nValidation: /content/pets/images/val\nnc: 2\n")
+    return "export"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        from_colab,
+        for_another_working_folder,
+        yaml_without_names,
+        cvat,
+        roboflow_darknet,
+        roboflow_yaml,
+        label_img,
+        ultralytics,
+    ],
+)
 def test_exports_train_as_they_come(darknet, clean, make):
     data = make()
     assert darknet("detector", "check", data, "net.cfg").out.endswith("0 errors, 0 warnings.\n")

@@ -41,7 +41,7 @@ class SaveOptions:
 
 
 def run_test(predictor: DetectionPredictor, names: Sequence[str], inputs: ImagePaths, options: SaveOptions) -> None:
-    saver, records, heads = _Saver(names, options), JsonRecords(names), head_lines(predictor.network)
+    saver, records, heads = _Saver(names, options, predictor), JsonRecords(names), head_lines(predictor.network)
     with Skipped() as skipped, ExitStack() as stack:
         append, before = _open_json(stack, options.out), 0
         for paths in inputs:
@@ -77,10 +77,10 @@ def _annotated(result: ImageResult[Detections], names: Sequence[str]) -> ImageAr
 class _Saver:
     """The files that each image gets to itself."""
 
-    def __init__(self, names: Sequence[str], options: SaveOptions) -> None:
+    def __init__(self, names: Sequence[str], options: SaveOptions, predictor: DetectionPredictor) -> None:
         self._names, self._options = names, options
         self.has_work = bool(options.out_dir or options.save_crops or options.save_labels)
-        self._labels = PseudoLabels(names, options.overwrite_labels)
+        self._labels = PseudoLabels(names, predictor.options.classes, options.overwrite_labels)
         self._stems, class_folders = FileNames(), FileNames()
         if options.out_dir:
             prepare_folder(options.out_dir)
