@@ -28,7 +28,7 @@ _ORDER = "the data file comes first; the order of the arguments is data, cfg, we
 _STANDS_IN = {"valid": "train", "names": "labels", "labels": "names"}
 _KEYS = (
     *("classes", "train", "valid", "test", "names", "labels", "backup", "results", "eval", "map", "top"),
-    *("difficult", "leaves", "saveweights", "savelast", "tree", "tag"),
+    *("difficult", "leaves", "saveweights", "savelast", "tree", "tag", "alphabet"),
 )
 _SPELLINGS = {word: key for key, words in dataset_layouts.SPLITS.items() for word in words}
 

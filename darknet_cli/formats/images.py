@@ -66,6 +66,19 @@ def decode_image(data: bytes, path: PathName, channels: int = 3, at_least: tuple
     return rgb if channels == 3 else from_opencv(to_opencv(rgb), channels)
 
 
+def stored_size_and_orientation(path: PathName) -> tuple[tuple[int, int], object]:
+    """The width and height before the image is turned upright, and the EXIF value that turns it."""
+    data = image_bytes(path)
+    if data.startswith(jpeg.START):
+        header = jpeg.read_header(data, path)
+        return (header.width, header.height), _exif_orientation(header.exif)
+    if _is_plain_png(data):
+        return (int.from_bytes(data[16:20]), int.from_bytes(data[20:24])), None
+    height, width = decode_image(data, path).shape[:2]
+    orientation = _inspect(data, path, wants_alpha=False)[0].get(_ORIENTATION)
+    return (height, width) if orientation in (5, 6, 7, 8) else (width, height), orientation
+
+
 def from_opencv(image: NDArray[Any], channels: int = 3) -> ImageArray:
     """Convert a grey, BGR or BGRA array, such as a video frame."""
     if channels not in _FROM_BGR:
@@ -116,8 +129,7 @@ def _decode_other(data: bytes, path: PathName, with_alpha: bool) -> ImageArray:
         _checked_size(int.from_bytes(data[16:20]), int.from_bytes(data[20:24]), path)
         if data.rfind(b"IEND") < 0:
             raise jpeg.cut_off(path)
-    # Most PNG files have nothing for Pillow to tell, and it would decode them to find that out.
-    is_plain = is_png and not with_alpha and b"eXIf" not in data and b"Raw profile type exif" not in data
+    is_plain = _is_plain_png(data) and not with_alpha
     tags, rgba = ({}, None) if is_plain else _inspect(data, path, with_alpha or is_tiff)
     if is_tiff and tags.get(_SUBFILE_TYPE) == 1:
         raise Problem(Kind.BAD_IMAGE, "only a small preview can be read of this file, as of a camera's raw file", path)
@@ -129,6 +141,11 @@ def _decode_other(data: bytes, path: PathName, with_alpha: bool) -> ImageArray:
         return bgr
     # OpenCV darkens an 8-bit TIFF's colours by its alpha.
     return to_opencv(rgba) if stored.dtype == np.uint8 else np.dstack([to_opencv(from_opencv(bgr)), rgba[..., 3]])
+
+
+def _is_plain_png(data: bytes) -> bool:
+    """Most PNG files have nothing for Pillow to tell, and it would decode them to find that out."""
+    return data.startswith(_PNG) and b"eXIf" not in data and b"Raw profile type exif" not in data
 
 
 def _decode_as_stored(data: bytes, path: PathName) -> NDArray[Any]:

@@ -1,13 +1,10 @@
 """EXIF orientation: how an image's stored pixels lie to the upright image."""
 
-import warnings
 from typing import NamedTuple
 
 from darknet_cli.errors import DarknetError
-from darknet_cli.formats.images import read_image
+from darknet_cli.formats.images import stored_size_and_orientation
 from darknet_cli.formats.text import PathName
-
-_WIDTH, _HEIGHT, _ORIENTATION = 0x100, 0x101, 0x112
 
 
 class Layout(NamedTuple):
@@ -26,19 +23,9 @@ class Layout(NamedTuple):
 
 
 def read_layout(path: PathName) -> Layout | None:
-    """From the header alone, as a rule. None for a bad image."""
-    from PIL import Image
-
+    """None for a bad image."""
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-            exif = Image.Image.getexif(image)  # The PNG reader's own method decodes the pixels first.
-            # Pillow gives a TIFF's upright size, but any other format's stored size.
-            size = (exif[_WIDTH], exif[_HEIGHT]) if image.format == "TIFF" else image.size
-            return Layout(size, exif[_ORIENTATION] if exif.get(_ORIENTATION) in range(1, 9) else 1)
-    except Exception:  # Pillow's many readers raise many kinds of error.
-        pass
-    try:
-        height, width = read_image(path).shape[:2]  # It takes larger images than Pillow does.
+        size, orientation = stored_size_and_orientation(path)
     except DarknetError:
         return None
-    return Layout((width, height), 1)
+    return Layout(size, next((each for each in range(2, 9) if each == orientation), 1)) if min(size) else None

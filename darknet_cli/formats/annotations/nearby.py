@@ -17,14 +17,16 @@ from darknet_cli.formats.text import PathName
 
 IMAGE_FOLDER = re.compile(r"(jpeg)?images?(_2)?|imgs?", re.IGNORECASE)
 
-_ANNOTATION_FOLDER = re.compile(r"annot|label|xml|json|^anns?$", re.IGNORECASE)
+_ANNOTATION_FOLDER = re.compile(
+    r"([a-z]+[ _-]?)?(annotations?|annots?|labels?|xmls?|jsons?)([ _-]\w+|\d+)?|anns?", re.IGNORECASE
+)
 
 
 def files_beside(folder: Path) -> Iterator[Path]:
     """The files that may hold annotations in this folder, and in those of its subfolders that are named for them."""
     with suppress(OSError):
         for each in sorted(folder.iterdir()):
-            if _ANNOTATION_FOLDER.search(each.name) and each.is_dir():
+            if _ANNOTATION_FOLDER.fullmatch(each.name) and each.is_dir():
                 yield from (Path(file) for file in files_under(each) if file.lower().endswith(SUFFIXES))
             elif each.suffix.lower() in SUFFIXES and each.name[0] != "." and each.is_file():
                 yield each
@@ -50,6 +52,8 @@ class NearbyAnnotations:
                 # Training and validation images are often numbered alike.
                 if len({split_named(each.parts[len(folder.parts) : -1]) for each in (path, file)} - {None}) > 1:
                     continue
+                if file.parent != path.parent and file.with_name(path.name).exists():
+                    continue  # It is about the image beside it.
                 found = _text_has_boxes(file, path) if has_boxes is None else has_boxes
                 if found or (found is not None and not with_boxes):
                     return file
@@ -78,6 +82,6 @@ def _text_has_boxes(path: Path, image: Path) -> bool | None:
     except DarknetError:
         return True
     in_layout = "labels" in map(str.lower, path.parts) and {"images", "jpegimages"} & set(map(str.lower, image.parts))
-    if in_layout or not _ANNOTATION_FOLDER.search(path.parent.name) or path.parent == image.parent:
+    if in_layout or not _ANNOTATION_FOLDER.fullmatch(path.parent.name) or path.parent == image.parent:
         return None
     return any(read_records(path)) if holds_boxes(path) else None
