@@ -24,7 +24,7 @@ from darknet_cli.layers.tensor_ops import detach
 from darknet_cli.progress import note
 
 MAX_VALUES = 1 << 30  # In one layer's output for one image.
-MAX_BATCH_VALUES = 1 << 33  # The same for a batch.
+MAX_BATCH_VALUES = 1 << 33  # The same for a batch in inference. In training, the device's memory is the limit.
 
 _NET_NAMES = ("net", "network")
 _WARNINGS_WITH_AN_ERROR = 5
@@ -126,7 +126,7 @@ class Architecture:
 
     def _lower(self, scope: Scope, last: int | None = None) -> Scope:
         graph, x = scope.graph, scope.input
-        _check_size(x.shape, "the input", self.net.section)
+        _check_size(x.shape, "the input", self.net.section, graph.training)
         graph.parameters.clear()
         first_trainable = max((layer.index for layer in self.layers if layer.stopbackward == 1), default=0)
         for layer in self.layers[: None if last is None else last + 1]:
@@ -136,7 +136,7 @@ class Architecture:
                 x = layer.lower(scope, x)
             except DarknetError as error:
                 raise (error if error.path else layer.error(f"layer {layer.index}: {error.message}")) from None
-            _check_size(x.shape, f"the output of layer {layer.index}", layer.section)
+            _check_size(x.shape, f"the output of layer {layer.index}", layer.section, graph.training)
             if layer.onlyforward and scope.training:
                 del graph.deltas[deltas:]
                 x = detach(graph, x)
@@ -188,12 +188,12 @@ def _empty_graph(shape: Shape) -> tuple[Graph, Value]:
     return graph, graph.input("input", shape)
 
 
-def _check_size(shape: Shape, name: str, section: Section) -> None:
+def _check_size(shape: Shape, name: str, section: Section, training: bool) -> None:
     if shape.size // shape.batch > MAX_VALUES:
         raise section.error(f"{name} is {dimensions(shape)}, past the limit of {MAX_VALUES:,} values")
-    if shape.size > MAX_BATCH_VALUES:
+    if shape.size > MAX_BATCH_VALUES and not training:
         message = f"{name} is {dimensions(shape)}, which for {shape.batch} images at once is past the limit"
-        raise section.error(f"{message} of {MAX_BATCH_VALUES:,} values; raise subdivisions=")
+        raise section.error(f"{message} of {MAX_BATCH_VALUES:,} values")
 
 
 def _flops(node: Node) -> int:
