@@ -119,9 +119,10 @@ def test_the_pool_works_after_a_fork():
 @pytest.mark.parametrize(
     ("features", "best"),
     [
-        ("avx2 avx512bw avx512vnni sse4a", "avx512-amd"),
+        ("avx2 avx512bw avx512vnni avx512bf16 sse4a", "avx512-amd"),
         ("avx2 avx512bw sse4a", "avx512"),  # As under a hypervisor that hides VNNI.
-        ("avx2 avx512bw avx512vnni", "avx512"),
+        ("avx2 avx512bw avx512vnni avx512bf16", "avx512-vnni"),
+        ("avx2 avxvnni", "avx2-vnni"),
         ("avx2 sse4a", "avx2"),
         ("", "generic"),
     ],

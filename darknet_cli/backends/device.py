@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 NO_DRIVER = "no NVIDIA driver is installed"
 
-Precision = Literal["fp32", "half"]
+Precision = Literal["fp32", "half", "int8"]
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _open(device: Device) -> Backend:
 def _open_cpu(threads: int, precision: Precision, reason: str) -> Backend:
     from darknet_cli.backends.cpu.backend import CpuBackend
 
-    backend = CpuBackend(threads, half=precision == "half")
+    backend = CpuBackend(threads, precision)
     backend.description += reason
     return backend
 
@@ -105,7 +105,7 @@ def gpu_report() -> list[str]:
 
 
 def _open_gpu(device: Device) -> "CudaBackend":
-    precision = device.precision or "half"
+    precision: Literal["fp32", "half"] = "fp32" if device.precision == "fp32" else "half"  # GPUs have no int8 kernels.
     if _simulating() and find_spec("numba_cuda"):
         from darknet_cli.backends.cuda.backend import CudaBackend
         from darknet_cli.backends.cuda.simulator import SimulatedGpu

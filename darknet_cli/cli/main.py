@@ -131,7 +131,7 @@ darknet = Darknet(
         ),
         click.Option(
             ["-precision"],
-            type=click.Choice(["fp32", "half"]),
+            type=click.Choice(["fp32", "half", "int8"]),
             help="Arithmetic.  [default: fp32 on the CPU, half on a GPU]",
         ),
         click.Option(["-log"], type=FILE, callback=start_log, help="Append all that is printed to this file too."),

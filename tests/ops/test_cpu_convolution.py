@@ -11,9 +11,10 @@ from darknet_cli.backends.cpu.conv.weight_gradient import GemmGradient
 from darknet_cli.backends.cpu.conv.winograd.conv import WinogradConv
 from darknet_cli.backends.cpu.conv.winograd.fused_filter import FusedFilterConv
 from darknet_cli.backends.cpu.conv.winograd.matrices import F4X3
-from darknet_cli.backends.cpu.gemm.formats import FLOAT32
+from darknet_cli.backends.cpu.gemm.formats import BFLOAT16, FLOAT32, INT8
 from darknet_cli.graph.activation import ACTIVATIONS
 from darknet_cli.graph.window import Span, Window
+from darknet_cli.kernels.lang.memory import downcast, upcast
 from tests.ops import reference
 from tests.ops.harness import assert_close, normal, run
 from tests.ops.test_convolution import check_convolution, square
@@ -33,12 +34,12 @@ def force(cpu, monkeypatch):
     def first_supported(methods, problem, context):
         return next((method for method in methods if method.supports(problem, context)), None)
 
-    def choose(algorithm, half=False, fused_filter=False):
-        format = cpu.machine.instructions.half_format if half else FLOAT32
-        methods, gradients = [Im2colConv(format), DirectConv(format.unpaired)], [GemmGradient(None)]
+    def choose(algorithm, half=False, fused_filter=False, format=None):
+        format = format or (cpu.machine.instructions.half_format if half else FLOAT32)
+        methods, gradients = [Im2colConv(format), DirectConv(format.unpaired)], [GemmGradient(None, format)]
         if algorithm:
-            methods.insert(0, WinogradConv(algorithm, format))
-            gradients.insert(0, GemmGradient(algorithm))
+            methods.insert(0, WinogradConv(algorithm.for_format(format), format))
+            gradients.insert(0, GemmGradient(algorithm.for_format(format), format))
         if fused_filter:
             methods = [FusedFilterConv(format.unpaired)]
         monkeypatch.setattr(selection, "select", first_supported)
@@ -190,3 +191,91 @@ def test_half_precision_cannot_overflow(half_cpu, force, magnitude):
     )
     x, weights = magnitude * patterns.reshape(1, 1, 8, -1), np.tile(patterns, (8, 1)).reshape(64, -1, 1, 1)
     assert_close(forward(half_cpu, x, weights, square(1)), reference.convolve(x, weights, square(1)), HALF_TOLERANCE)
+
+
+@pytest.fixture
+def bfloat16_cpu(cpu):
+    if cpu.machine.instructions.half_training_format != BFLOAT16:
+        pytest.skip("this processor has no fast bfloat16 GEMM")
+    return cpu
+
+
+def in_bfloat16(*shape):
+    return upcast(downcast(normal(*shape), "bfloat16"), "bfloat16").astype(float)
+
+
+def relative_error(got, wanted):
+    return np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
+
+
+def training_errors(cpu, shape, filters, window, groups=1):
+    """Against float64, of the output and both gradients, for operands that bfloat16 holds exactly."""
+    x, weights = in_bfloat16(*shape), in_bfloat16(filters, shape[3] // groups, *(span.kernel for span in window))
+    y = reference.convolve(x, weights, window, groups)
+    delta = in_bfloat16(*y.shape)
+    result = run(cpu, lambda graph, x, w: graph.convolve(x, w, window, groups), [x], [weights], delta=delta)
+    return [
+        relative_error(result.output, y),
+        relative_error(result.gradients[0], reference.input_gradient(shape, weights, delta, window, groups)),
+        relative_error(result.gradients[1], reference.weight_gradient(x, delta, window, groups)),
+    ]
+
+
+@pytest.mark.parametrize("window", [square(1), square(3), square(3, 2), square(1, 2), square(5, dilation=2)])
+def test_bfloat16_im2col_loses_nothing_of_such_operands(bfloat16_cpu, force, window):
+    force(None, format=BFLOAT16)
+    for shape, filters in [((1, 7, 9, 62), 50), ((3, 19, 21, 50), 64), ((2, 8, 8, 128), 126)]:
+        assert max(training_errors(bfloat16_cpu, shape, filters, window)) < 1e-6
+
+
+def test_bfloat16_winograd_is_within_its_rounding(bfloat16_cpu, force):
+    """Two operands, each off by 0.17% in the mean square, magnified 4.8 times. The usual points would give 2.5%."""
+    force(F4X3, format=BFLOAT16)
+    for shape, filters in [((1, 11, 9, 62), 50), ((3, 35, 41, 50), 64), ((2, 8, 8, 128), 126)]:
+        assert all(1e-3 < error < 1.5e-2 for error in training_errors(bfloat16_cpu, shape, filters, square(3)))
+
+
+def test_half_training_through_bfloat16_maps(bfloat16_cpu):
+    def build(graph, x, first, second):
+        return graph.convolve(graph.convolve(x, first, square(1)), second, square(1))
+
+    x, weights = normal(2, 9, 7, 64), [normal(64, 64, 1, 1, seed=seed) for seed in (0, 1)]
+    result, between = run(CpuBackend(1, "half"), build, [x], weights), reference.convolve(x, weights[0], square(1))
+    delta = reference.input_gradient(x.shape, weights[1], result.delta, square(1))
+    wanted = [
+        reference.convolve(between, weights[1], square(1)),
+        reference.input_gradient(x.shape, weights[0], delta, square(1)),
+        reference.weight_gradient(x, delta, square(1)),
+        reference.weight_gradient(between, result.delta, square(1)),
+    ]
+    for got, each in zip([result.output, *result.gradients], wanted, strict=True):
+        assert 1e-3 < relative_error(got, each) < 5e-3
+
+
+@pytest.fixture
+def int8_cpu(cpu):
+    if not cpu.machine.instructions.int8_dot:
+        pytest.skip("this processor has no VNNI")
+    return cpu
+
+
+@pytest.mark.parametrize(("size", "algorithm", "tolerance"), [(1, None, 0.013), (3, None, 0.013), (3, F4X3, 0.05)])
+def test_int8_is_within_its_rounding(int8_cpu, force, size, algorithm, tolerance):
+    """With 127 steps up to 4σ, each operand is off by 0.9% in the mean square. Winograd magnifies that."""
+    force(algorithm, format=INT8)
+    for shape, filters in [((2, 7, 9, 33), 61), ((1, 12, 10, 256), 128), ((1, 30, 30, 70), 64)]:
+        x, weights = normal(*shape), normal(filters, shape[3], size, size)
+        for each in (x, np.maximum(x, 0), -abs(x)):
+            got = forward(int8_cpu, each, weights, square(size))
+            assert 1e-3 < relative_error(got, reference.convolve(each, weights, square(size))) < tolerance
+
+
+@pytest.mark.parametrize("value", [0, 1e-12, 1, -1, 1e30, np.nan])
+def test_int8_cannot_overflow_or_hide_a_nan(int8_cpu, force, value):
+    """At the longest k, with every product at its largest. One pixel has the value in a single channel."""
+    force(None, format=INT8)
+    x, weights = np.full((1, 1, 6, INT8.max_k), float(value)), np.ones((64, INT8.max_k, 1, 1))
+    x[0, 0, 0, np.arange(INT8.max_k) != 21] = 0
+    weights[::2] = -1
+    wanted = x.sum(axis=3, keepdims=True) * weights[:, 0].ravel()
+    np.testing.assert_allclose(forward(int8_cpu, x, weights, square(1)), wanted, rtol=1e-2)

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from darknet_cli.backends.base import Backend, BuildOptions, Call
 from darknet_cli.backends.cpu.context import BuildContext
 from darknet_cli.backends.cpu.conv.lowering import convolution_steps
-from darknet_cli.backends.cpu.gemm.formats import FLOAT32
+from darknet_cli.backends.cpu.gemm.formats import FLOAT32, INT8, GemmFormat
 from darknet_cli.backends.cpu.gemm.matmul import matmul_steps
-from darknet_cli.backends.cpu.isa import this_machine
+from darknet_cli.backends.cpu.isa import InstructionSet, this_machine
 from darknet_cli.backends.cpu.peak import measure_peak
 from darknet_cli.backends.cpu.portable import steps_of
 from darknet_cli.backends.cpu.runtime.loader import KernelLoader
@@ -26,6 +26,7 @@ from darknet_cli.backends.host_memory import check_fits
 from darknet_cli.cores import usable_cores
 from darknet_cli.graph.convolution import Convolution, WeightGradient
 from darknet_cli.graph.matmul import MatMul
+from darknet_cli.graph.values import Shape
 from darknet_cli.kernels.catalog import portable_launches
 from darknet_cli.kernels.lang.integers import ceil_div
 from darknet_cli.kernels.lang.memory import Buffer, Pointer
@@ -41,6 +42,23 @@ MAX_STREAMS = 16  # Each has its own maps, and a Python thread that queues for t
 def pixel_stride(channels: int) -> int:
     """Whole cache lines where that wastes little, as for a head's 255 channels."""
     return channels if channels < 8 * LINE_FLOATS else round_up(channels, LINE_FLOATS)
+
+
+def narrow_formats(instructions: InstructionSet, precision: str, training: bool) -> list[GemmFormat]:
+    """What a GEMM may take beside float32, the narrowest last. bfloat16 is too coarse for inference in `half`."""
+    formats = [instructions.half_training_format if training else instructions.half_format]
+    if precision == "int8" and not training and instructions.int8_dot:
+        formats += [instructions.half_training_format, INT8]
+    return [format for format in formats if format and precision != "fp32"]
+
+
+def is_large_map(shape: Shape) -> bool:
+    return shape.size > BFLOAT16_MIN_SIZE and shape.channels >= BFLOAT16_MIN_CHANNELS
+
+
+def is_feature_map(shape: Shape) -> bool:
+    """What training stores as bfloat16: not the image, nor the vectors of connected and recurrent layers."""
+    return shape.channels % 8 == 0 and shape.height > 1
 
 
 @dataclass
@@ -67,24 +85,26 @@ class CpuExecutable:
 
 
 class CpuBackend(Backend):
-    def __init__(self, threads: int | None = None, half: bool = False) -> None:
+    def __init__(self, threads: int | None = None, precision: str = "fp32") -> None:
         self.machine, self.threads = this_machine(), threads or usable_cores()
-        self._half_format = self.machine.instructions.half_format if half else None
-        self.description = f"CPU, {self.machine.instructions.name}, {self.threads} thread{'s' * (self.threads > 1)}"
-        if half:
-            self.description += (
-                ", 16-bit inference" if self._half_format else ", float32 (16 bits would be no faster here)"
-            )
+        instructions = self.machine.instructions
+        self._formats = [narrow_formats(instructions, precision, training) for training in (False, True)]
+        self.description = f"CPU, {instructions.name}, {self.threads} thread{'s' * (self.threads > 1)}"
+        if precision != "fp32":
+            inference, training = (f"{32 // each[-1].per_word} bits" if each else "float32" for each in self._formats)
+            self.description += f", inference in {inference}, training in {training}"
+            if precision == "int8" and not instructions.int8_dot:
+                self.description += " (int8 needs VNNI, which this processor lacks)"
         self._loader = KernelLoader(self.machine)
         self._pool = ThreadPool(self.threads, self._loader)
         self._pools = {(self.threads, 0): self._pool}
         self.max_streams = self.threads // ceil_div(self.threads, MAX_STREAMS)
 
     def layout(self, training: bool) -> Layout:
-        bfloat16 = self._half_format and not training and self.machine.instructions.bfloat16_storage
+        bfloat16 = self._formats[training] and self.machine.instructions.bfloat16_storage
         return Layout(
             dtype="bfloat16" if bfloat16 else "float32",
-            should_downcast=lambda shape: shape.size > BFLOAT16_MIN_SIZE and shape.channels >= BFLOAT16_MIN_CHANNELS,
+            should_downcast=is_feature_map if training else is_large_map,
             pixel_stride=pixel_stride,
             fuses_pooling=True,
             cached_bytes=CACHED_BYTES[training],
@@ -109,7 +129,7 @@ class CpuBackend(Backend):
 
     def build(self, setup: Sequence[Call], step: Sequence[Call], options: BuildOptions) -> CpuExecutable:
         threads = self.threads // options.streams
-        formats = [FLOAT32, self._half_format] if self._half_format and not options.training else [FLOAT32]
+        formats = [FLOAT32, *self._formats[options.training]]
         context = BuildContext(self.machine.instructions, threads, options.training, formats)
         for call in setup:
             context.preparation.extend(call_steps(call, context))

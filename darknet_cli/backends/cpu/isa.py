@@ -8,7 +8,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from darknet_cli.backends.cpu.gemm.formats import FLOAT32, INT16, INT16_PAIRED, GemmFormat
+from darknet_cli.backends.cpu.gemm.formats import BFLOAT16, FLOAT32, INT8, INT16, INT16_PAIRED, GemmFormat
 from darknet_cli.errors import DarknetError
 
 TileShapes = tuple[tuple[int, int], ...]  # mr, and nr in vectors, best first. Each leaves registers for the operands.
@@ -23,7 +23,9 @@ class InstructionSet:
     lanes: int
     microkernels: tuple[tuple[GemmFormat, TileShapes], ...]
     half_format: GemmFormat | None = None  # What `-precision half` multiplies in, if any format beats float32.
+    half_training_format: GemmFormat | None = None  # The same in training. Weight gradients take no quantized one.
     int16_dot: str = ""  # LLVM's intrinsic that multiplies int16 and adds adjacent products (pmaddwd).
+    int8_dot: str = ""  # The instruction that adds four products of unsigned and signed bytes to an int32.
     fast_masked_loads: bool = False  # They cost no more than plain ones.
     fast_masked_stores: bool = False
     bfloat16_storage: bool = False  # It can mask 16-bit lanes, as the last vector of a bfloat16 pixel needs.
@@ -51,15 +53,28 @@ _AVX512 = InstructionSet(
     avx512_math=True,
     fused_filter_transform=True,
 )
-# Zen's vector adders are separate from its multipliers, which the paired format exploits. Its micro-kernel is VNNI's
-# vpdpwssd. Only AMD has SSE4a.
-_AVX512_AMD = replace(
+_AVX512_VNNI = replace(
     _AVX512,
+    name="avx512-vnni",
+    features="avx512bw avx512vnni",
+    model="cascadelake",
+    microkernels=(*_AVX512.microkernels, (INT8, _32_REGISTERS)),
+    int8_dot="vpdpbusd",
+)
+# Zen's vector adders are separate from its multipliers, which the paired format exploits. Its micro-kernel is VNNI's
+# vpdpwssd. Zen's bfloat16 dot product has twice the rate of float32, which Intel's has not. Only AMD has SSE4a.
+_AVX512_AMD = replace(
+    _AVX512_VNNI,
     name="avx512-amd",
-    features="avx512bw avx512vnni sse4a",
+    features="avx512bw avx512vnni avx512bf16 sse4a",
     model="znver4",
-    microkernels=(*_AVX512.microkernels, (INT16_PAIRED, ((5, 4), (6, 3), (8, 2), (12, 1)))),
+    microkernels=(
+        *_AVX512_VNNI.microkernels,
+        (BFLOAT16, _32_REGISTERS),
+        (INT16_PAIRED, ((5, 4), (6, 3), (8, 2), (12, 1))),
+    ),
     half_format=INT16_PAIRED,
+    half_training_format=BFLOAT16,
 )
 _AVX2 = InstructionSet(
     name="avx2",
@@ -72,13 +87,22 @@ _AVX2 = InstructionSet(
     int16_dot="llvm.x86.avx2.pmadd.wd",
     fast_masked_loads=True,
 )
+_AVX2_VNNI = replace(
+    _AVX2,
+    name="avx2-vnni",
+    features="avx2 avxvnni",
+    model="alderlake",
+    microkernels=(*_AVX2.microkernels, (INT8, _16_REGISTERS)),
+    int8_dot="{vex} vpdpbusd",
+)
 _NEON = InstructionSet(
     name="neon", features="neon", triple=_ARM, model="generic", lanes=4, microkernels=((FLOAT32, _32_REGISTERS),)
 )
 _GENERIC = InstructionSet(
     name="generic", features="", triple=_X86, model="x86-64", lanes=4, microkernels=((FLOAT32, _16_REGISTERS),)
 )
-INSTRUCTION_SETS = {each.name: each for each in (_AVX512_AMD, _AVX512, _AVX2, _NEON, _GENERIC)}  # Best first.
+_BEST_FIRST = _AVX512_AMD, _AVX512_VNNI, _AVX512, _AVX2_VNNI, _AVX2, _NEON, _GENERIC
+INSTRUCTION_SETS = {each.name: each for each in _BEST_FIRST}
 
 
 def supported_instruction_sets(features: Mapping[str, bool]) -> dict[str, InstructionSet]:

@@ -12,6 +12,7 @@ from darknet_cli.kernels.lang.memory import Pointer
 
 CYCLES_PER_VECTOR = 4
 PIXELS_PER_SUM = 4096  # Longer runs of float32 additions would lose digits.
+RUN_ITEMS = 1024  # A run of pixels is as long as the distance at which `read` prefetches.
 
 
 class MapArgs(NamedTuple):
@@ -23,24 +24,34 @@ class MapArgs(NamedTuple):
 
 
 @compiled
-def walk(shape: Shape, pixel: int, end: int, body: Body, arguments: Any) -> None:
-    """Visit a range of pixels in the order of memory."""
+def walk(shape: Shape, pixel: int, end: int, visit: Body, state: Any) -> None:
+    """Visit a range of pixels in runs along a row, one vector of channels at a time.
+
+    This loop interchange keeps a vector's mask, sums and per-channel operands in registers for a whole run.
+    """
     image, row, first = pixel_at(shape, pixel)
-    lanes = lane_count()
+    longest = max(RUN_ITEMS // shape.channels, 1)
     while pixel < end:
-        stop = min(shape.width, first + end - pixel)
-        for column in range(first, stop):
-            for channel in range(0, shape.channels, lanes):
-                body(arguments, At(image, row, column, channel, shape.channels - channel))
-        pixel, row, first = pixel + stop - first, row + 1, 0
+        stop = min(shape.width, first + min(end - pixel, longest))
+        for channel in range(0, shape.channels, lane_count()):
+            visit(state, At(image, row, first, channel, shape.channels - channel), stop)
+        pixel, first = pixel + stop - first, stop
+        if first == shape.width:
+            row, first = row + 1, 0
         if row == shape.height:
             image, row = image + 1, 0
 
 
 @compiled
+def map_run(a: MapArgs, at: At, stop: int) -> None:
+    for column in range(at.column, stop):
+        a.body(a.arguments, At(at.image, at.row, column, at.channel, at.lanes))
+
+
+@compiled
 def run_map(a: MapArgs, task: int, scratch: Pointer) -> None:
     start, end = partition(a.pixels, task, a.tasks)
-    walk(a.shape, start, end, a.body, a.arguments)
+    walk(a.shape, start, end, map_run, a)
 
 
 class EachArgs(NamedTuple):
@@ -68,12 +79,15 @@ class SumArgs(NamedTuple):
 
 
 @compiled
-def add_terms(state: Any, at: At) -> None:
+def sum_run(state: Any, at: At, stop: int) -> None:
     a, sums = state
-    first, second = a.body(a.arguments, at)
     lanes = lane_count()
-    store(sums, at.channel, lanes, load(sums, at.channel, lanes) + first)
-    store(sums, a.width + at.channel, lanes, load(sums, a.width + at.channel, lanes) + second)
+    first, second = load(sums, at.channel, lanes), load(sums, a.width + at.channel, lanes)
+    for column in range(at.column, stop):
+        terms = a.body(a.arguments, At(at.image, at.row, column, at.channel, at.lanes))
+        first, second = first + terms[0], second + terms[1]
+    store(sums, at.channel, lanes, first)
+    store(sums, a.width + at.channel, lanes, second)
 
 
 @compiled
@@ -83,7 +97,7 @@ def run_partial_sums(a: SumArgs, task: int, scratch: Pointer) -> None:
     start, end = partition(a.pixels, task - group * a.chunks, a.chunks)
     for index in range(0, 2 * a.width, lanes):
         store(scratch, index, lanes, splat(0))
-    walk(a.shape, group * a.pixels + start, group * a.pixels + end, add_terms, (a, scratch))
+    walk(a.shape, group * a.pixels + start, group * a.pixels + end, sum_run, (a, scratch))
     for index in range(0, 2 * a.width, lanes):
         store(a.partials, task * 2 * a.width + index, lanes, load(scratch, index, lanes))
 

@@ -12,8 +12,9 @@ from numba.extending import intrinsic
 
 from darknet_cli.backends.compilation.extending import I64, OPTIONS, Site, assemble, numba_type, register_bodies
 from darknet_cli.backends.compilation.jobs import Job, key_of
-from darknet_cli.backends.cpu.codegen.emit_int16 import install_int16
+from darknet_cli.backends.cpu.codegen.emit_integers import install_integers
 from darknet_cli.backends.cpu.codegen.emit_memory import ITEM_TYPES, CpuVectors
+from darknet_cli.backends.cpu.codegen.emit_packing import install_packing
 from darknet_cli.backends.cpu.codegen.emit_threads import install_threads
 from darknet_cli.backends.cpu.codegen.emit_winograd import install_transforms
 from darknet_cli.backends.cpu.gemm.microkernel import install_microkernel
@@ -29,7 +30,8 @@ def _install(machine: Machine) -> None:
     vectors.install()
     install_microkernel(vectors)
     install_transforms(vectors)
-    install_int16(vectors)
+    install_integers(vectors)
+    install_packing(vectors)
     install_threads(machine)
 
 

@@ -172,24 +172,3 @@ class CpuVectors(Vectors):
         def stack_floats(site: Site) -> Any:
             room = cgutils.alloca_once(site.builder, ir.ArrayType(self.floats.llvm, intrinsics.STACK_VECTORS))
             return site.builder.bitcast(room, F32.as_pointer())
-
-        @primitive(intrinsics.load_strided, self.floats)
-        def load_strided(site: Site) -> Any:
-            kind, (pointers, mask) = self.floats.llvm, self._strided(site)
-            name = f"llvm.masked.gather.{llvm_name(kind)}.v{self.count}p0"
-            return call(site.builder, name, kind, pointers, I32(4), mask, ir.Constant(kind, None))
-
-        @primitive(intrinsics.store_strided, types.void)
-        def store_strided(site: Site) -> None:
-            pointers, mask = self._strided(site)
-            name = f"llvm.masked.scatter.{llvm_name(self.floats.llvm)}.v{self.count}p0"
-            call(site.builder, name, ir.VoidType(), site.values[4], pointers, I32(4), mask)
-
-    def _strided(self, site: Site) -> tuple[Any, Any]:
-        builder = site.builder
-        pointers = ir.Constant(ir.VectorType(site.values[0].type, self.count), None)
-        for lane in range(self.count):
-            pointer = builder.gep(site.values[0], [builder.mul(site.integer(1), I64(lane))])
-            pointers = builder.insert_element(pointers, pointer, I32(lane))
-        before_first, before_stop = (self.lanes_below(builder, site.integer(position)) for position in (2, 3))
-        return pointers, builder.select(before_first, ir.Constant(self.mask.llvm, None), before_stop)

@@ -6,6 +6,7 @@ also add an integer to a `Pointer`.
 
 from typing import Any, NamedTuple
 
+from darknet_cli.backends.cpu.gemm.formats import GemmFormat
 from darknet_cli.backends.cpu.gemm.tile import GemmTile
 from darknet_cli.kernels.lang.lanes import Lanes, lane_count, load, store
 from darknet_cli.kernels.lang.launch import Body, compiled
@@ -71,13 +72,27 @@ def transform_1d(matrix: Any, source: Body, origin: Any, sink: Body, target: Any
     raise NotImplementedError
 
 
-def load_strided(data: Pointer, stride: int, first: int, stop: int) -> Lanes:
-    """A gather: data[lane·stride] in the lanes from `first` up to `stop`, and zero in the others."""
+def transpose(source: Body, origin: Any, sink: Body, target: Any) -> None:
+    """Transpose a square of vectors in registers, from `source(origin, row)` into `sink(target, column, lanes)`."""
     raise NotImplementedError
 
 
-def store_strided(data: Pointer, stride: int, first: int, stop: int, lanes: Lanes) -> None:
-    """The matching scatter."""
+def store_in_row(data: Pointer, row_stride: int, row: int, index: int, lanes: Lanes) -> None:
+    """A whole vector, into a row of a matrix from its item `index` on.
+
+    If `data` is from `as_row_pairs`, strides and indices count words. An even row clears the odd one that it shares
+    them with, so it must be stored first.
+    """
+    raise NotImplementedError
+
+
+def as_rows(format: GemmFormat, data: Pointer) -> Pointer:
+    """Words of float32 as an operand whose k runs along its rows: in bfloat16 they are items of that type."""
+    raise NotImplementedError
+
+
+def as_row_pairs(format: GemmFormat, data: Pointer) -> Pointer:
+    """Likewise where k runs down the columns: in bfloat16 a word has an item of two rows (the VNNI layout)."""
     raise NotImplementedError
 
 
@@ -101,8 +116,13 @@ def store_int16(data: Pointer, index: int, lanes: Lanes) -> None:
     raise NotImplementedError
 
 
-def store_int16_pairs(data: Pointer, index: int, first: Lanes, second: Lanes) -> None:
-    """The nearest int16 to each lane of both, side by side in a word."""
+def store_uint8(data: Pointer, index: int, lanes: Lanes) -> None:
+    """The nearest byte to each lane, into a quarter as many words."""
+    raise NotImplementedError
+
+
+def store_interleaved(data: Pointer, index: int, *vectors: Lanes) -> None:
+    """The nearest int16 to each lane of two vectors, or int8 of four, side by side in a word."""
     raise NotImplementedError
 
 

@@ -12,7 +12,7 @@ from darknet_cli.backends.cpu.conv.costs import CYCLES_PER_FMA, gemm_work
 from darknet_cli.backends.cpu.conv.im2col import copy_run
 from darknet_cli.backends.cpu.conv.problem import ConvProblem, Patches, epilogue_sink, pixel_index
 from darknet_cli.backends.cpu.conv.weight_packing import packed_weights
-from darknet_cli.backends.cpu.gemm.formats import GemmFormat
+from darknet_cli.backends.cpu.gemm.formats import FLOAT32, INT16, GemmFormat
 from darknet_cli.backends.cpu.gemm.packed import PackedWeights
 from darknet_cli.backends.cpu.gemm.prefetch import PrefetchRegion, prefetch_slice
 from darknet_cli.backends.cpu.gemm.quantize import quantize_strip
@@ -120,8 +120,8 @@ class DirectConv:
 
     def supports(self, problem: ConvProblem, context: BuildContext) -> bool:
         # Only a few channels can share one scale along a whole strip.
-        scalable = not self.format.quantized or problem.filters.all_channels <= FEW_CHANNELS
-        return scalable and problem.filters.fit(self.format) and suits_direct(problem)
+        scalable = self.format == INT16 and problem.filters.all_channels <= FEW_CHANNELS
+        return (scalable or self.format == FLOAT32) and problem.filters.fit(self.format) and suits_direct(problem)
 
     def cost(self, problem: ConvProblem, context: BuildContext) -> float:
         filters, m = problem.filters, problem.patches.grid.pixels

@@ -6,7 +6,7 @@ im2col runs on one block of pixels at a time, which stays in the cache. A 1×1 c
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from darknet_cli.backends.cpu.codegen.intrinsics import as_int64, gemm_microkernel, strided_rows, typed_as
+from darknet_cli.backends.cpu.codegen.intrinsics import as_int64, as_rows, gemm_microkernel, strided_rows, typed_as
 from darknet_cli.backends.cpu.context import BuildContext
 from darknet_cli.backends.cpu.conv.costs import CYCLES_PER_FMA, im2col_work
 from darknet_cli.backends.cpu.conv.direct import suits_direct
@@ -16,7 +16,8 @@ from darknet_cli.backends.cpu.conv.weight_packing import packed_weights
 from darknet_cli.backends.cpu.gemm.formats import GemmFormat
 from darknet_cli.backends.cpu.gemm.packed import PackedWeights
 from darknet_cli.backends.cpu.gemm.prefetch import prefetch_slice
-from darknet_cli.backends.cpu.gemm.quantize import QuantizedRows, k_steps, quantize_activations, quantized_row_words
+from darknet_cli.backends.cpu.gemm.quantize import k_steps, quantized_row_words
+from darknet_cli.backends.cpu.gemm.quantizers import Quantizer, quantize_activations, quantizer_of
 from darknet_cli.backends.cpu.gemm.tile import GemmTile, best_tile, fit_tile, tile_cost
 from darknet_cli.backends.cpu.runtime.memory import padded_row
 from darknet_cli.backends.cpu.runtime.step import Step, partition
@@ -31,6 +32,12 @@ INDEX_FLOATS = 2 * BLOCK_ROWS  # Scratch memory starts with each row's output pi
 EPILOGUE_STEPS = 4  # The epilogue takes about as long as so many steps along k.
 COMPUTE_BOUND_PIXELS = 64  # With so many pixels for each thread, the arithmetic hides the reading of all the weights.
 CACHED_FLOATS = 100_000  # What stays in L2 beside a block of inputs.
+
+
+class QuantizedRows(NamedTuple):
+    quantizer: Quantizer
+    start: int  # In a task's scratch memory.
+    stride: int
 
 
 class Im2colArgs(NamedTuple):
@@ -57,7 +64,7 @@ def gather_in_place(a: Im2colArgs, first: int, count: int, scratch: Pointer) -> 
 
 @compiled
 def gather_im2col(a: Im2colArgs, first: int, count: int, scratch: Pointer) -> tuple[Pointer, Any]:
-    pixels, matrix = as_int64(scratch), scratch + INDEX_FLOATS
+    pixels, matrix = as_int64(scratch), as_rows(a.tile.format, scratch + INDEX_FLOATS)
     image, row, column = pixel_at(a.patches.grid, first)
     for n in range(count):
         pixels[n] = pixel_index(a.epilogue, image, row, column)
@@ -78,8 +85,10 @@ def operand(
 ) -> tuple[Pointer, int, int]:
     """A as the micro-kernel reads it, quantized if need be, with its row stride and its steps along k."""
     if quantized is None:
-        return typed_as(matrix, scratch), a.row_stride, a.k
-    quantize_activations(a.tile, matrix, a.row_stride, rows, a.k, scratch + quantized.start, quantized.stride)
+        return typed_as(matrix, scratch), a.row_stride // a.tile.format.per_word, k_steps(a.tile, a.k)
+    quantize_activations(
+        quantized.quantizer, matrix, a.row_stride, rows, a.k, scratch + quantized.start, quantized.stride
+    )
     return scratch + quantized.start, quantized.stride, k_steps(a.tile, a.k)
 
 
@@ -144,13 +153,17 @@ class Im2colConv:
         packed, steps = packed_weights(problem, tile, None, context)
         cycles = pixels * (k + EPILOGUE_STEPS) * tile_cost(tile, filters.all_filters) * CYCLES_PER_FMA
         in_order = is_pointwise(patches) and epilogue.column_step == epilogue.row_step // patches.grid.width == 1
-        # The float32 micro-kernel cannot read bfloat16, so im2col must upcast it.
-        pointwise = in_order and (tile.format.quantized or patches.x.data.dtype == "float32")
+        # im2col also converts a map that is stored in another format than the micro-kernel's.
+        items = tile.format.items_per_word
+        readable = patches.x.data.dtype == tile.format.name and patches.x.pixel_stride % items == 0
+        pointwise = in_order and (tile.format.quantized or readable)
         gather, sink = (gather_in_place, epilogue_sink) if pointwise else (gather_im2col, indexed_epilogue_sink)
-        stride = patches.x.pixel_stride if pointwise else padded_row(k + context.lanes - 1, context.lanes)
+        words = padded_row(ceil_div(k + context.lanes - 1, items), context.lanes)
+        stride = patches.x.pixel_stride if pointwise else words * items
         rows = min(pixels, BLOCK_ROWS)
-        scratch = 0 if pointwise else INDEX_FLOATS + rows * stride
-        quantized = QuantizedRows(scratch, quantized_row_words(k, context.lanes)) if tile.format.quantized else None
+        scratch = 0 if pointwise else INDEX_FLOATS + rows * words
+        quantizer = quantizer_of(tile)
+        quantized = quantizer and QuantizedRows(quantizer, scratch, quantized_row_words(k, context.lanes, tile.format))
         copies = tile.format.quantized or not pointwise
         pixel_tasks, panel_tasks = _tasks(
             pixels, packed, context.tasks(pixels * packed.panels, cycles), copies, context

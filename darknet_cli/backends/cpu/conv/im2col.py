@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+from darknet_cli.backends.cpu.codegen.intrinsics import store_in_row
 from darknet_cli.backends.cpu.conv.problem import Patches
 from darknet_cli.backends.cpu.gemm.prefetch import LARGE_FLOATS, PrefetchRegion
 from darknet_cli.graph.values import Shape
 from darknet_cli.graph.window import Span
 from darknet_cli.kernels.lang.integers import ceil_div
-from darknet_cli.kernels.lang.lanes import Lanes, index_of, lane_count, load, pixel_at, store
+from darknet_cli.kernels.lang.lanes import Lanes, index_of, lane_count, load, pixel_at
 from darknet_cli.kernels.lang.launch import compiled
 from darknet_cli.kernels.lang.memory import Pointer, Tensor
 
@@ -46,23 +47,30 @@ def next_pixel(grid: Shape, image: int, row: int, column: int) -> tuple[int, int
 
 
 @compiled
-def copy_run(source: Pointer, valid: int, target: Pointer, length: int) -> None:
+def copy_to_row(source: Pointer, valid: int, block: MatrixBlock, n: int, start: int, length: int) -> None:
     """Whole vectors are written, so it may overrun; whatever follows is written later."""
-    lanes = lane_count()
-    for index in range(0, length, lanes):
-        store(target, index, lanes, load(source, index, valid - index))
+    for index in range(0, length, lane_count()):
+        store_in_row(block.data, block.row_stride, n, start + index, load(source, index, valid - index))
 
 
 @compiled
-def copy_windows(patches: Patches, image: int, top: int, left: int, windows: int, block: MatrixBlock) -> None:
-    """One window, or several of a row that pass neither side of the image. The innermost loops are the long ones."""
+def copy_run(source: Pointer, valid: int, target: Pointer, length: int) -> None:
+    copy_to_row(source, valid, MatrixBlock(target, 0, 0, 0, 0), 0, 0, length)
+
+
+@compiled
+def copy_windows(patches: Patches, image: int, top: int, left: int, windows: int, block: MatrixBlock, n: int) -> None:
+    """One window, or several of a row that pass neither side of the image, to the block's rows from n on.
+
+    The innermost loops are the long ones.
+    """
     x, rows, columns, _ = patches
     valid = min(block.channels, x.channels - block.channel)
     side_by_side = x.pixel_stride == valid == block.channels and columns.dilation == 1
     pieces, taps = (
         (1, columns.kernel) if side_by_side and 0 <= left <= x.width - columns.kernel else (columns.kernel, 1)
     )
-    step, length, target = columns.stride * x.pixel_stride, taps * block.channels, block.data
+    step, length, start = columns.stride * x.pixel_stride, taps * block.channels, 0
     for down in range(rows.kernel):
         row = top + down * rows.dilation
         for piece in range(pieces):
@@ -72,11 +80,11 @@ def copy_windows(patches: Patches, image: int, top: int, left: int, windows: int
             source = x.data + (index_of(x, image, row, column, block.channel) if used else 0)
             if length <= lane_count():
                 for window in range(windows):
-                    store(target, window * block.row_stride, lane_count(), load(source, window * step, used))
+                    store_in_row(block.data, block.row_stride, n + window, start, load(source, window * step, used))
             else:
                 for window in range(windows):
-                    copy_run(source + window * step, used, target + window * block.row_stride, length)
-            target = target + length
+                    copy_to_row(source + window * step, used, block, n + window, start, length)
+            start += length
 
 
 @compiled
@@ -90,8 +98,7 @@ def im2col(patches: Patches, matrix: None, first: int, count: int, block: Matrix
     while n < count:
         top, left = row * rows.stride - rows.pad_begin, column * columns.stride - columns.pad_begin
         windows = max(min(count - n, inside_end - column), 1) if left >= 0 else 1
-        part = MatrixBlock(block.data + n * block.row_stride, block.row_stride, 0, block.channel, block.channels)
-        copy_windows(patches, image, top, left, windows, part)
+        copy_windows(patches, image, top, left, windows, block, n)
         n += windows
         image, row, column = next_pixel(grid, image, row, column + windows - 1)
 
@@ -103,9 +110,10 @@ def load_cell(window: tuple[Pointer, int, int, int], i: int, j: int) -> Lanes:
 
 
 @compiled
-def store_cell(window: tuple[Pointer, int, int], i: int, j: int, lanes: Lanes) -> None:
-    data, row_stride, column_stride = window
-    store(data, i * row_stride + j * column_stride, lane_count(), lanes)
+def store_cell(cells: tuple[Pointer, int, int, int, int], i: int, j: int, lanes: Lanes) -> None:
+    """Into row n of the matrix at position (i, j)."""
+    data, row_stride, n, down, across = cells
+    store_in_row(data, row_stride, n, i * down + j * across, lanes)
 
 
 @compiled

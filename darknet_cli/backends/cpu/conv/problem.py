@@ -42,8 +42,9 @@ class Filters(NamedTuple):
         return self.rows * self.columns
 
     def fit(self, format: GemmFormat) -> bool:
-        """Whether a filter is short enough for this format's accumulator."""
-        return format.max_k is None or self.taps * self.all_channels <= format.max_k
+        """Whether a filter is short enough for this format's accumulator, and its channels fill whole words."""
+        short = format.max_k is None or self.taps * self.all_channels <= format.max_k
+        return short and self.all_channels % format.items_per_word == 0
 
 
 class Patches(NamedTuple):

@@ -15,6 +15,7 @@ from darknet_cli.backends.cpu.conv.weight_gradient import GemmGradient
 from darknet_cli.backends.cpu.conv.winograd.conv import WinogradConv
 from darknet_cli.backends.cpu.conv.winograd.fused_filter import FusedFilterConv
 from darknet_cli.backends.cpu.conv.winograd.matrices import F4X3, Winograd
+from darknet_cli.backends.cpu.gemm.formats import BFLOAT16, INT8
 
 Problem = TypeVar("Problem")
 
@@ -30,14 +31,19 @@ def general_methods(context: BuildContext) -> list[ConvMethod[ConvProblem]]:
     methods: list[ConvMethod[ConvProblem]] = []
     for format in context.formats:
         methods += [Im2colConv(format), DirectConv(format.unpaired)]
-        methods += [WinogradConv(algorithm, format) for algorithm in WINOGRADS]
-        if context.instructions.fused_filter_transform and not context.training:
+        methods += [WinogradConv(algorithm.for_format(format), format) for algorithm in WINOGRADS]
+        if context.instructions.fused_filter_transform and not context.training and format not in (BFLOAT16, INT8):
             methods.append(FusedFilterConv(format.unpaired))
     return methods
 
 
 def general_gradient_methods(context: BuildContext) -> list[ConvMethod[GradientProblem]]:
-    return [GemmGradient(algorithm) for algorithm in (None, *WINOGRADS)]
+    return [
+        GemmGradient(algorithm and algorithm.for_format(format), format)
+        for format in context.formats
+        for algorithm in (None, *WINOGRADS)
+        if not format.quantized
+    ]
 
 
 def select(

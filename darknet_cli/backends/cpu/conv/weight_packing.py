@@ -7,28 +7,39 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
-from darknet_cli.backends.cpu.codegen.intrinsics import load_strided, store_strided, transform_2d
+from darknet_cli.backends.cpu.codegen.intrinsics import as_row_pairs, set_vector, transform_2d, vector_at
 from darknet_cli.backends.cpu.context import BuildContext
 from darknet_cli.backends.cpu.conv.im2col import store_cell
 from darknet_cli.backends.cpu.conv.problem import ConvProblem, Filters
+from darknet_cli.backends.cpu.conv.weight_staging import (
+    CHANNEL_BLOCK,
+    Runs,
+    add_staged,
+    stage,
+    staged_channels,
+    staging_floats,
+)
 from darknet_cli.backends.cpu.conv.winograd.matrices import TransformMatrix, Winograd
+from darknet_cli.backends.cpu.gemm.formats import FLOAT32, GemmFormat
 from darknet_cli.backends.cpu.gemm.packed import PackedWeights
-from darknet_cli.backends.cpu.gemm.quantize import k_steps, quantize_weights
+from darknet_cli.backends.cpu.gemm.quantize import k_steps
+from darknet_cli.backends.cpu.gemm.quantizers import Quantizer, quantizer_of
 from darknet_cli.backends.cpu.gemm.tile import GemmTile
 from darknet_cli.backends.cpu.runtime.memory import LINE_FLOATS
 from darknet_cli.backends.cpu.runtime.step import Step, partition
 from darknet_cli.kernels.lang.integers import ceil_div
-from darknet_cli.kernels.lang.lanes import Lanes, lane_count, load, splat, store
-from darknet_cli.kernels.lang.launch import Body, compiled
+from darknet_cli.kernels.lang.lanes import Lanes, lane_count, load, splat
+from darknet_cli.kernels.lang.launch import Body, Fixed, compiled
 from darknet_cli.kernels.lang.memory import Pointer
 
 CYCLES_PER_VECTOR = 20
+_PACKS = Fixed(0)
 MAX_TASK_CYCLES = 2_000_000  # Cycles. All threads prepare the weights, even for a stream that has only one.
 
 
-def packed_layout(filters: Filters, width: int, algorithm: Winograd | None) -> PackedWeights:
+def packed_layout(filters: Filters, width: int, algorithm: Winograd | None, per_word: int = 1) -> PackedWeights:
     """Its `data` is yet to be replaced. A cache line of padding keeps Winograd's positions from aliasing."""
-    position_stride = filters.all_channels * width + (LINE_FLOATS if algorithm else 0)
+    position_stride = filters.all_channels // per_word * width + (LINE_FLOATS if algorithm else 0)
     positions = algorithm.positions if algorithm else filters.taps
     return PackedWeights(
         data=filters.data,
@@ -51,34 +62,63 @@ class PackArgs(NamedTuple):
     move: Body  # Packs or unpacks the taps of one channel.
     matrix: TransformMatrix | None
     gain: Pointer | None
+    format: GemmFormat = FLOAT32  # Of the packed weights, before any quantization.
+    unpacks: int = _PACKS
     splits: int = 1  # Packed partial gradients, one after another, to be summed.
     tasks: int = 0
 
 
 @compiled
-def move_vector(a: PackArgs, first: int, channel: int, place: Pointer) -> None:
-    """One channel's taps, for a vector of filters from the `first` on."""
+def move_channels(a: PackArgs, first: int, channel: int, end: int, place: Pointer, staging: Pointer) -> None:
+    """The taps of the channels up to `end`, for a vector of filters from the `first` on. Channel 0 has this place."""
     filters = a.filters
-    group = channel // filters.channels
-    weights = filters.data + group * filters.group_stride + channel % filters.channels * filters.channel_stride
-    lead = group * filters.filters - first  # The lanes before the filters that read this channel.
-    a.move(a, a.matrix, (weights + -lead * filters.filter_stride, filters, lead, lead + filters.filters), place, first)
+    down, across = (filters.rows - 1) * filters.row_stride, (filters.columns - 1) * filters.column_stride
+    lowest = min(down, 0) + min(across, 0)  # A flipped filter runs backwards.
+    while channel < end and filters.rows * filters.columns:
+        group, within = channel // filters.channels, channel % filters.channels
+        count = min(end - channel, filters.channels - within, staged_channels(filters))
+        lead = group * filters.filters - first  # The lanes before the filters that read these channels.
+        start = group * filters.group_stride + within * filters.channel_stride - lead * filters.filter_stride + lowest
+        length = (count - 1) * filters.channel_stride + abs(down) + abs(across) + 1
+        ahead = CHANNEL_BLOCK * filters.channel_stride
+        runs = Runs(filters.data + start, filters.filter_stride, lead, lead + filters.filters, length, ahead)
+        if not a.unpacks:
+            stage(runs, staging)
+        for n in range(count):
+            taps = staging + (n * filters.channel_stride - lowest) * lane_count(), filters
+            packed = place + (channel + n) // a.format.per_word * a.packed.channel_stride
+            a.move(a, a.matrix, taps, packed, first, channel + n)
+        if a.unpacks:
+            add_staged(runs, staging)
+        channel += count
 
 
 @compiled
 def for_each_vector(a: PackArgs, task: int, scratch: Pointer) -> None:
     packed, channels = a.packed, a.filters.groups * a.filters.channels
-    start, end = partition(packed.panels * channels, task, a.tasks)
+    blocks = ceil_div(channels, CHANNEL_BLOCK)
+    start, end = partition(packed.panels * blocks, task, a.tasks)
     for item in range(start, end):
-        panel, channel = item // channels, item % channels
+        panel, channel = item // blocks, item % blocks * CHANNEL_BLOCK
         for column in range(0, packed.width, lane_count()):
-            place = panel * packed.panel_stride + channel * packed.channel_stride + column
-            move_vector(a, panel * packed.width + column, channel, packed.data + place)
+            place, stop = packed.data + (panel * packed.panel_stride + column), min(channel + CHANNEL_BLOCK, channels)
+            move_channels(a, panel * packed.width + column, channel, stop, place, scratch)
+
+
+@compiled
+def pack_vector(a: PackArgs, vector: int, scratch: Pointer) -> None:
+    """Pack one vector of filters as a panel of its own, into `vector_floats` of scratch memory."""
+    channels = a.filters.groups * a.filters.channels
+    move_channels(a, vector * lane_count(), 0, channels, scratch, scratch + a.packed.panel_stride)
+
+
+def vector_floats(a: PackArgs, context: BuildContext) -> int:
+    return a.packed.panel_stride + staging_floats(a.filters, context.lanes)
 
 
 class QuantizeArgs(NamedTuple):
     packing: PackArgs  # Of one vector of filters, into a task's scratch memory.
-    tile: GemmTile
+    quantizer: Quantizer
     quantized: PackedWeights
     positions: int
     runs: int
@@ -87,30 +127,24 @@ class QuantizeArgs(NamedTuple):
 
 @compiled
 def pack_quantized(a: QuantizeArgs, vector: int, scratch: Pointer) -> None:
-    lanes, filters, quantized = lane_count(), a.packing.filters, a.quantized
-    for channel in range(filters.groups * filters.channels):
-        move_vector(a.packing, vector * lanes, channel, scratch + channel * lanes)
-    target = quantized.data + (vector // a.tile.vectors * quantized.panel_stride + vector % a.tile.vectors * lanes)
+    lanes, quantized, tile = lane_count(), a.quantized, a.quantizer.tile
+    pack_vector(a.packing, vector, scratch)
+    target = quantized.data + (vector // tile.vectors * quantized.panel_stride + vector % tile.vectors * lanes)
     for position in range(a.positions):
         floats = scratch + position * a.packing.packed.position_stride
-        quantize_weights(a.tile, floats, a.runs, a.run, target + position * quantized.position_stride)
+        a.quantizer.weights(tile, floats, a.runs, a.run, target + position * quantized.position_stride)
 
 
 @compiled
 def load_tap(source: Any, i: int, j: int) -> Lanes:
-    (data, filters, first, stop), gain = source
-    return gain * load_strided(
-        data + (i * filters.row_stride + j * filters.column_stride), filters.filter_stride, first, stop
-    )
+    (staged, filters), gain = source
+    return gain * vector_at(staged, i * filters.row_stride + j * filters.column_stride)
 
 
 @compiled
-def add_to_tap(target: Any, i: int, j: int, lanes: Lanes) -> None:
-    data, filters, first, stop = target
-    tap = data + (i * filters.row_stride + j * filters.column_stride)
-    store_strided(
-        tap, filters.filter_stride, first, stop, load_strided(tap, filters.filter_stride, first, stop) + lanes
-    )
+def store_tap(target: Any, i: int, j: int, lanes: Lanes) -> None:
+    staged, filters = target
+    set_vector(staged, i * filters.row_stride + j * filters.column_stride, lanes)
 
 
 @compiled
@@ -130,40 +164,37 @@ def gain_from(gain: Pointer | None, first: int, count: int) -> Lanes:
 
 
 @compiled
-def pack(a: PackArgs, matrix: Any, taps: Any, target: Pointer, first: int) -> None:
+def pack(a: PackArgs, matrix: Any, taps: Any, place: Pointer, first: int, channel: int) -> None:
     source = taps, gain_from(a.gain, first, a.filters.groups * a.filters.filters - first)
-    stride = a.packed.position_stride
+    target, stride = as_row_pairs(a.format, place), a.packed.position_stride
     if matrix is None:
-        if a.filters.filter_stride == a.filters.groups == a.filters.rows * a.filters.columns == 1:
-            # A transposed 1×1 filter needs no gathering.
-            store(target, 0, lane_count(), source[1] * load(taps[0], 0, taps[3]))
-            return
         for i in range(a.filters.rows):
             for j in range(a.filters.columns):
-                store_cell((target, a.filters.columns * stride, stride), i, j, load_tap(source, i, j))
+                store_cell((target, 0, channel, a.filters.columns * stride, stride), i, j, load_tap(source, i, j))
     else:
-        transform_2d(matrix, load_tap, source, store_cell, (target, matrix.rows * stride, stride))
+        transform_2d(matrix, load_tap, source, store_cell, (target, 0, channel, matrix.rows * stride, stride))
 
 
 @compiled
-def unpack(a: PackArgs, matrix: Any, taps: Any, source: Pointer, first: int) -> None:
+def unpack(a: PackArgs, matrix: Any, taps: Any, source: Pointer, first: int, channel: int) -> None:
     stride, split_stride = a.packed.position_stride, a.packed.panels * a.packed.panel_stride
     if matrix is None:
         for i in range(a.filters.rows):
             for j in range(a.filters.columns):
-                add_to_tap(
+                store_tap(
                     taps, i, j, sum_splits((source, a.filters.columns * stride, stride, a.splits, split_stride), i, j)
                 )
     else:
         transform_2d(
-            matrix, sum_splits, (source, matrix.columns * stride, stride, a.splits, split_stride), add_to_tap, taps
+            matrix, sum_splits, (source, matrix.columns * stride, stride, a.splits, split_stride), store_tap, taps
         )
 
 
 def packing_step(a: PackArgs, context: BuildContext) -> Step:
-    items, cycles = a.packed.panels * a.filters.all_channels, a.packed.floats // context.lanes * CYCLES_PER_VECTOR
+    items = a.packed.panels * ceil_div(a.filters.all_channels, CHANNEL_BLOCK)
+    cycles = a.packed.floats // context.lanes * CYCLES_PER_VECTOR
     tasks = max(context.tasks(items, cycles), min(items, cycles // MAX_TASK_CYCLES))
-    return Step(for_each_vector, a._replace(tasks=tasks), tasks)
+    return Step(for_each_vector, a._replace(tasks=tasks), tasks, staging_floats(a.filters, context.lanes))
 
 
 def packed_once(
@@ -198,10 +229,10 @@ def _packing(
     context: BuildContext,
 ) -> tuple[PackedWeights, Step]:
     filters, matrix = problem.filters, algorithm.filter_transform if algorithm else None
-    packed = packed_layout(filters, tile.nr, algorithm)
-    if not tile.format.quantized:
+    packed = packed_layout(filters, tile.nr, algorithm, tile.format.items_per_word)
+    if not (quantizer := quantizer_of(tile)):
         packed = packed._replace(data=memory(packed.floats))
-        return packed, packing_step(PackArgs(filters, packed, pack, matrix, problem.gain), context)
+        return packed, packing_step(PackArgs(filters, packed, pack, matrix, problem.gain, tile.format), context)
     positions = algorithm.positions if algorithm else 1
     run = filters.all_channels * (1 if algorithm else filters.taps) // runs
     stride = (tile.format.header_rows + runs * k_steps(tile, run)) * tile.nr
@@ -209,18 +240,19 @@ def _packing(
     packed, floats = packed._replace(data=memory(packed.floats)), packed_layout(filters, tile.lanes, algorithm)
     a = QuantizeArgs(
         packing=PackArgs(filters, floats, pack, matrix, problem.gain),
-        tile=tile,
+        quantizer=quantizer,
         quantized=packed,
         positions=positions,
         runs=runs,
         run=run,
     )
-    return packed, Step(pack_quantized, a, packed.panels * tile.vectors, floats.panel_stride)
+    return packed, Step(pack_quantized, a, packed.panels * tile.vectors, vector_floats(a.packing, context))
 
 
 def unpacking_step(
     filters: Filters, packed: PackedWeights, splits: int, algorithm: Winograd | None, context: BuildContext
 ) -> Step:
     """The step that adds packed gradients to those in the file's order."""
+    assert filters.channel_stride == filters.taps, "whole runs are added, so a filter may have no gaps"
     matrix = algorithm.gradient_transform if algorithm else None
-    return packing_step(PackArgs(filters, packed, unpack, matrix, None, splits), context)
+    return packing_step(PackArgs(filters, packed, unpack, matrix, None, unpacks=Fixed(1), splits=splits), context)

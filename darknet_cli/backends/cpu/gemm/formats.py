@@ -14,13 +14,19 @@ class GemmFormat:
     k_unroll: int = 1  # Steps in one iteration of the micro-kernel. k is padded to a multiple of it.
     quantized: bool = False  # Integers, with a scale for each row of A and each column of B.
     paired: bool = False  # Multiplied by Winograd's fast inner product: see quantize.py.
+    affine: bool = False  # A's rows are unsigned and start from their least value: see quantize_int8.py.
     max_k: int | None = None  # The most values in a dot product whose accumulator cannot overflow.
     step_cost: float = 1  # The time of a step, relative to float32's.
 
     @property
     def header_rows(self) -> int:
-        """Rows at the start of a packed panel of B: the columns' scales, then their offsets."""
-        return self.quantized + self.paired
+        """Rows at the start of a packed panel of B: the columns' scales, then their offsets or sums."""
+        return self.quantized + (self.paired or self.affine)
+
+    @property
+    def items_per_word(self) -> int:
+        """Of A as im2col or a Winograd transform writes it. What is to be quantized is first written as float32."""
+        return 1 if self.quantized else self.per_word
 
     @property
     def unpaired(self) -> "GemmFormat":
@@ -29,5 +35,7 @@ class GemmFormat:
 
 
 FLOAT32 = GemmFormat("float32")
+BFLOAT16 = GemmFormat("bfloat16", per_word=2)
 INT16 = GemmFormat("int16", per_word=2, quantized=True, max_k=65_536)
+INT8 = GemmFormat("int8", per_word=4, quantized=True, affine=True, max_k=65_536)  # 255 × 127 × max_k is below 2³¹.
 INT16_PAIRED = replace(INT16, name="int16-paired", k_unroll=4, paired=True, step_cost=0.78)

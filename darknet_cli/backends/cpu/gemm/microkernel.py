@@ -4,8 +4,9 @@ An mr × nr tile of C stays in registers. Each step along k loads a row of the p
 each row of A, and adds their outer product (Goto and van de Geijn, 2008).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -15,9 +16,9 @@ from numba.core import cgutils
 from darknet_cli.backends.compilation.extending import I64, Site, number, primitive
 from darknet_cli.backends.compilation.vectors import like, maths, spread
 from darknet_cli.backends.cpu.codegen import intrinsics
-from darknet_cli.backends.cpu.codegen.emit_int16 import emit_dot_add
+from darknet_cli.backends.cpu.codegen.emit_integers import emit_dot_add
 from darknet_cli.backends.cpu.codegen.emit_memory import CpuVectors, emit_prefetch
-from darknet_cli.backends.cpu.gemm.formats import FLOAT32, INT16, INT16_PAIRED
+from darknet_cli.backends.cpu.gemm.formats import BFLOAT16, FLOAT32, INT8, INT16, INT16_PAIRED, GemmFormat
 from darknet_cli.backends.cpu.runtime.memory import LINE_FLOATS
 
 MAX_PREFETCHING_MR = 8  # A taller tile spends its load slots on broadcasts.
@@ -120,6 +121,11 @@ def _accumulate(site: Site, vectors: CpuVectors, a: Any, starts: Sequence[Any]) 
             for vector, scale in enumerate(column_scales):
                 total = builder.fmul(builder.sitofp(row[vector], floats), scale)
                 row[vector] = builder.fmul(total, row_scale, flags=["contract"])
+    if tile.format.affine:
+        column_sums = load_b(I64(1), floats)
+        for start, row in zip(starts, sums, strict=True):
+            least = broadcast_a(start, I64(1), floats)
+            row[:] = [_fma(builder, vectors, least, *each) for each in zip(column_sums, row, strict=True)]
     return sums
 
 
@@ -127,13 +133,19 @@ def _fma(builder: Any, vectors: CpuVectors, x: Any, y: Any, total: Any) -> Any:
     return maths("fmuladd", builder, x, y, total)
 
 
-def _vpdpwssd(builder: Any, vectors: CpuVectors, x: Any, y: Any, total: Any) -> Any:
-    """VNNI's int16 dot product, as inline assembly, which keeps its order. LLVM's own order spills registers."""
+def _dot_product(instruction: str, builder: Any, vectors: CpuVectors, x: Any, y: Any, total: Any) -> Any:
+    """A dot product instruction as inline assembly, which keeps its order. LLVM's own order spills registers."""
     kind = ir.FunctionType(total.type, [x.type, y.type, total.type])
-    return builder.asm(kind, "vpdpwssd $2, $1, $0", "=v,v,v,0", [x, y, total], side_effect=True)
+    return builder.asm(kind, f"{instruction} $2, $1, $0", "=v,v,v,0", [x, y, total], side_effect=True)
 
 
-MULTIPLY_ADD = {FLOAT32: _fma, INT16: emit_dot_add, INT16_PAIRED: _vpdpwssd}
+MULTIPLY_ADD: dict[GemmFormat, Callable[..., Any]] = {
+    FLOAT32: _fma,
+    BFLOAT16: partial(_dot_product, "vdpbf16ps"),
+    INT16: emit_dot_add,
+    INT16_PAIRED: partial(_dot_product, "vpdpwssd"),
+    INT8: lambda builder, vectors, *operands: _dot_product(vectors.instructions.int8_dot, builder, vectors, *operands),
+}
 
 
 @contextmanager

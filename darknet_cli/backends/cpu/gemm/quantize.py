@@ -9,8 +9,6 @@ moves work from the multipliers to adders that would stand idle. Of every four s
 The sums of the last two terms are the offsets of a row and of a column.
 """
 
-from typing import NamedTuple
-
 from darknet_cli.backends.cpu.codegen.intrinsics import (
     ROW_HEADER,
     keep_paired_lanes,
@@ -18,10 +16,11 @@ from darknet_cli.backends.cpu.codegen.intrinsics import (
     set_vector,
     stack_floats,
     store_int16,
-    store_int16_pairs,
+    store_interleaved,
     swap_words,
     vector_at,
 )
+from darknet_cli.backends.cpu.gemm.formats import GemmFormat
 from darknet_cli.backends.cpu.gemm.tile import GemmTile
 from darknet_cli.kernels.lang.integers import ceil_div
 from darknet_cli.kernels.lang.lanes import Lanes, absolute, floor, lane_count, load, maximum, select, splat, sqrt, store
@@ -37,14 +36,9 @@ ROWS_AT_ONCE = 4  # Rows that are measured at once. Lane n then holds the result
 SQUARES, OFFSETS, GAINS, FACTORS, SCALES = 0, 4, 8, 9, 10  # Where each lies on the stack, in vectors.
 
 
-class QuantizedRows(NamedTuple):
-    start: int  # In a task's scratch memory.
-    stride: int
-
-
-def quantized_row_words(k: int, lanes: int) -> int:
+def quantized_row_words(k: int, lanes: int, format: GemmFormat) -> int:
     """The words of a quantized row of k values, with its header."""
-    return ROW_HEADER + ceil_div(k, lanes) * lanes // 2
+    return ROW_HEADER + ceil_div(k, lanes) * lanes // format.per_word
 
 
 @compiled
@@ -78,7 +72,7 @@ def measure_rows(source: Pointer, stride: int, last: int, k: int, stack: Pointer
 
 
 @compiled
-def quantize_four_rows(
+def four_rows_to_int16(
     tile: GemmTile, source: Pointer, source_stride: int, last: int, k: int, target: Pointer, target_stride: int
 ) -> None:
     """Rows past the `last` repeat that one, so that the loops have a fixed length."""
@@ -109,16 +103,6 @@ def quantize_four_rows(
         for row in range(ROWS_AT_ONCE):
             values = load(source, min(row, last) * source_stride + index, k - index) * stack[FACTORS * lanes + row]
             store_int16(target, min(row, last) * target_stride + ROW_HEADER + index // 2, values)
-
-
-@compiled
-def quantize_activations(
-    tile: GemmTile, source: Pointer, source_stride: int, rows: int, k: int, target: Pointer, target_stride: int
-) -> None:
-    """Quantize the rows of A, with a scale for each. A row of the target begins with its scale and its offset."""
-    for first in range(0, rows, ROWS_AT_ONCE):
-        start, last = source + first * source_stride, rows - 1 - first
-        quantize_four_rows(tile, start, source_stride, last, k, target + first * target_stride, target_stride)
 
 
 @compiled
@@ -155,7 +139,7 @@ def rounded_weights(source: Pointer, index: int, k: int, factor: Lanes) -> Lanes
 
 
 @compiled
-def quantize_weights(tile: GemmTile, source: Pointer, runs: int, run: int, target: Pointer) -> None:
+def weights_to_int16(tile: GemmTile, source: Pointer, runs: int, run: int, target: Pointer) -> None:
     """Quantize one vector of B's columns into their panel: a row of scales, one of offsets if paired, then the steps.
 
     Each run of k starts a new step.
@@ -172,7 +156,7 @@ def quantize_weights(tile: GemmTile, source: Pointer, runs: int, run: int, targe
     for step in range(runs * steps):
         start, index = source + step // steps * run * lane_count(), 2 * (step % steps)
         first, second = rounded_weights(start, index, run, factor), rounded_weights(start, index + 1, run, factor)
-        store_int16_pairs(target, (tile.format.header_rows + step) * tile.nr, first, second)
+        store_interleaved(target, (tile.format.header_rows + step) * tile.nr, first, second)
         if step % tile.format.k_unroll == 1:
             offsets += earlier[0] * first + earlier[1] * second
         earlier = first, second

@@ -25,6 +25,7 @@ from darknet_cli.backends.cpu.gemm.macrokernel import gemm, store_c
 from darknet_cli.backends.cpu.gemm.packed import PackedWeights
 from darknet_cli.backends.cpu.gemm.prefetch import nth_slice
 from darknet_cli.backends.cpu.gemm.quantize import k_steps, quantized_row_words
+from darknet_cli.backends.cpu.gemm.quantizers import quantizer_of
 from darknet_cli.backends.cpu.gemm.tile import GemmTile, best_tile
 from darknet_cli.backends.cpu.runtime.memory import LINE_FLOATS, odd_lines, padded_row, round_up
 from darknet_cli.backends.cpu.runtime.step import Step, partition
@@ -64,7 +65,7 @@ def winograd_conv(a: WinogradArgs, task: int, scratch: Pointer) -> None:
         inputs = shared + first * row_stride if a.shared else own
         if not a.shared:
             transform_inputs(
-                input_args, input_args.quantized_tile, first, end - first, own, own + positions * position_stride
+                input_args, input_args.quantizer, first, end - first, own, own + positions * position_stride
             )
         slices, coming = positions * packed.panels, 0 if a.shared else end - first
         reads = prefetch_region(input_args.tiles, end, coming, slices)
@@ -115,13 +116,16 @@ class WinogradConv:
             blocks = min(count, round_up(blocks, threads))
             block_tasks, panel_tasks = min(blocks, BLOCK_TASKS_PER_THREAD * threads), 1
         block = ceil_div(count, blocks)
-        row_stride = (quantized_row_words if tile.format.quantized else padded_row)(channels, context.lanes)
+        if self.format.quantized:
+            row_stride = quantized_row_words(channels, context.lanes, self.format)
+        else:
+            row_stride = padded_row(channels // self.format.per_word, context.lanes)
         position_stride = odd_lines((count if shared else block) * row_stride)
         matrices = algorithm.positions * position_stride
         rows = MatrixBlock(
             context.workspace.scratch(matrices if shared else 0), row_stride, position_stride, 0, channels
         )
-        input_args = InputTransformArgs(tiles, algorithm.input_transform, tile if tile.format.quantized else None, rows)
+        input_args = InputTransformArgs(tiles, algorithm.input_transform, tile.format, quantizer_of(tile), rows)
         output_args = output_transform_args(problem, algorithm, tile.nr, block)
         scratch = algorithm.positions * (2 * channels + LINE_FLOATS)
         if shared:

@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_cli.backends.cpu.codegen.intrinsics import store_int16_pairs, transform_1d, vector_at
+from darknet_cli.backends.cpu.codegen.intrinsics import store_interleaved, transform_1d, vector_at
 from darknet_cli.backends.cpu.context import BuildContext
 from darknet_cli.backends.cpu.conv.problem import ConvProblem
 from darknet_cli.backends.cpu.conv.weight_packing import (
     PackArgs,
     gain_from,
     load_tap,
-    move_vector,
     pack,
+    pack_vector,
     packed_once,
     packing_step,
+    vector_floats,
 )
 from darknet_cli.backends.cpu.conv.winograd.matrices import Winograd
 from darknet_cli.backends.cpu.gemm.formats import GemmFormat
@@ -37,7 +38,7 @@ INT16_LIMIT, COLUMN_NORM = 32_700, 62_800
 
 
 @compiled
-def pack_rows(a: PackArgs, matrix: Any, taps: Any, target: Pointer, first: int) -> None:
+def pack_rows(a: PackArgs, matrix: Any, taps: Any, target: Pointer, first: int, channel: int) -> None:
     gain = gain_from(a.gain, first, a.filters.groups * a.filters.filters - first)
     for column in range(TAPS):
         cells = target + column * lane_count(), a.packed.position_stride
@@ -82,8 +83,7 @@ def scale_of(a: QuantizeTapsArgs, floats: Pointer) -> Lanes:
 def pack_quantized_taps(a: QuantizeTapsArgs, vector: int, scratch: Pointer) -> None:
     """Each block ends with a vector of scales."""
     lanes = lane_count()
-    for channel in range(a.k):
-        move_vector(a.packing, vector * lanes, channel, scratch + channel * a.taps * lanes)
+    pack_vector(a.packing, vector, scratch)
     for block in range(a.blocks):
         floats = scratch + block * a.k * a.taps * lanes
         target = a.quantized.data + (vector * a.quantized.panel_stride + block * a.quantized.position_stride)
@@ -94,7 +94,7 @@ def pack_quantized_taps(a: QuantizeTapsArgs, vector: int, scratch: Pointer) -> N
             for tap in range(a.taps):
                 second = load(floats, ((channel + 1) * a.taps + tap) * lanes, lanes if channel + 1 < a.k else 0)
                 first = vector_at(floats, channel * a.taps + tap)
-                store_int16_pairs(target, (channel // 2 * a.taps + tap) * lanes, first * factor, second * factor)
+                store_interleaved(target, (channel // 2 * a.taps + tap) * lanes, first * factor, second * factor)
 
 
 def fused_filter_weights(problem: ConvProblem, plain: bool, format: GemmFormat, context: BuildContext) -> PackedWeights:
@@ -130,7 +130,7 @@ def fused_filter_weights(problem: ConvProblem, plain: bool, format: GemmFormat, 
             blocks=blocks,
             k=k,
         )
-        return packed, Step(pack_quantized_taps, a, packed.panels, floats.packed.panel_stride)
+        return packed, Step(pack_quantized_taps, a, packed.panels, vector_floats(floats, context))
 
     return packed_once(
         problem, ("fused filter", plain, format), as_quantized if format.quantized else as_floats, context

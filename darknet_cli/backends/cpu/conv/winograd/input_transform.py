@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from darknet_cli.backends.cpu.codegen.intrinsics import transform_2d, typed_as
+from darknet_cli.backends.cpu.codegen.intrinsics import as_rows, transform_2d, typed_as
 from darknet_cli.backends.cpu.conv.im2col import MatrixBlock, copy_windows, load_cell, next_pixel, store_cell
 from darknet_cli.backends.cpu.conv.problem import Patches
 from darknet_cli.backends.cpu.conv.winograd.matrices import TransformMatrix, Winograd
-from darknet_cli.backends.cpu.gemm.quantize import quantize_activations
-from darknet_cli.backends.cpu.gemm.tile import GemmTile
+from darknet_cli.backends.cpu.gemm.formats import GemmFormat
+from darknet_cli.backends.cpu.gemm.quantizers import Quantizer, quantize_activations
 from darknet_cli.backends.cpu.runtime.memory import odd_lines
 from darknet_cli.backends.cpu.runtime.step import partition
 from darknet_cli.graph.values import Shape
@@ -34,11 +34,7 @@ def transform_window(matrix: Any, window: tuple[Pointer, int, int, int], block: 
     source, row_stride, column_stride, channels = window
     for channel in range(0, block.channels, lane_count()):
         origin = source + channel, row_stride, column_stride, channels - channel
-        cells = (
-            block.data + (n * block.row_stride + channel),
-            matrix.rows * block.position_stride,
-            block.position_stride,
-        )
+        cells = block.data + channel, block.row_stride, n, matrix.rows * block.position_stride, block.position_stride
         transform_2d(matrix, load_cell, origin, store_cell, cells)
 
 
@@ -58,7 +54,7 @@ def transform_patches(
             x.pixel_stride,
         )
         if not (0 <= top <= x.height - size and 0 <= left <= x.width - size):
-            copy_windows(patches, image, top, left, 1, MatrixBlock(window, 0, 0, block.channel, block.channels))
+            copy_windows(patches, image, top, left, 1, MatrixBlock(window, 0, 0, block.channel, block.channels), 0)
             source, row_stride, column_stride = window, size * block.channels, block.channels
         transform_window(matrix, (source, row_stride, column_stride, x.channels - block.channel), block, n)
         image, row, column = next_pixel(patches.grid, image, row, column)
@@ -69,26 +65,27 @@ class InputTransformArgs(NamedTuple):
 
     tiles: Patches
     matrix: TransformMatrix
-    quantized_tile: GemmTile | None  # The GEMM tile, if the rows are to be quantized.
+    format: GemmFormat
+    quantizer: Quantizer | None
     rows: MatrixBlock  # Its data is shared by all tasks, or else stands for each task's scratch.
 
 
 @compiled
 def transform_inputs(
-    a: InputTransformArgs, quantized_tile: GemmTile | None, first: int, count: int, data: Pointer, scratch: Pointer
+    a: InputTransformArgs, quantizer: Quantizer | None, first: int, count: int, data: Pointer, scratch: Pointer
 ) -> None:
     _, row_stride, position_stride, _, channels = a.rows
-    if quantized_tile is None:
-        transform_patches(
-            a.tiles, a.matrix, first, count, MatrixBlock(data, row_stride, position_stride, 0, channels), scratch
-        )
+    if quantizer is None:
+        items = a.format.items_per_word
+        rows = MatrixBlock(as_rows(a.format, data), row_stride * items, position_stride * items, 0, channels)
+        transform_patches(a.tiles, a.matrix, first, count, rows, scratch)
     else:
         positions, stride = a.matrix.rows**2, odd_lines(channels)
         floats = MatrixBlock(scratch + positions * channels, 0, stride, 0, channels)
         for n in range(count):
             transform_patches(a.tiles, a.matrix, first + n, 1, floats, scratch)
             quantize_activations(
-                quantized_tile, floats.data, stride, positions, channels, data + n * row_stride, position_stride
+                quantizer, floats.data, stride, positions, channels, data + n * row_stride, position_stride
             )
 
 
@@ -97,4 +94,4 @@ def transform_shared_inputs(arguments: tuple[InputTransformArgs, int, int], task
     """Transforms all of the input, for tasks that then divide the filters among them."""
     a, count, tasks = arguments
     first, end = partition(count, task, tasks)
-    transform_inputs(a, a.quantized_tile, first, end - first, a.rows.data + first * a.rows.row_stride, scratch)
+    transform_inputs(a, a.quantizer, first, end - first, a.rows.data + first * a.rows.row_stride, scratch)

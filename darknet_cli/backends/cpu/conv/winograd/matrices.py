@@ -4,17 +4,19 @@ Along one axis, outputs = Aᵀ·((G·filter) ⊙ (Bᵀ·inputs)), where Bᵀ is 
 Aᵀ the output transform. A map takes them along both axes. Each element of the ⊙ is a position, and has its own GEMM.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli.backends.cpu.conv.problem import Patches
-from darknet_cli.backends.cpu.gemm.formats import FLOAT32, GemmFormat
+from darknet_cli.backends.cpu.gemm.formats import BFLOAT16, FLOAT32, INT8, GemmFormat
 
 Array = NDArray[np.float64]
 
 POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # With infinity, the eight at which float32 still keeps five digits.
+# With these, F(4×4) magnifies its operands' rounding 4.8 times, not 10.8 times, for a few more multiplications.
+BALANCED_POINTS = (0, 2 / 3, -2 / 3, 1.5, -1.5)
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Winograd:
     taps: int
     stride: int = 1
     integer_filter: bool = False  # G's fractions move into Aᵀ, so that G is cheap, and exact in int16.
+    points: tuple[float, ...] = POINTS
 
     @property
     def side(self) -> int:
@@ -56,6 +59,11 @@ class Winograd:
     @property
     def positions(self) -> int:
         return self.side**2
+
+    def for_format(self, format: GemmFormat) -> "Winograd":
+        """With the interpolation points that suit the format's precision. Up to three, the usual ones are the best."""
+        needs_balance = format in (BFLOAT16, INT8) and self.stride == 1 and self.side > 4
+        return replace(self, points=BALANCED_POINTS) if needs_balance else self
 
     def suits(self, patches: Patches) -> bool:
         wanted = self.taps, self.stride, 1
@@ -68,7 +76,7 @@ class Winograd:
             taps = len(range(phase, self.taps, self.stride))
             rows, columns = slice(start, start + self.outputs + taps - 1), slice(phase, None, self.stride)
             input_transform[rows, columns], filter_transform[rows, columns], output_transform[:, rows] = _toom_cook(
-                self.outputs, taps
+                self.outputs, taps, self.points
             )
             start = rows.stop
         if self.integer_filter:
@@ -101,10 +109,10 @@ class Winograd:
 F4X3 = Winograd(4, 3)
 
 
-def _toom_cook(outputs: int, taps: int) -> tuple[Array, Array, Array]:
+def _toom_cook(outputs: int, taps: int, candidates: tuple[float, ...]) -> tuple[Array, Array, Array]:
     if taps == 1:
         return np.eye(outputs), np.ones((outputs, 1)), np.eye(outputs)
-    points = np.array(POINTS[: outputs + taps - 2])
+    points = np.array(candidates[: outputs + taps - 2])
 
     def evaluation(terms: int) -> Array:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])

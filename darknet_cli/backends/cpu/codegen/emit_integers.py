@@ -1,5 +1,6 @@
-"""LLVM IR for quantizing to int16 and multiplying it. Runs in compiler processes only."""
+"""LLVM IR for quantizing to int16 and int8, and multiplying int16. Runs in compiler processes only."""
 
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -12,7 +13,7 @@ from darknet_cli.backends.cpu.codegen.emit_math import ROUNDING_BIAS
 from darknet_cli.backends.cpu.codegen.emit_memory import CpuVectors
 
 
-def install_int16(vectors: CpuVectors) -> None:
+def install_integers(vectors: CpuVectors) -> None:
     _install_shuffles(vectors)
     _install_stores(vectors)
     _install_arithmetic(vectors)
@@ -56,19 +57,25 @@ def _install_stores(vectors: CpuVectors) -> None:
     def nearest(site: Site, position: int) -> Any:
         value = site.values[position]
         rounded = site.builder.fadd(value, like(value, ROUNDING_BIAS), flags=["contract"])
-        return site.builder.bitcast(rounded, vectors.integers)  # Its low half is the int16.
+        return site.builder.bitcast(rounded, vectors.integers)  # Its low bits are the integer.
 
     def store_at(site: Site, value: Any) -> None:
         site.builder.store(value, site.builder.bitcast(site.address(), value.type.as_pointer()), align=4)
 
-    @primitive(intrinsics.store_int16, types.void)
-    def store_int16(site: Site) -> None:
-        store_at(site, site.builder.trunc(nearest(site, 2), ir.VectorType(ir.IntType(16), vectors.count)))
+    def store_narrow(bits: int, site: Site) -> None:
+        store_at(site, site.builder.trunc(nearest(site, 2), ir.VectorType(ir.IntType(bits), vectors.count)))
 
-    @primitive(intrinsics.store_int16_pairs, types.void)
-    def store_int16_pairs(site: Site) -> None:
-        builder, low, high = site.builder, nearest(site, 2), nearest(site, 3)
-        store_at(site, builder.or_(builder.and_(low, like(low, 0xFFFF, I32)), builder.shl(high, like(low, 16, I32))))
+    primitive(intrinsics.store_int16, types.void)(partial(store_narrow, 16))
+    primitive(intrinsics.store_uint8, types.void)(partial(store_narrow, 8))
+
+    @primitive(intrinsics.store_interleaved, types.void)
+    def store_interleaved(site: Site) -> None:
+        builder, parts = site.builder, [nearest(site, position) for position in range(2, len(site.values))]
+        bits = 32 // len(parts)
+        fields = (builder.and_(part, like(part, 2**bits - 1, I32)) for part in parts)
+        store_at(
+            site, reduce(builder.or_, (builder.shl(each, like(each, n * bits, I32)) for n, each in enumerate(fields)))
+        )
 
 
 def _install_arithmetic(vectors: CpuVectors) -> None:
