@@ -1,6 +1,7 @@
 """`darknet detector`, apart from training, checking and scoring."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,10 +22,13 @@ from darknet_cli.cli.common import (
     skip_classes_option,
     together,
 )
+from darknet_cli.cli.tracking import NamedPoints, tracking_options
 
 if TYPE_CHECKING:
     from darknet_cli.formats.datafile import DataFile
     from darknet_cli.inference.detector import DetectionPredictor
+    from darknet_cli.network.network import Network
+    from darknet_cli.tasks.detector.class_filter import ClassChoice
 
 
 def detect_options(thresh: float = defaults.THRESH, nms: float = defaults.NMS) -> Callable[[Any], Any]:
@@ -36,6 +40,8 @@ def detect_options(thresh: float = defaults.THRESH, nms: float = defaults.NMS) -
         ),
         click.option("-classes", metavar="A,B,...", help="Keep only these classes, by name or id."),
         skip_classes_option,
+        click.option("-agnostic_nms", is_flag=True, help="Let a box suppress those of other classes too."),
+        click.option("-blur", metavar="A,B,...", help="Hide these classes, or `all`, in every image that is saved."),
         click.option("-letter_box", is_flag=True, help="Keep the image's proportions, as letter_box=1 does."),
         click.option("-tile", is_flag=True, help="Look at overlapping tiles too, for small objects in large images."),
         click.option("-tile_size", type=POSITIVE, help="Their side.  [default: the network's size]"),
@@ -43,10 +49,18 @@ def detect_options(thresh: float = defaults.THRESH, nms: float = defaults.NMS) -
     )
 
 
+_crops_option = click.option(
+    "-save_crops", is_flag=True, help="Save each object under crops/CLASS/, in -out_dir if given."
+)
+video_options = together(
+    demo_options, tracking_options, _crops_option, click.option("-out_dir", type=FILE, help="The folder for crops/.")
+)
+_class_option = click.option("-class", "chosen", metavar="A,B,...", default="0", help="The classes, by name or id.")
 saving_options = together(
-    click.option("-out", type=FILE, help="Save the results as JSON."),
+    click.option("-out", type=FILE, help="Save the results as JSON, or as CSV if the name ends in .csv."),
     click.option("-out_dir", type=FILE, help="Keep an annotated image for each image in this folder."),
-    click.option("-save_crops", is_flag=True, help="Save each object under crops/CLASS/, in -out_dir if given."),
+    click.option("-dontdraw_bbox", is_flag=True, help="Draw no boxes."),
+    _crops_option,
     click.option("-save_labels", is_flag=True, help="Write a label file for each image that has none."),
     click.option("-overwrite_labels", is_flag=True, help="Let -save_labels replace label files."),
 )
@@ -70,9 +84,35 @@ def detector_test(data: Path, **flags: Any) -> None:
 @data_argument
 @network_arguments
 @detect_options()
-@demo_options
+@video_options
 def detector_demo(data: Path, **flags: Any) -> None:
     """Find objects in a video file, a stream or a camera's images."""
+    demo(read_data(data), **flags)
+
+
+@click.command()
+@data_argument
+@network_arguments
+@_class_option
+@detect_options()
+@video_options
+def detector_censor(data: Path, chosen: str, **flags: Any) -> None:
+    """Hide a class in a video: `demo -blur CLASS -classes CLASS -track -dontdraw_bbox`."""
+    hidden = flags["blur"] or flags["classes"] or chosen
+    shown = flags["classes"] or (None if hidden == "all" else hidden)
+    flags.update(blur=hidden, classes=shown, track=True, dontdraw_bbox=True)
+    demo(read_data(data), **flags)
+
+
+@click.command()
+@data_argument
+@network_arguments
+@_class_option
+@detect_options()
+@video_options
+def detector_extract(data: Path, chosen: str, **flags: Any) -> None:
+    """Cut a class's objects out of a video: `demo -classes CLASS -save_crops`."""
+    flags.update(classes=flags["classes"] or chosen, save_crops=True)
     demo(read_data(data), **flags)
 
 
@@ -90,44 +130,73 @@ def detector_calc_anchors(data: Path, num_of_clusters: int, width: int, height: 
     report_anchors(read_data(data), num_of_clusters, width, height, show, chosen_device().threads)
 
 
-def test(data: "DataFile", images: tuple[str, ...], **flags: Any) -> None:
+def test(data: "DataFile", cfg: Path, weights: Path | None, images: tuple[str, ...], **flags: Any) -> None:
     from darknet_cli.tasks.detector.test import SaveOptions, run_test
     from darknet_cli.tasks.image_paths import ImagePaths
 
     inputs = ImagePaths(images)
-    predictor, names, rest = _prepare(data, images=len(inputs.given), **flags)
-    run_test(predictor, names, inputs, SaveOptions(**rest))
+    predictor, classes, rest = _prepare(data, load_network(cfg, weights), len(inputs.given), **flags)
+    run_test(predictor, classes, inputs, SaveOptions(**rest))
 
 
-def demo(data: "DataFile", ext_output: bool, **flags: Any) -> None:
+def demo(
+    data: "DataFile",
+    cfg: Path,
+    weights: Path | None,
+    track: bool,
+    lost_sec: float,
+    lines: list[NamedPoints],
+    zones: list[NamedPoints],
+    **flags: Any,
+) -> None:
+    if flags["events"] and not (lines or zones):
+        raise click.UsageError("-events needs a -line or a -zone.")
+    if len(dict(lines + zones)) < len(lines + zones):
+        raise click.UsageError("Give each line and zone a name of its own.")
     from darknet_cli.tasks.demo import DemoOptions
-    from darknet_cli.tasks.detector.demo import run_demo
+    from darknet_cli.tasks.detector.counting import CountOptions
+    from darknet_cli.tasks.detector.demo import ObjectOptions, run_demo
+    from darknet_cli.tracking.tracker import TrackOptions
 
-    predictor, names, rest = _prepare(data, images=1, **flags)
-    run_demo(predictor, names, DemoOptions(**rest), ext_output)
+    network, tracking = load_network(cfg, weights), None
+    if track or lines or zones or flags["mot"]:
+        tracking = TrackOptions(flags["thresh"], lost_sec).for_network(network.architecture)
+        if flags["blur"]:  # An object that is seen once and then missed must stay hidden.
+            tracking = replace(tracking, min_hits=1)
+        flags |= {"thresh": tracking.lowest_score, "embeddings": bool(tracking.appearance)}
+    predictor, classes, rest = _prepare(data, network, 1, **flags)
+    count = CountOptions(lines + zones, rest.pop("count_at"), rest.pop("events"))
+    own = {flag: rest.pop(flag) for flag in ("ext_output", "save_crops", "out_dir", "mot")}
+    run_demo(predictor, classes, ObjectOptions(**own, track=tracking, count=count), DemoOptions(**rest))
 
 
 def _prepare(
     data: "DataFile",
+    network: "Network",
     images: int,
-    cfg: Path,
-    weights: Path | None,
     thresh: float,
     nms: float,
     hier: float,
     classes: str | None,
     skip_classes: str | None,
+    agnostic_nms: bool,
+    blur: str | None,
     letter_box: bool,
     tile: bool,
     tile_size: int | None,
+    embeddings: bool = False,
     **rest: Any,
-) -> tuple["DetectionPredictor", list[str], dict[str, Any]]:
+) -> tuple["DetectionPredictor", "ClassChoice", dict[str, Any]]:
     """Act on the flags that `test` and `demo` share, and hand back the others."""
+    from darknet_cli.inference.detect_program import last_head
     from darknet_cli.inference.detector import DetectionPredictor, DetectOptions, tile_shape
-    from darknet_cli.tasks.detector.class_filter import shown_classes
+    from darknet_cli.tasks.detector.class_filter import ClassChoice
 
-    network = load_network(cfg, weights)
+    names = data.shown_names(last_head(network.architecture).classes)
+    choice = ClassChoice.of(names, classes, skip_classes, blur)
+    if agnostic_nms and choice.blurred and set(choice.searched or range(len(names))) - set(choice.blurred):
+        raise click.UsageError("With -agnostic_nms, another class could suppress a box that -blur should hide.")
     tiles = tile_shape(network, tile_size or tile)
-    options = DetectOptions(thresh, nms, hier, classes=shown_classes(data.names(), classes, skip_classes), tile=tiles)
-    predictor = DetectionPredictor(network, options, images, letter_box=letter_box or None)
-    return predictor, data.shown_names(predictor.classes), rest
+    options = DetectOptions(thresh, nms, hier, classes=choice.searched, tile=tiles, agnostic_nms=agnostic_nms)
+    program_options = {"letter_box": letter_box or None, "embeddings": embeddings and not tiles}
+    return DetectionPredictor(network, options, images, **program_options), choice, rest

@@ -30,7 +30,7 @@ FAMILIES = [
         "detector",
         "Train, run and score object detectors.",
         train="train",
-        detector="test demo calc_anchors",
+        detector="test demo censor extract calc_anchors",
         evaluate="valid valid2 map recall",
         check="check",
         project="new",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from darknet_cli.cli import detector
-from darknet_cli.cli.common import demo_options, images_argument, load_network, network_arguments, read_data
+from darknet_cli.cli.common import images_argument, load_network, network_arguments, read_data
 from darknet_cli.cli.parallel import on_all_ranks
 
 if TYPE_CHECKING:
@@ -39,8 +39,10 @@ COCO = Preset("coco", "data/coco.trainval.txt", "data/coco_val_5k.list", 0.01)
 @detector.detect_options(thresh=0.24)
 @detector.saving_options
 def detect(**flags: Any) -> None:
-    """`detector test` with cfg/coco.data."""
-    detector.test(read_data(Path("cfg/coco.data")), **flags)
+    """`detector test` with the .names file of the cfg's name, or else with cfg/coco.data."""
+    from darknet_cli.formats.datafile import names_beside
+
+    detector.test(read_data(names_beside(flags["cfg"]) or Path("cfg/coco.data")), **flags)
 
 
 def _verbs(preset: Preset) -> tuple[click.Command, ...]:
@@ -55,7 +57,7 @@ def _verbs(preset: Preset) -> tuple[click.Command, ...]:
     @click.command(help="Find objects in a video file, a stream or a camera's images.")
     @network_arguments
     @detector.detect_options(thresh=0.2)
-    @demo_options
+    @detector.video_options
     def demo(**flags: Any) -> None:
         detector.demo(preset.data(), **flags)
 

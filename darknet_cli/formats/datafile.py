@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import filterfalse
-from os.path import exists, isdir, realpath
+from os.path import exists, isdir, realpath, splitext
 from pathlib import Path
 
 from darknet_cli.errors import DarknetError
@@ -25,6 +25,7 @@ _DEFAULT_FILES = {
     "labels": ("data/labels.list",),
 }
 _ORDER = "the data file comes first; the order of the arguments is data, cfg, weights"
+_NAMES_SUFFIXES = ".names", ".txt", ".list", ".labels"
 _STANDS_IN = {"valid": "train", "names": "labels", "labels": "names"}
 _KEYS = (
     *("classes", "train", "valid", "test", "names", "labels", "backup", "results", "eval", "map", "top"),
@@ -46,11 +47,12 @@ class DataFile:
     lines: Mapping[str, int] = field(default_factory=dict)
     # Class names that come with the description itself, not from a names file.
     own_names: Sequence[str] = ()
+    is_names_file: bool = False
     _done: set[str] = field(default_factory=set, compare=False, repr=False)
 
     @classmethod
     def read(cls, path: PathName, warn: Callable[[str], None] = _warn) -> "DataFile":
-        """Read a .data file, an Ultralytics data.yaml, or the folder that a labelling tool exported."""
+        """Read a .data file, an Ultralytics data.yaml, a names file, or the folder of a project or an export."""
         path = Path(_located(str(path)))
         if isdir(path):  # noqa: PTH112 (unlike Path.is_dir, it accepts any text)
             if not (own := next(dataset_layouts.description_files(path), None)):
@@ -69,10 +71,20 @@ class DataFile:
         return cls(folder, found.values, own_names=found.names)
 
     @classmethod
+    def of_names(cls, path: PathName) -> "DataFile":
+        """For where names are asked for: any file but a .data or YAML file is a names file."""
+        path = find_file(path)
+        if path.is_dir() or path.suffix.lower() == ".data" or dataset_layouts.is_yaml(path):
+            return cls.read(path)
+        return cls(path, {}, own_names=read_names(path), is_names_file=True)
+
+    @classmethod
     def _read_file(cls, path: Path) -> "DataFile":
         if dataset_layouts.is_yaml(path):
             found = dataset_layouts.describe_yaml(path)
             return cls(path, found.values, own_names=found.names)
+        if path.suffix.lower() in _NAMES_SUFFIXES and not any("=" in line for _, line in read_lines(path)):
+            return cls.of_names(path)
         if path.suffix.lower() == ".weights" or ".conv." in path.name:
             raise DarknetError(f"this is a weights file, but {_ORDER}", path)
         values: dict[str, str] = {}
@@ -119,6 +131,8 @@ class DataFile:
     def files(self, key: str) -> list[Path]:
         """A data.yaml may name several. `train` stands in for `valid`, and `labels` and `names` for each other."""
         given = next((each for each in (key, _STANDS_IN.get(key)) if each in self.values), None)
+        if self.is_names_file:
+            raise self.error(key, f"a names file has no `{key}` list; give a .data file or a project's folder")
         if given is None:
             for default in _DEFAULT_FILES.get("train" if key == "valid" else key, ()):
                 if Path(default).exists():
@@ -181,6 +195,12 @@ def _why_ignored(key: str) -> str:
     if key in _SPELLINGS:
         return f"`{_SPELLINGS[key]}` is given too"
     return "there is no such key" + "".join(f"; did you mean `{each}`?" for each in get_close_matches(key, _KEYS, 1))
+
+
+def names_beside(cfg: PathName) -> Path | None:
+    """The .names file with the cfg's name and folder."""
+    path = Path(f"{splitext(locate(str(cfg)))[0]}.names")  # noqa: PTH122 (pathlib's raises on a name like ".")
+    return path if path.is_file() else None
 
 
 def _located(text: str, named_in: Path | None = None) -> str:

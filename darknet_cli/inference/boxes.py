@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from darknet_cli.inference.detections import Detections
 
@@ -11,9 +11,7 @@ Boxes = NDArray[np.float32]
 
 
 def rows(detections: Detections, which: NDArray[Any]) -> Detections:
-    return Detections(
-        detections.boxes[which], detections.classes[which], detections.scores[which], detections.predictions[which]
-    )
+    return Detections(**{name: column[which] for name, column in vars(detections).items() if column is not None})
 
 
 def corners(boxes: Boxes, width: int = 1, height: int = 1) -> Boxes:
@@ -21,6 +19,12 @@ def corners(boxes: Boxes, width: int = 1, height: int = 1) -> Boxes:
     scaled = boxes * np.array([width, height, width, height], np.float32)
     centre, half = scaled[:, :2], scaled[:, 2:] / np.float32(2)
     return np.concatenate([centre - half, centre + half], axis=1)
+
+
+def pixel_windows(edges: ArrayLike, width: int, height: int) -> list[tuple[slice, slice]]:
+    """For corners in pixels, the rows and columns of an image that each box covers. Outside it they are empty."""
+    clipped = np.reshape(edges, (-1, 4)).clip(0, [width, height] * 2).round().astype(int).tolist()
+    return [(slice(top, bottom), slice(left, right)) for left, top, right, bottom in clipped]
 
 
 def intersections(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:

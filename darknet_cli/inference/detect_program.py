@@ -14,6 +14,7 @@ from darknet_cli.graph.boxes import Predictions
 from darknet_cli.graph.graph import Graph, flat_indices
 from darknet_cli.graph.values import BATCH
 from darknet_cli.inference.detections import Detections
+from darknet_cli.inference.embeddings import Embeddings
 from darknet_cli.inference.postprocess import Postprocessor, Settings
 from darknet_cli.inference.preprocess import ImageArray, ImageInput, ResizeGeometry, letterbox, stretch
 from darknet_cli.layers.architecture import Architecture
@@ -26,7 +27,7 @@ class DetectProgram:
 
     `letter_box` overrides the cfg's. `mirror` is flip test-time augmentation, averaged over the heads' values.
     With a class tree, `class_map` names the nodes to report. `by_objectness` ignores classes: every box is of class 0,
-    is scored by its objectness, and is suppressed by plain IoU.
+    is scored by its objectness, and is suppressed by plain IoU. `embeddings` adds those of `embedding_layer`.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class DetectProgram:
         mirror: bool = False,
         class_map: ArrayLike | None = None,
         by_objectness: bool = False,
+        embeddings: bool = False,
     ) -> None:
         architecture, graph = network.architecture, Graph()
         last = last_head(architecture, mirror)
@@ -59,7 +61,9 @@ class DetectProgram:
         self.classes = 1 if by_objectness else last.classes if nodes is None else len(nodes)
         exponent = 0.0 if by_objectness else last.distance_exponent
         self._postprocessor = Postprocessor(graph, heads, self.classes, exponent, by_objectness, nodes)
-        self._streams = Streams(graph, [self._postprocessor.output], network.store, streams)
+        self._embeddings = Embeddings(architecture, scope) if embeddings else None
+        outputs = [self._postprocessor.output, *(self._embeddings.values if self._embeddings else ())]
+        self._streams = Streams(graph, outputs, network.store, streams)
 
     def detect(
         self,
@@ -84,7 +88,8 @@ class DetectProgram:
 
         def run(program: Program) -> list[Detections]:
             self._write(program, list(images), geometries)
-            return self._postprocessor.run(program, settings)
+            found = self._postprocessor.run(program, settings)
+            return self._embeddings.attach(program, found) if self._embeddings else found
 
         outputs = self._streams.run(run)
         return list(map(self._undo_letterbox, outputs, geometries)) if self._letter_box else outputs

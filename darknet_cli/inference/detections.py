@@ -14,6 +14,8 @@ class Detections:
     classes: NDArray[np.int32]
     scores: NDArray[np.float32]
     predictions: NDArray[np.int32]  # Which of the network's boxes it is: rows with one number are one box.
+    embeddings: NDArray[np.float32] | None = None  # (rows, size), from a head's `embedding_layer`, if asked for.
+    track_ids: NDArray[np.int32] | None = None  # From a tracker.
 
     def __len__(self) -> int:
         return len(self.scores)

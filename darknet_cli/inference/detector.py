@@ -16,7 +16,7 @@ from darknet_cli.inference.boxes import rows
 from darknet_cli.inference.detect_program import DetectProgram
 from darknet_cli.inference.detections import Detections
 from darknet_cli.inference.pipeline import Predictor, predict
-from darknet_cli.inference.postprocess import suppress
+from darknet_cli.inference.postprocess import suppress, suppress_across_classes
 from darknet_cli.inference.tiling import merge_tiles, tile_pyramid
 from darknet_cli.network.network import Network
 
@@ -34,6 +34,7 @@ class DetectOptions:
     in_pixels: bool = False  # Whether NMS measures distances in pixels, as `valid` does, or in fractions.
     classes: Sequence[int] | None = None
     tile: tuple[int, int] | None = None  # The width and height of the smallest tiles.
+    agnostic_nms: bool = False  # Whether a box suppresses those of other classes too.
 
 
 class DetectionPredictor(Predictor[Detections]):
@@ -63,10 +64,11 @@ class DetectionPredictor(Predictor[Detections]):
         if options.tile:
             return [self._run_tiled(image, options.tile) for image in images]
         program = self._program(*plan)
-        outputs = program.detect(images, options.thresh, options.nms, hier=options.hier, in_pixels=options.in_pixels)
-        if options.classes is None:
-            return outputs
-        return [rows(detections, np.isin(detections.classes, options.classes)) for detections in outputs]
+        nms = 0 if options.agnostic_nms else options.nms
+        outputs = program.detect(images, options.thresh, nms, hier=options.hier, in_pixels=options.in_pixels)
+        if options.classes is not None:
+            outputs = [rows(detections, np.isin(detections.classes, options.classes)) for detections in outputs]
+        return [suppress_across_classes(each, options.nms) for each in outputs] if options.agnostic_nms else outputs
 
     def _run_tiled(self, image: ImageArray, tile: tuple[int, int]) -> Detections:
         height, width = image.shape[:2]
@@ -74,7 +76,10 @@ class DetectionPredictor(Predictor[Detections]):
         outputs = predict(untiled, [image[y : y + h, x : x + w] for x, y, w, h in tiles])
         if len(tiles) == 1:
             return outputs[0]
-        return suppress(merge_tiles(tiles, outputs, width, height), self.options.nms, self.network.store.backend)
+        merged, nms = merge_tiles(tiles, outputs, width, height), self.options.nms
+        if self.options.agnostic_nms:
+            return suppress_across_classes(merged, nms)
+        return suppress(merged, nms, self.network.store.backend)
 
 
 def tile_shape(network: Network, tile: bool | int) -> tuple[int, int] | None:

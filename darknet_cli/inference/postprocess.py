@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -21,6 +22,7 @@ from darknet_cli.graph.boxes import (
 )
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.values import Shape
+from darknet_cli.inference.boxes import best_classes, corners, rows
 from darknet_cli.inference.detections import Detections
 
 SETTINGS = "box settings"
@@ -60,15 +62,15 @@ class Postprocessor:
         if self._batch + ends[-1] * ROW_FIELDS > len(data):
             data = self._read(program, ends[-1])
         self._expected_rows = TYPICAL_ROWS + ends[-1] * 3 // 2  # So that one download nearly always brings them all.
-        rows = data[self._batch :].reshape(-1, ROW_FIELDS)
-        return [_detections(rows[start:end]) for start, end in pairwise([0, *ends])]
+        table = data[self._batch :].reshape(-1, ROW_FIELDS)
+        return [_detections(table[start:end]) for start, end in pairwise([0, *ends])]
 
-    def _read(self, program: Program, rows: int) -> NDArray[np.float32]:
-        return program.read_leading(self.output, min(self._batch + rows * ROW_FIELDS, self.output.shape.size))
+    def _read(self, program: Program, count: int) -> NDArray[np.float32]:
+        return program.read_leading(self.output, min(self._batch + count * ROW_FIELDS, self.output.shape.size))
 
 
-def _detections(rows: NDArray[np.float32]) -> Detections:
-    return Detections(rows[:, 3:].copy(), rows[:, 0].astype(np.int32), rows[:, 2].copy(), rows[:, 1].astype(np.int32))
+def _detections(kept: NDArray[np.float32]) -> Detections:
+    return Detections(kept[:, 3:].copy(), kept[:, 0].astype(np.int32), kept[:, 2].copy(), kept[:, 1].astype(np.int32))
 
 
 def suppress(detections: Detections, nms: float, backend: Backend) -> Detections:
@@ -83,6 +85,15 @@ def suppress(detections: Detections, nms: float, backend: Backend) -> Detections
     program.write("boxes", values)
     (kept,) = postprocessor.run(program, [(0.0, nms, 0.0, 1.0)])
     return Detections(kept.boxes, labels[kept.classes], kept.scores, detections.predictions[kept.predictions])
+
+
+def suppress_across_classes(detections: Detections, nms: float) -> Detections:
+    """Class-agnostic NMS by plain IoU. A box that is kept has only its best class."""
+    best = best_classes(detections)
+    if not nms or len(best) < 2:
+        return best
+    rectangles = np.hstack([corners(best.boxes)[:, :2], best.boxes[:, 2:]])
+    return rows(best, np.sort(cv2.dnn.NMSBoxes(rectangles.tolist(), best.scores.tolist(), 0, nms)))
 
 
 def _next_power_of_two(count: int) -> int:

@@ -20,6 +20,7 @@ from darknet_cli.errors import DarknetError
 from darknet_cli.formats.images import ImageArray, as_image
 
 STALL_SEC = 10.0  # A stream that sends nothing for so long has dropped.
+_NO_TIMESTAMPS = cast(int, Flags.no_timestamps.value)
 
 
 class Decoded(NamedTuple):
@@ -82,7 +83,7 @@ class FfmpegDecoder(Decoder):
         self.is_live = not (seconds or self._container.size) if is_remote else not (seconds or Path(source).is_file())
         # FFmpeg takes a stream of plain JPEGs, as many cameras send, for 25 frames a second.
         container = self._container.format
-        is_untimed = bool(cast(int, container.flags) & Flags.no_timestamps.value) or "pipe" in container.name
+        is_untimed = bool(container.flags & _NO_TIMESTAMPS) or "pipe" in container.name
         self._by_clock = self.is_live and is_untimed
         self.rate = None if self._by_clock else stream.guessed_rate or stream.average_rate
         self.length = stream.frames or round(seconds * (self.rate or 0))

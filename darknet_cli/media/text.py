@@ -20,18 +20,24 @@ def line_height(canvas: NDArray[np.uint8]) -> int:
     return max(14, round(9 + math.sqrt(canvas.shape[0] * canvas.shape[1]) / 55))
 
 
-def caption(name: str, class_id: int, score: float, height: int) -> NDArray[np.uint8]:
-    """Name and score are rendered separately, so that each is cached, and as a script's font may lack digits."""
-    return np.hstack([render(name, height, f"class {class_id}"), render(f" {100 * score:.0f}%", height)])
+def caption(name: str, class_id: int, score: float, height: int, track_id: int | None = None) -> NDArray[np.uint8]:
+    """The parts are rendered separately, so that each is cached, and as a script's font may lack digits."""
+    track = [] if track_id is None else [render(f" #{track_id}", height)]
+    return np.hstack([render(name, height, f"class {class_id}"), *track, render(f" {100 * score:.0f}%", height)])
+
+
+def text_window(canvas: NDArray[np.uint8], mask: NDArray[np.uint8], left: int, top: int) -> tuple[slice, slice]:
+    """The rows and columns that `put_text` covers: the text with a margin, moved inside the image if need be."""
+    (height, width), (rows, columns) = canvas.shape[:2], mask.shape
+    columns += 2 * (rows // 6)
+    top, left = max(min(top, height - rows), 0), max(min(left, width - columns), 0)
+    return slice(top, top + rows), slice(left, left + columns)
 
 
 def put_text(canvas: NDArray[np.uint8], mask: NDArray[np.uint8], left: int, top: int, background: Colour) -> None:
-    """Put rendered text on a patch of colour, moved inside the image if need be."""
-    height, width = canvas.shape[:2]
-    blank = np.zeros((len(mask), len(mask) // 6), np.uint8)
-    mask = np.hstack([blank, mask, blank])[:height, :width]
-    top, left = max(min(top, height - mask.shape[0]), 0), max(min(left, width - mask.shape[1]), 0)
-    canvas[top : top + mask.shape[0], left : left + mask.shape[1]] = _shades(background).take(mask, axis=0)
+    """Put rendered text on a patch of colour."""
+    patch, blank = canvas[text_window(canvas, mask, left, top)], np.zeros((len(mask), len(mask) // 6), np.uint8)
+    patch[:] = _shades(background).take(np.hstack([blank, mask, blank])[: len(patch), : patch.shape[1]], axis=0)
 
 
 @lru_cache(maxsize=1024)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from darknet_cli.errors import DarknetError
 from darknet_cli.formats.paths import as_text
+from darknet_cli.tasks.file_names import protect
 
 
 def json_string(text: str) -> bytes:
@@ -28,7 +28,7 @@ def open_json_array(
             file.flush()  # Scripts follow the file while it grows.
             pending = separator
 
-    _protect(path)
+    protect(path, ".json", b"[\n")
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         file.write(b"[\n")
@@ -36,11 +36,3 @@ def open_json_array(
             yield append
         finally:
             file.write(ending)
-
-
-def _protect(path: Path) -> None:
-    """A flag whose file name was forgotten takes the next word, which may be the weights or a list."""
-    if path.suffix.lower() != ".json" and path.is_file() and not path.is_symlink():  # /dev/stdout is a link.
-        with path.open("rb") as file:
-            if file.readline(4) not in (b"[\n", b""):
-                raise DarknetError("the results would replace this file; name a .json file for them", path)

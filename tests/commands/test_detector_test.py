@@ -107,7 +107,7 @@ def test_out_dir_does_not_overwrite_the_originals(darknet):
     outcome = darknet("detector", "test", *squares.detector(), "photos", "-out_dir", "./photos/", status=1)
     assert "would overwrite" in outcome.err
     assert (
-        "names a JSON file"
+        "names a JSON or CSV file"
         in darknet("detector", "test", *squares.detector(), "photos", "-out", "photos/a.png", status=1).err
     )
     assert Path("photos/a.png").read_bytes() == original
@@ -236,4 +236,5 @@ def test_wrong_names_and_wrong_kind_of_network(darknet):
 )
 def test_built_in_names(darknet, words, classes, name):
     _, *network = squares.detector(range(classes))
+    Path("net.names").unlink()
     assert f"\n{name}: 98%\n" in darknet(*words.split(), *network, save("a.png", scene((BLUE, 0, 0)))).out

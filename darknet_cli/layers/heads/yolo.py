@@ -143,19 +143,14 @@ class Yolo(YoloHead):
     new_coords: bool = option(default=False)
     show_details: bool = option(default=True)
     embedding_layer: LayerRef | None = option(default=None)
+    # With it, these tune the tracker.
+    sim_thresh: float = option(default=0.8)
+    track_ciou_norm: float = option(default=0.01)
+    track_history_size: int = option(default=5)
+    dets_for_show: int = option(default=1)
 
-    # All but the last, which Darknet never reads, tune the tracker that `embedding_layer` switches on.
-    ignored: ClassVar[tuple[str, ...]] = (
-        *("track_history_size", "sim_thresh", "dets_for_track", "dets_for_show", "track_ciou_norm"),
-        "beta1",
-    )
-
-    def check(self) -> None:
-        super().check()
-        if self.embedding_layer is not None:
-            self.warn(
-                "embedding_layer= is not used: `demo` shows every detection, and does not track", "embedding_layer"
-            )
+    # Here a track has its id from the first frame that shows it. Darknet never reads `beta1`.
+    ignored: ClassVar[tuple[str, ...]] = ("dets_for_track", "beta1")
 
     @property
     def encoding(self) -> BoxEncoding:

@@ -1,9 +1,41 @@
-"""`-classes` and `-skip_classes`: from the names or ids that a user gives to class ids."""
+"""`-classes`, `-skip_classes` and `-blur`: from the names or ids that a user gives to class ids."""
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from darknet_cli.errors import DarknetError
+from darknet_cli.formats.images import ImageArray
+from darknet_cli.inference.boxes import rows
+from darknet_cli.inference.detections import Detections
+from darknet_cli.media.blur import blur
+
+
+class ClassChoice(NamedTuple):
+    names: Sequence[str]
+    shown: list[int] | None  # None for all.
+    blurred: list[int]
+
+    @classmethod
+    def of(cls, names: Sequence[str], classes: str | None, skip_classes: str | None, blur: str | None) -> Self:
+        blurred = chosen_classes(names, None if blur == "all" and blur not in names else blur or "", None)
+        if blur is not None and not blurred:
+            raise DarknetError("-blur needs class names or ids, or `all`")
+        return cls(names, shown_classes(names, classes, skip_classes), blurred)
+
+    @property
+    def searched(self) -> list[int] | None:
+        """A class is blurred even if it is not shown."""
+        return None if self.shown is None else self.shown + self.blurred
+
+    def apply(self, image: ImageArray, detections: Detections) -> Detections:
+        """For the detections of the searched classes: blur the image in place, and give those that are shown."""
+        if not self.blurred:
+            return detections
+        blur(image, detections.boxes[np.isin(detections.classes, self.blurred)])
+        return detections if self.shown is None else rows(detections, np.isin(detections.classes, self.shown))
 
 
 def shown_classes(names: Sequence[str], wanted: str | None, skipped: str | None = None) -> list[int] | None:

@@ -1,6 +1,6 @@
-"""One image's detections as Darknet prints them and as it writes them to JSON."""
+"""One image's detections as Darknet prints them and as it writes them to JSON, and as CSV."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,8 +8,21 @@ from darknet_cli.inference.boxes import classes_by_box, corners, rows
 from darknet_cli.inference.detections import Detections
 from darknet_cli.network.network import Network
 from darknet_cli.tasks.columns import tabulate, to_text
+from darknet_cli.tasks.csv_file import Row
 from darknet_cli.tasks.json_array import json_string
 
+CSV_HEADER = (
+    "filename",
+    "class_id",
+    "name",
+    "confidence",
+    "left",
+    "top",
+    "right",
+    "bottom",
+    "image_width",
+    "image_height",
+)
 _EXTENT = "\t(left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f})"
 _MIN_JSON_SCORE = 0.005
 
@@ -43,9 +56,17 @@ def frame_lines(detections: Detections, names: Sequence[str], size: tuple[int, i
 
 def _labels(detections: Detections, names: Sequence[str]) -> list[str]:
     percentages = (100 * detections.scores).tolist()
-    return [
-        f"{names[each]}: {score:.0f}%" for each, score in zip(detections.classes.tolist(), percentages, strict=True)
-    ]
+    ids = [""] * len(detections) if detections.track_ids is None else [f" #{n}" for n in detections.track_ids.tolist()]
+    columns = zip(detections.classes.tolist(), ids, percentages, strict=True)
+    return [f"{names[class_id]}{track_id}: {score:.0f}%" for class_id, track_id, score in columns]
+
+
+def csv_rows(path: str, detections: Detections, names: Sequence[str], size: tuple[int, int]) -> Iterator[Row]:
+    """Under `CSV_HEADER`, best first."""
+    detections = rows(detections, np.argsort(-detections.scores, kind="stable"))
+    boxes = corners(detections.boxes, *size).astype(float).round(2).tolist()
+    for class_id, score, box in zip(detections.classes.tolist(), detections.scores.tolist(), boxes, strict=True):
+        yield path, class_id, names[class_id], round(score, 6), *box, *size
 
 
 class JsonRecords:
@@ -61,5 +82,6 @@ class JsonRecords:
         detections = rows(detections, detections.scores > _MIN_JSON_SCORE)
         x, y, width, height = detections.boxes.T
         columns = self._starts[detections.classes], x, b', "center_y":', y, b', "width":', width, b', "height":', height
-        objects = to_text(tabulate(len(detections), *columns, b'}, "confidence":', detections.scores, b"}, \n"))
+        ids = () if detections.track_ids is None else (b', "track_id":', detections.track_ids.astype("S10"))
+        objects = to_text(tabulate(len(detections), *columns, b'}, "confidence":', detections.scores, *ids, b"}, \n"))
         return b' "objects": [ \n%s\n ] \n}' % objects.removesuffix(b", \n")

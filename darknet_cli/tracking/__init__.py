@@ -1,0 +1,1 @@
+"""Multi-object tracking, and counting at lines and in zones."""
