@@ -15,6 +15,9 @@ if TYPE_CHECKING:
         Network,
         Prediction,
         Progress,
+        Results,
+        TrackedFrame,
+        TrackedObject,
         train_classifier,
         train_detector,
     )
@@ -30,6 +33,9 @@ __all__ = [
     "Network",
     "Prediction",
     "Progress",
+    "Results",
+    "TrackedFrame",
+    "TrackedObject",
     "train_classifier",
     "train_detector",
 ]

@@ -2,9 +2,12 @@
 
 from darknet_cli.api.classifier import Classifier as Classifier
 from darknet_cli.api.classifier import Prediction as Prediction
-from darknet_cli.api.detector import Detection as Detection
 from darknet_cli.api.detector import Detector as Detector
 from darknet_cli.api.network import Network as Network
+from darknet_cli.api.results import Detection as Detection
+from darknet_cli.api.results import Results as Results
+from darknet_cli.api.results import TrackedFrame as TrackedFrame
+from darknet_cli.api.results import TrackedObject as TrackedObject
 from darknet_cli.api.training import train_classifier as train_classifier
 from darknet_cli.api.training import train_detector as train_detector
 from darknet_cli.backends.device import Device as Device

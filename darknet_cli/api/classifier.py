@@ -1,11 +1,13 @@
 """Classifying images from Python."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from darknet_cli import defaults
-from darknet_cli.api.model import Image, Model, Names, read_data
+from darknet_cli.api.images import Image
+from darknet_cli.api.model import Model, Names, read_data
 from darknet_cli.backends.device import Device
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.text import PathName
@@ -13,6 +15,7 @@ from darknet_cli.inference.classifier import ClassificationPredictor, Scores, to
 from darknet_cli.inference.pipeline import predict
 from darknet_cli.inference.reading import Skipped
 from darknet_cli.metrics.accuracy import Accuracy
+from darknet_cli.onnx import ExportOptions, Precision
 from darknet_cli.progress import Listener
 from darknet_cli.tasks.classifier.classes import class_names, output_count
 from darknet_cli.tasks.classifier.evaluate import evaluate
@@ -53,10 +56,18 @@ class Classifier(Model):
             return evaluate(self._network, read_data(data, self.names), top, skipped, progress, folder, title)
 
     def export(
-        self, out: PathName, *, batch: int | None = None, width: int | None = None, height: int | None = None
+        self,
+        out: PathName,
+        *,
+        batch: int | None = None,
+        width: int | None = None,
+        height: int | None = None,
+        precision: Precision = "fp32",
+        calibration: Iterable[PathName] = (),
     ) -> Path:
-        """`darknet export`, with this classifier's names."""
-        return self._export(out, self.names, None, batch=batch, width=width, height=height)
+        """`darknet export`, with this classifier's names. `calibration` is image files, for int8."""
+        images = [os.fspath(path) for path in calibration]
+        return self._export(out, self.names, ExportOptions(batch, width, height, precision, images))
 
     def _to_predictions(self, scores: Scores, top: int) -> list[Prediction]:
         if top < 1:

@@ -1,40 +1,37 @@
 """Finding objects from Python."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from darknet_cli import defaults
-from darknet_cli.api.model import Image, Model, Names, check_fractions, read_data
+from darknet_cli.api.images import Image
+from darknet_cli.api.model import Model, Names, check_fractions, check_sizes, read_data
+from darknet_cli.api.results import Detection, Results, TrackedFrame, TrackedObject, detection_results, tracked_results
 from darknet_cli.backends.device import Device
 from darknet_cli.errors import DarknetError
-from darknet_cli.formats.images import ImageArray, to_opencv
+from darknet_cli.formats.images import to_opencv
 from darknet_cli.formats.text import PathName
-from darknet_cli.inference.detections import Detections
+from darknet_cli.inference.batching import MAX_QUEUED_BYTES, bounded_batches, plan_batches
+from darknet_cli.inference.boxes import pixel_windows
 from darknet_cli.inference.detector import DetectionPredictor, DetectOptions, tile_shape
 from darknet_cli.inference.pipeline import predict
 from darknet_cli.media import drawing
 from darknet_cli.metrics.map import MapOptions
-from darknet_cli.onnx import MAX_CANDIDATES
+from darknet_cli.onnx import MAX_CANDIDATES, ExportOptions, Layout, NmsOptions, Precision
 from darknet_cli.progress import Listener
 from darknet_cli.tasks.detector.class_filter import class_ids, shown_classes
 from darknet_cli.tasks.detector.evaluate import Evaluation, evaluate
 
 
-class Detection(NamedTuple):
-    class_id: int
-    name: str
-    score: float
-    box: tuple[float, float, float, float]
-    """Left, top, right and bottom, in pixels. As in Darknet, it may reach past the image's edge."""
-
-
 class Detector(Model):
-    """A detector, as `darknet detector test` runs it. `letter_box` overrides the cfg's."""
+    """A detector, as `darknet detector test` runs it. `letter_box`, `width` and `height` override the cfg's."""
 
     def __init__(
         self,
@@ -44,10 +41,14 @@ class Detector(Model):
         *,
         device: Device | None = None,
         letter_box: bool | None = None,
+        width: int | None = None,
+        height: int | None = None,
     ) -> None:
+        check_sizes(width=width, height=height)
         super().__init__(cfg, weights, device)
-        if letter_box is not None:
-            self._network.architecture.net.letter_box = letter_box  # So that evaluating and exporting follow it too.
+        net = self._network.architecture.net  # Changed in place, so that evaluating and exporting follow too.
+        net.letter_box = net.letter_box if letter_box is None else letter_box
+        self.width, self.height = net.width, net.height = width or net.width, height or net.height
         with self._lock:
             self._predictor = DetectionPredictor(self._network, DetectOptions())
         self.names = self._names_file(names, self._predictor.classes).names(classes=self._predictor.classes)
@@ -63,12 +64,14 @@ class Detector(Model):
         classes: Iterable[str | int] | None = None,
         tile: bool | int = False,
         hier: float = defaults.HIER,
-    ) -> list[Detection]:
+        agnostic_nms: bool = False,
+    ) -> Results[Detection]:
         """The objects in an image, best first. A box that passes `thresh` in two classes is listed for each."""
-        predictor, decoded = self._configured(thresh, nms, classes, tile, hier), self._decode_without_copy(image)
+        predictor = self._configured(thresh, nms, classes, tile, hier, agnostic_nms)
+        decoded = self._decode_without_copy(image)
         with self._lock:
             (detections,) = predict(predictor, [decoded])
-        return self._to_list(decoded, detections)
+        return detection_results(detections, self.names, decoded.shape)
 
     def detect_batch(
         self,
@@ -79,18 +82,72 @@ class Detector(Model):
         classes: Iterable[str | int] | None = None,
         tile: bool | int = False,
         hier: float = defaults.HIER,
-    ) -> list[list[Detection]]:
-        """`detect` for each of any number of images, decoding ahead and running them together where that is faster."""
-        predictor = self._configured(thresh, nms, classes, tile, hier)
-        return [self._to_list(*each) for each in self._predict_each(predictor, images)]
+        agnostic_nms: bool = False,
+        skip_bad: bool = False,
+    ) -> list[Results[Detection]]:
+        """`detect` for each of any number of images, decoding ahead and running them together where that is faster.
 
-    def draw(self, image: Image, detections: Sequence[Detection]) -> NDArray[np.uint8]:
+        With `skip_bad`, an image that cannot be read gets an empty list whose `error` says why.
+        """
+        predictor, errors = self._configured(thresh, nms, classes, tile, hier, agnostic_nms), dict[int, DarknetError]()
+        predicted = self._predict_each(predictor, images, errors if skip_bad else None)
+        results = [detection_results(detections, self.names, image.shape) for image, detections in predicted]
+        for position in sorted(errors):
+            results.insert(position, Results())
+            results[position].error = errors[position]
+        return results
+
+    def track(
+        self,
+        video: PathName | int,
+        thresh: float = defaults.THRESH,
+        *,
+        nms: float = defaults.NMS,
+        classes: Iterable[str | int] | None = None,
+        tile: bool | int = False,
+        hier: float = defaults.HIER,
+        agnostic_nms: bool = False,
+        lost_sec: float = defaults.LOST_SEC,
+        reconnect_sec: float = defaults.RECONNECT_SEC,
+    ) -> Generator[TrackedFrame, None, None]:
+        """`darknet detector demo -track`, for a file, a stream's address or a camera's number.
+
+        If frames were lost, or a live source does not come back, it raises after the last frame.
+        """
+        from darknet_cli.media.video import VideoSource
+        from darknet_cli.tracking.tracker import Tracker, TrackOptions
+
+        predictor = self._configured(thresh, nms, classes, tile, hier, agnostic_nms)
+        tracker = Tracker(TrackOptions(thresh, lost_sec).for_network(self._network.architecture))
+        predictor.options = replace(predictor.options, thresh=tracker.options.lowest_score)
+        if tracker.options.appearance and not tile:
+            with self._lock:
+                predictor = DetectionPredictor(self._network, predictor.options, embeddings=True)
+        with closing(VideoSource(video, reconnect_sec=reconnect_sec)) as source:
+            size = 1 if source.is_live else plan_batches(self._network).min_images
+            for frames in bounded_batches(filter(None, source.frames()), size, attrgetter("bgr"), MAX_QUEUED_BYTES):
+                with self._lock:
+                    outputs = predict(predictor, [self._decode_without_copy(frame.bgr) for frame in frames])
+                for frame, detections in zip(frames, outputs, strict=True):
+                    seen = tracker.update(detections, frame.time).seen
+                    yield TrackedFrame(*frame, tracked_results(seen, self.names, frame.bgr.shape))
+        source.check()
+
+    def draw(self, image: Image, detections: Sequence[Detection | TrackedObject]) -> NDArray[np.uint8]:
         """A BGR copy of the image, with boxes and labels."""
         canvas = to_opencv(self._decode(image, channels=3))
         best = {each.box: each for each in sorted(detections, key=lambda each: each.score)}  # Of each box's classes.
-        marks = [drawing.LabelledBox(each.box, each.name, each.class_id, each.score) for each in best.values()]
+        marks = [
+            drawing.LabelledBox(each.box, each.name, each.class_id, each.score, None, getattr(each, "track_id", None))
+            for each in best.values()
+        ]
         drawing.draw_labelled_boxes(canvas, marks, bgr=True)
         return canvas
+
+    def crops(self, image: Image, detections: Sequence[Detection | TrackedObject]) -> list[NDArray[np.uint8]]:
+        """A BGR copy of what each box covers, clipped to the image."""
+        bgr = to_opencv(self._decode(image, channels=3))
+        return [bgr[each].copy() for each in pixel_windows([each.box for each in detections], *bgr.shape[1::-1])]
 
     def evaluate(
         self,
@@ -121,32 +178,34 @@ class Detector(Model):
         batch: int | None = None,
         width: int | None = None,
         height: int | None = None,
+        precision: Precision = "fp32",
+        calibration: Iterable[PathName] = (),
+        layout: Layout = "darknet",
     ) -> Path:
         """`darknet export`, with this detector's names. `thresh` and `candidates` apply only with `nms`."""
         check_fractions(nms=nms or 0, thresh=thresh)
         if not 1 <= candidates <= MAX_CANDIDATES:
             raise DarknetError(f"candidates lies between 1 and {MAX_CANDIDATES:,}, but it is {candidates}")
-        nms_options = None if nms is None else (nms, thresh, candidates)
-        return self._export(out, self.names, nms_options, batch=batch, width=width, height=height)
+        suppression = None if nms is None else NmsOptions(nms, thresh, candidates)
+        options = ExportOptions(
+            batch, width, height, precision, [os.fspath(path) for path in calibration], layout, suppression
+        )
+        return self._export(out, self.names, options)
 
     def _configured(
-        self, thresh: float, nms: float, classes: Iterable[str | int] | None, tile: bool | int, hier: float
+        self,
+        thresh: float,
+        nms: float,
+        classes: Iterable[str | int] | None,
+        tile: bool | int,
+        hier: float,
+        agnostic_nms: bool,
     ) -> DetectionPredictor:
         check_fractions(thresh=thresh, nms=nms, hier=hier)
         shown = self._shown
         if classes is not None:
             wanted = [classes] if isinstance(classes, str | int) else classes
             shown = [number for each in wanted for number in class_ids(self.names, each)]
-        options = DetectOptions(thresh, nms, hier, classes=shown, tile=tile_shape(self._network, tile))
+        tiles = tile_shape(self._network, tile)
+        options = DetectOptions(thresh, nms, hier, classes=shown, tile=tiles, agnostic_nms=agnostic_nms)
         return self._predictor.with_options(options)
-
-    def _to_list(self, image: ImageArray, detections: Detections) -> list[Detection]:
-        """In plain Python: for an image's few boxes, NumPy's calls would cost more than they save."""
-        height, width = image.shape[:2]
-        listed = []
-        for class_id, score, (x, y, w, h) in zip(
-            detections.classes.tolist(), detections.scores.tolist(), detections.boxes.tolist(), strict=True
-        ):
-            box = (x - w / 2) * width, (y - h / 2) * height, (x + w / 2) * width, (y + h / 2) * height
-            listed.append(Detection(class_id, self.names[class_id], score, box))
-        return sorted(listed, key=attrgetter("score"), reverse=True)

@@ -2,29 +2,27 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import starmap
 from numbers import Real
+from operator import call
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from darknet_cli.api.images import Image, decode, is_one_image, view
 from darknet_cli.backends.base import Backend
 from darknet_cli.backends.device import Device
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.bundled import find_file
-from darknet_cli.formats.datafile import DataFile
-from darknet_cli.formats.images import ImageArray, from_opencv, read_image
+from darknet_cli.formats.datafile import DataFile, names_beside
+from darknet_cli.formats.images import ImageArray
 from darknet_cli.formats.paths import locate
 from darknet_cli.formats.text import PathName
 from darknet_cli.inference.pipeline import Output, Predictor, predict_iterable
 from darknet_cli.network.network import Network
-from darknet_cli.onnx import check_target
+from darknet_cli.onnx import ExportOptions, check_export
 
-Image = PathName | NDArray[Any]
-"""A path, or an array as OpenCV holds one: 8-bit grey, BGR or BGRA."""
 Names = PathName | Sequence[str] | None
 """A names file, a data file, or the names themselves."""
 
@@ -68,61 +66,68 @@ class Model:
         with self._lock:
             self._network.reset_state()
 
-    def _export(
-        self, out: PathName, names: Sequence[str], nms_options: tuple[float, float, int] | None, **size: int | None
-    ) -> Path:
-        check_target(path := Path(out).expanduser())
+    def _export(self, out: PathName, names: Sequence[str], options: ExportOptions) -> Path:
+        check_sizes(batch=options.batch, width=options.width, height=options.height)
+        check_export(path := Path(out).expanduser(), options)
         from darknet_cli.onnx.export import export_model, save
-        from darknet_cli.onnx.nms import NmsOptions
 
-        if wrong := [key for key, value in size.items() if value is not None and value < 1]:
-            raise DarknetError(f"{wrong[0]} is at least 1, not {size[wrong[0]]}")
         with self._lock:
-            model = export_model(self._network, names, nms_options and NmsOptions(*nms_options), **size)
+            model = export_model(self._network, names, options)
         save(model, path)
         return path
 
     def _decode(self, image: Image, channels: int | None = None) -> ImageArray:
-        if isinstance(image, str | os.PathLike):
-            return read_image(locate(os.fspath(image)), channels or self.channels)
-        return from_opencv(_checked(image), channels or self.channels)
+        return decode(image, channels or self.channels)
 
     def _decode_without_copy(self, image: Image) -> ImageArray:
-        """For use within one call. A BGR array is not copied: its channels are swapped on the way to the device."""
-        if isinstance(image, np.ndarray) and self.channels == 3 and image.shape[2:] == (3,):
-            return _checked(image)[..., ::-1]
-        return self._decode(image)
+        return view(image, self.channels)
 
     def _predict_each(
-        self, predictor: Predictor[Output], images: Iterable[Image]
+        self, predictor: Predictor[Output], images: Iterable[Image], errors: dict[int, DarknetError] | None = None
     ) -> Iterator[tuple[ImageArray, Output]]:
+        """With `errors`, a bad image is left out and noted there, by its position."""
         if isinstance(images, str | os.PathLike):
             raise DarknetError("expected a list of images, not one path", images)
-        if _is_one_image(images):
+        if is_one_image(images):
             raise DarknetError("expected a list of images, not one image; pass [image], or use the method for one")
-        # A video reader may hand out one array again and again, so arrays are converted before the next is asked for.
-        sources = (image if isinstance(image, str | os.PathLike) else self._decode(image) for image in images)
-        return predict_iterable(
-            predictor, sources, lambda each: each if isinstance(each, np.ndarray) else self._decode(each), self._lock
-        )
+
+        def attempt(position: int, image: Image) -> ImageArray | None:
+            try:
+                return self._decode(image)
+            except DarknetError as error:
+                if errors is None:
+                    raise
+                errors[position] = error
+                return None
+
+        def job(position: int, image: Image) -> Callable[[], ImageArray | None]:
+            if isinstance(image, str | os.PathLike | bytes):
+                return partial(attempt, position, image)
+            decoded = attempt(position, image)  # At once, as a video reader may hand out one array again and again.
+            return lambda: decoded
+
+        return predict_iterable(predictor, starmap(job, enumerate(images)), call, self._lock)
 
     def _names_file(self, names: Names, classes: int) -> DataFile:
         """Without names, a .names file beside the cfg serves, or else each class's number."""
         cfg = Path(self._network.architecture.path)
         if names is None:
-            beside = cfg.with_suffix(".names")
-            names = beside if beside.is_file() else list(map(str, range(classes)))
-        if not isinstance(names, str | os.PathLike):
-            return DataFile(cfg, {}, own_names=list(names))
-        if Path(names).suffix.lower() in (".data", ".yaml", ".yml"):
-            return read_data(names)
-        return DataFile(Path(names), {"names": str(find_file(names))})
+            names = names_beside(cfg) or list(map(str, range(classes)))
+        if isinstance(names, str | os.PathLike):
+            return DataFile.of_names(names)
+        return DataFile(cfg, {}, own_names=list(names))
 
 
 def read_data(path: PathName, names: Sequence[str] = ()) -> DataFile:
     """`names` stand in if the file has none."""
     data = DataFile.read(find_file(path))
     return data if data.has_names() else replace(data, own_names=names)
+
+
+def check_sizes(**values: int | None) -> None:
+    for name, value in values.items():
+        if value is not None and value < 1:
+            raise DarknetError(f"{name} is at least 1, not {value}")
 
 
 def check_fractions(**values: float) -> None:
@@ -135,20 +140,3 @@ def given_device(device: object) -> Device:
     if device is not None and not isinstance(device, Device):
         raise DarknetError(f"device is a Device, such as Device(gpu=0) or Device(gpu=False), not {device!r}")
     return device or Device()
-
-
-def _is_one_image(images: object) -> bool:
-    """An image array would pass for a list of its rows. A stack of grey images is wider than four channels."""
-    if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
-        return images.ndim < 3 or (images.ndim == 3 and images.shape[2] <= 4)
-    return isinstance(images, bytes) or not isinstance(images, Iterable)
-
-
-def _checked(image: object) -> NDArray[np.uint8]:
-    if not isinstance(image, np.ndarray):
-        advice = "; cv2.imread gives None for a file that it cannot read" if image is None else ""
-        raise DarknetError(f"an image is a path or a NumPy array, not {type(image).__name__}{advice}")
-    if image.dtype != np.uint8 or not image.size or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,), (4,)):
-        wanted = "uint8 of shape (height, width) or (height, width, 1, 3 or 4)"
-        raise DarknetError(f"an image array is {wanted}, not {image.dtype} of shape {image.shape}")
-    return image

@@ -5,7 +5,8 @@ from functools import lru_cache, partial
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from darknet_cli.api.model import Image, Model
+from darknet_cli.api.images import Image
+from darknet_cli.api.model import Model
 from darknet_cli.backends.device import Device
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.text import PathName

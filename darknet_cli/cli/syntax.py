@@ -90,7 +90,8 @@ class Root(LazyGroup):
             return [*path, "--help"]
         if isinstance(ctx.command, LazyGroup):
             return path
-        own, common = _index(ctx.command.params), _index(self.params)
+        own = _index(ctx.command.params)
+        common = {name: option for name, option in _index(self.params).items() if name not in own}
         for flag in flags:
             if _plain(flag.typed) not in own | common | _index(HARMLESS):
                 note(f"{flag.typed} has no effect on `{' '.join(path)}`.")

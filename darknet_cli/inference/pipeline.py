@@ -80,11 +80,14 @@ def predict_files(
 def predict_iterable(
     predictor: Predictor[Output],
     sources: Iterable[Item],
-    decode: Callable[[Item], ImageArray],
+    decode: Callable[[Item], ImageArray | None],
     lock: AbstractContextManager[object],
 ) -> Iterator[tuple[ImageArray, Output]]:
-    """For an iterable of unknown length, which may block. It runs in chunks, and `lock` is held only while one does."""
-    decoded = prefetch(decode, sources, predictor.threads)
+    """For an iterable of unknown length, which may block. It runs in chunks, and `lock` is held only while one does.
+
+    A source that decodes to None is left out.
+    """
+    decoded = (image for image in prefetch(decode, sources, predictor.threads) if image is not None)
     size = plan_batches(predictor.network).min_images
     for chunk in bounded_batches(decoded, size, lambda image: image, MAX_QUEUED_BYTES):
         with lock:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 OPSET = 13  # The oldest that has all we need, so that old and embedded runtimes can load the model.
+FLOAT16 = onnx.TensorProto.FLOAT16
 FLOAT, BOOL, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.BOOL, onnx.TensorProto.INT64
 
 
@@ -40,7 +41,7 @@ class OnnxTensor:
 
     def above(self, threshold: Operand) -> OnnxTensor:
         """1 or 0, as a float."""
-        return self.apply("Greater", threshold).apply("Cast", to=FLOAT)
+        return self.apply("Greater", threshold).apply("Cast", to=self.builder.float_type)
 
     def reshape(self, *lengths: int) -> OnnxTensor:
         """Give each image this shape. The batch stays in front, whatever its length."""
@@ -55,7 +56,7 @@ class OnnxTensor:
 
 
 Operand = OnnxTensor | float | list[int] | NDArray[Any] | None
-"""A number stands for a float32, a list for int64s, and None for an optional input that is left out."""
+"""A number stands for a float, a list for int64s, and None for an optional input that is left out."""
 
 
 class Port(NamedTuple):
@@ -69,6 +70,7 @@ class Port(NamedTuple):
 class Builder:
     def __init__(self, prefix: str = "") -> None:
         self.prefix = prefix  # Of the names of new nodes, so that a viewer or a profiler shows their cfg layer.
+        self.float_type: int = FLOAT  # Of new constants and masks.
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, NDArray[Any]] = {}
 
@@ -87,7 +89,12 @@ class Builder:
             return operand
         array = np.asarray(operand, np.int64 if isinstance(operand, list) else None)
         if np.isscalar(operand) or array.dtype.kind == "f":
-            array = array.astype(np.float32, copy=False)
+            dtype = helper.tensor_dtype_to_np_dtype(self.float_type)
+            array = array.clip(np.finfo(dtype).min, np.finfo(dtype).max).astype(dtype, copy=False)
+        return self.constant(array)
+
+    def constant(self, array: NDArray[Any]) -> OnnxTensor:
+        """Of the array's own type."""
         name = f"{self.prefix}constant_{len(self._constants)}"
         self._constants[name] = array
         return OnnxTensor(self, name)

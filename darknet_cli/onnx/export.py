@@ -10,9 +10,11 @@ from darknet_cli.formats.atomic import write_atomically
 from darknet_cli.formats.text import PathName
 from darknet_cli.inference.detect_program import last_head
 from darknet_cli.network.network import Network
+from darknet_cli.onnx import ExportOptions
 from darknet_cli.onnx.builder import Port
 from darknet_cli.onnx.decode import decode, prediction_count
-from darknet_cli.onnx.nms import FIELDS, NmsOptions, suppress
+from darknet_cli.onnx.layouts import arrange
+from darknet_cli.onnx.nms import FIELDS, suppress
 from darknet_cli.onnx.operators import planar
 from darknet_cli.onnx.translation import Translation, refusal
 
@@ -32,22 +34,20 @@ def raw_model(
 
 
 def export_model(
-    network: Network,
-    names: Sequence[str] | None = None,
-    suppression: NmsOptions | None = None,
-    width: int | None = None,
-    height: int | None = None,
-    batch: int | None = None,
+    network: Network, names: Sequence[str] | None = None, options: ExportOptions | None = None
 ) -> onnx.ModelProto:
-    """A detector that gives "boxes" and "scores" or, with `suppression`, "detections"; or a classifier's "scores"."""
-    architecture = network.architecture
+    """A detector's outputs in their layout or, with suppression, its "detections"; or a classifier's "scores"."""
+    architecture, options = network.architecture, options or ExportOptions()
     for layer in architecture.layers:
         if getattr(layer, "tree", None):
             raise refusal(layer, "choosing a class from a tree has no form in ONNX", "tree")
-    if suppression and not architecture.heads:
-        raise DarknetError("NMS is for detectors, and this has no [yolo], [region] or [detection]", architecture.path)
-    translation = Translation(network, batch, width, height)
-    outputs, classes = _detector(translation, suppression) if architecture.heads else _classifier(translation)
+    if (options.suppression or options.layout != "darknet") and not architecture.heads:
+        subject = "NMS" if options.suppression else "a layout"
+        message = f"{subject} is for detectors, and this has no [yolo], [region] or [detection]"
+        raise DarknetError(message, architecture.path)
+    batch = options.batch or (1 if options.layout == "ultralytics" else None)  # Its readers expect a fixed shape.
+    translation = Translation(network, batch, options.width, options.height, half=options.precision == "half")
+    outputs, classes = _detector(translation, options) if architecture.heads else _classifier(translation)
     if names is not None and len(names) != classes:
         message = f"there are {len(names)} class names, but the network has {classes} classes; make them agree"
         raise DarknetError(message, architecture.path)
@@ -56,13 +56,22 @@ def export_model(
     metadata = (
         {"task": "detect", "resize": fit} if architecture.heads else {"task": "classify", "resize": "centre_crop"}
     )
-    if names is not None:
+    if options.precision == "int8":
+        from darknet_cli.onnx.quantize import quantize
+
+        model = quantize(model, network, options.calibration, metadata["resize"])
+    if options.layout == "ultralytics":  # It reads Python literals.
+        _, height, width, channels = translation.shape
+        numbered = dict(enumerate(names or map(str, range(classes))))
+        literals = {"names": numbered, "imgsz": [height, width], "batch": batch, "channels": channels, "stride": 32}
+        metadata |= {key: repr(value) for key, value in literals.items()}
+    elif names is not None:
         metadata["names"] = json.dumps(list(names), ensure_ascii=False)
     onnx.helper.set_model_props(model, metadata)
     return model
 
 
-def _detector(translation: Translation, suppression: NmsOptions | None) -> tuple[dict[str, Port], int]:
+def _detector(translation: Translation, options: ExportOptions) -> tuple[dict[str, Port], int]:
     architecture, builder = translation.network.architecture, translation.builder
     last = last_head(architecture)
     translation.scope.graph.layer = last.index
@@ -71,12 +80,12 @@ def _detector(translation: Translation, suppression: NmsOptions | None) -> tuple
     builder.prefix = "decode/"
     boxes, scores = decode(heads, tensors)
     predictions, classes = shape = prediction_count(heads), last.classes
-    if suppression is None:
-        return {"boxes": Port(boxes, (predictions, 4)), "scores": Port(scores, shape)}, classes
+    if options.suppression is None:
+        return arrange(options.layout, boxes, scores, shape, translation.shape), classes
     builder.prefix = "nms/"
-    options = suppression._replace(candidates=min(suppression.candidates, predictions * classes))
-    detections = suppress(boxes, scores, shape, options, last.distance_exponent)
-    return {"detections": Port(detections, (options.candidates, FIELDS))}, classes
+    nms = options.suppression._replace(candidates=min(options.suppression.candidates, predictions * classes))
+    detections = suppress(boxes, scores, shape, nms, last.distance_exponent)
+    return {"detections": Port(detections, (nms.candidates, FIELDS))}, classes
 
 
 def _classifier(translation: Translation) -> tuple[dict[str, Port], int]:

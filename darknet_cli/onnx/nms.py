@@ -7,23 +7,15 @@ Keeping those that no kept one overlaps, repeatedly, converges in a few iteratio
 Values are columns, (batch, candidates, 1), unless they are matrices.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import onnx
 
-from darknet_cli import defaults
 from darknet_cli.kernels.detection.iou import TINY
+from darknet_cli.onnx import NmsOptions
 from darknet_cli.onnx.builder import BOOL, FLOAT, INT64, Builder, OnnxTensor, Port
 
 FIELDS = 6
 """A detection: centre x, centre y, width, height, score and class."""
-
-
-class NmsOptions(NamedTuple):
-    nms: float = defaults.NMS
-    thresh: float = defaults.THRESH
-    candidates: int = defaults.CANDIDATES  # The top-k of each image before NMS.
 
 
 def suppress(

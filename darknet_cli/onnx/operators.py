@@ -144,7 +144,7 @@ def _trim_unused_padding(span: Span, length: int) -> Span:
 
 @emit.register
 def _upsample(op: Upsample, node: Node, values: Values) -> OnnxTensor:
-    scales = np.array([1, 1, op.stride, op.stride], np.float32)
+    scales = values.builder.constant(np.array([1, 1, op.stride, op.stride], np.float32))
     return values[node.operands[0]].apply(
         "Resize", None, scales, mode="nearest", nearest_mode="floor", coordinate_transformation_mode="asymmetric"
     )

@@ -14,7 +14,7 @@ from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.base import Layer
 from darknet_cli.layers.recurrent import History, Recurrent
 from darknet_cli.network.network import Network
-from darknet_cli.onnx.builder import Builder, OnnxTensor, Port
+from darknet_cli.onnx.builder import FLOAT, FLOAT16, Builder, OnnxTensor, Port
 from darknet_cli.onnx.operators import Values, emit, planar
 from darknet_cli.onnx.patterns import join_pools
 from darknet_cli.planner.fuse import fuse
@@ -30,14 +30,20 @@ def refusal(layer: Layer, reason: str, key: str | None = None) -> DarknetError:
 
 
 class Translation:
-    """The graph is lowered for one image. No operator depends on the batch, so `batch` may be None, for any."""
+    """The graph is lowered for one image. No operator depends on the batch, so `batch` may be None, for any.
 
-    def __init__(self, network: Network, batch: int | None, width: int | None, height: int | None) -> None:
+    With `half` the layers are in float16, between casts, and the input and all that follows them stay float32.
+    """
+
+    def __init__(
+        self, network: Network, batch: int | None, width: int | None, height: int | None, half: bool = False
+    ) -> None:
         _check(network.architecture)
         self.network, self.builder, graph = network, Builder(), Graph()
         self.shape = network.architecture.net.input_shape(1, width, height)
         self.scope = network.architecture.lower(graph, graph.input(INPUT, self.shape))
         self._batch: int | str = batch or ANY_BATCH
+        self._half = half
         self._input = OnnxTensor(self.builder, INPUT)
 
     def tensors(self, outputs: Sequence[Value]) -> list[OnnxTensor]:
@@ -47,7 +53,8 @@ class Translation:
         nodes = join_pools(fuse([node for node in nodes if static.isdisjoint(node.outputs)], outputs, static, Layout()))
         needed = dict.fromkeys([*outputs, *(value for node in nodes for value in node.operands)])
         known = self._evaluate([value for value in needed if value in static or value.parameter])
-        values = Values(self.builder, self._input, known, {self.scope.input: self._input})
+        first = self._cast(self._input, FLOAT16)
+        values = Values(self.builder, first, known, {self.scope.input: first})
         for node in nodes:
             self.builder.prefix = f"layer{node.layer}/"
             try:
@@ -55,7 +62,15 @@ class Translation:
             except DarknetError as error:
                 raise refusal(self.scope.layers[node.layer], error.message) from None
         self.builder.prefix = ""
-        return [values.batched(output) for output in outputs]
+        results = [values.batched(output) for output in outputs]
+        return [self._cast(result, FLOAT) for result in results]
+
+    def _cast(self, tensor: OnnxTensor, float_type: int) -> OnnxTensor:
+        """In a half model, change to that type for this tensor and for the operators to come."""
+        if not self._half:
+            return tensor
+        self.builder.float_type = float_type
+        return tensor.apply("Cast", to=float_type)
 
     def model(self, outputs: Mapping[str, Port]) -> onnx.ModelProto:
         """The outputs' shapes are those for one image."""

@@ -8,8 +8,8 @@ import pytest
 
 from darknet_cli.inference.detect_program import DetectProgram
 from darknet_cli.network.network import Network
+from darknet_cli.onnx import ExportOptions, NmsOptions
 from darknet_cli.onnx.export import export_model
-from darknet_cli.onnx.nms import NmsOptions
 
 TOLERANCE = 1e-4
 
@@ -68,7 +68,9 @@ def check_boxes(network, images):
     _, height, width, _ = images.shape
     ours = DetectProgram(network, len(images), width=width, height=height).detect(list(images), thresh=0, nms=0)
     errors = []
-    for all_boxes, all_scores in in_each_runtime(export_model(network, width=width, height=height), as_blob(images)):
+    for all_boxes, all_scores in in_each_runtime(
+        export_model(network, None, ExportOptions(width=width, height=height)), as_blob(images)
+    ):
         assert np.abs(all_scores[0] - all_scores[1]).max() > 100 * TOLERANCE  # The image matters.
         for found, boxes, scores in zip(ours, all_boxes, all_scores, strict=True):
             expected = np.zeros_like(scores)
@@ -79,7 +81,9 @@ def check_boxes(network, images):
 
 def check_detections(network, images, thresh, nms=0.45):
     ours = DetectProgram(network, len(images)).detect(list(images), thresh, nms)
-    for (tables,) in in_each_runtime(export_model(network, suppression=NmsOptions(nms, thresh)), as_blob(images)):
+    for (tables,) in in_each_runtime(
+        export_model(network, None, ExportOptions(suppression=NmsOptions(nms, thresh))), as_blob(images)
+    ):
         for found, table in zip(ours, tables, strict=True):
             kept, rest = table[: len(found)], table[len(found) :]
             assert not rest.any()

@@ -83,3 +83,39 @@ def test_mistyped_lines_change_nothing(darknet):
 def test_says_what_to_install_where_onnx_is_missing(darknet, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert 'pip install "onnx' in darknet("export", *FILES, status=1).err
+
+
+@pytest.mark.parametrize("layout, name", [("ultralytics", "output0"), ("deepstream", "output")])
+def test_layouts_are_one_tensor_in_pixels(darknet, layout, name):
+    squares.detector()
+    darknet("export", *FILES, "-layout", layout, "-names", "net.names", "-width", 128)
+    model = onnx.load("net.onnx")
+    assert [output.name for output in model.graph.output] == [name]
+    ((table,),) = onnx_runtime(model, as_blob([scene((BLUE, 3, 1), size=(128, 64))[..., ::-1]]))
+    if layout == "ultralytics":
+        assert table.T[11] == pytest.approx([56, 24, 16, 16, 0, 0, 0.982], abs=1e-3)
+        assert metadata(model)["names"] == "{0: 'red', 1: 'green', 2: 'blue'}"
+    else:
+        assert table[11] == pytest.approx([48, 16, 64, 32, 0.982, BLUE], abs=1e-3)
+    assert "leaves NMS" in darknet("export", *FILES, "-layout", layout, "-nms", 0.45, status=1).err
+
+
+@pytest.mark.parametrize("precision, stored, tolerance", [("half", "float16", 0.002), ("int8", "int8", 0.02)])
+def test_precisions(darknet, precision, stored, tolerance):
+    hidden = "[convolutional]\nfilters=32\nsize=3\npad=1\nstride=2\nactivation=leaky\n"
+    head = "[upsample]\n[convolutional]\nfilters=8\nsize=1\nactivation=linear\n[yolo]\nclasses=3\nanchors=8,8\n"
+    Path("net.cfg").write_text("[net]\nwidth=32\nheight=32\nchannels=3\n" + 2 * hidden + head)
+    random = np.random.default_rng(0)
+    squares.write_weights("net.weights", random.normal(0, 0.08, 32 * (28 + 289) + 8 * 33))
+    images = list(random.integers(0, 256, (4, 32, 32, 3), np.uint8))
+    for number, image in enumerate(images):
+        squares.save(f"images/{number}.png", image[..., ::-1])
+    darknet("export", *FILES[:2], "float.onnx")
+    darknet("export", *FILES, "-precision", precision, *["-calibration", "images"] * (precision == "int8"))
+    model, reference = onnx.load("net.onnx"), onnx.load("float.onnx")
+    weights = max(map(onnx.numpy_helper.to_array, model.graph.initializer), key=np.size)
+    assert weights.dtype == stored
+    for ours, theirs in zip(*(onnx_runtime(each, as_blob(images)) for each in (model, reference)), strict=True):
+        assert ours.dtype == np.float32
+        assert ours == pytest.approx(theirs, abs=tolerance)
+    assert "calibration images" in darknet("export", *FILES, "-precision", "int8", status=1).err
