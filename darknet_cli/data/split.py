@@ -21,7 +21,9 @@ DECODED_SIZE = (64, 64)
 
 _THUMBNAIL = 8
 # The RMS difference between the thumbnails of near-duplicates, as a share of their contrast.
-_TOLERANCE = 0.05
+_TOLERANCE = 0.1
+# Re-encoding and resizing change the mean brightness by less than this many levels.
+_MAX_SHIFT = 3
 # A fixed camera's frames are all near-duplicates. The limit parts them into runs, so that both sides get some.
 _MAX_COPIES = 8
 
@@ -91,9 +93,9 @@ def _originals(fingerprints: dict[int, Fingerprint], images: Sequence[PathName])
     digests = [fingerprints[index].digest for index in by_age]
     pixels = np.array([fingerprints[index].thumbnail for index in by_age], np.float32).reshape(-1, 3 * _THUMBNAIL**2)
     means, limits = pixels.mean(axis=1), _TOLERANCE * pixels.std(axis=1)
-    # The means differ by no more than the RMS difference, so only a window of them can match.
+    # Only a window of the images, sorted by their means, can match.
     by_mean = means.argsort()
-    starts, stops = (np.searchsorted(means[by_mean], means + sign * np.minimum(limits, 1.5)) for sign in (-1, 1))
+    starts, stops = (np.searchsorted(means[by_mean], means + sign * np.minimum(limits, _MAX_SHIFT)) for sign in (-1, 1))
     has_room = np.zeros(len(by_age), bool)
     original: dict[bytes, bytes] = {}
     copies: Counter[int] = Counter()
