@@ -2,11 +2,13 @@
 
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, NoReturn, TypeVar
 
 import cv2
 
@@ -39,18 +41,60 @@ def prefetch(
     """
     threads = pool_size(threads)
     ahead = ahead or 2 * threads
-    pending: deque[Future[Result]] = deque()
+    pending: deque[SimpleQueue[Callable[[], Result]]] = deque()
+    pool = _Pool(threads)
+    close = weakref.finalize(pool, pool.close)  # At the latest as the interpreter exits.
     with opencv_pool_off():
-        pool = ThreadPoolExecutor(threads, "darknet-loader")
         try:
             for item in items:
-                pending.append(pool.submit(function, item))
+                pending.append(pool.submit(partial(function, item)))
                 if len(pending) > ahead:
-                    yield pending.popleft().result()
+                    yield pending.popleft().get()()
             while pending:
-                yield pending.popleft().result()
+                yield pending.popleft().get()()
         finally:
-            pool.shutdown(cancel_futures=True)
+            close()
+
+
+class _Pool:
+    """A thread pool on `SimpleQueue`, which is atomic. Ctrl-C can leave a ThreadPoolExecutor's locks held for good."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._is_closed, self._threads = size, False, list[threading.Thread]()
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any]] | None] = SimpleQueue()
+
+    def submit(self, work: Callable[[], Result]) -> SimpleQueue[Callable[[], Result]]:
+        """The queue gets a function that returns the result, or raises its exception."""
+        if len(self._threads) < self._size:
+            (thread := threading.Thread(target=self._serve, name="darknet-loader", daemon=True)).start()
+            self._threads.append(thread)
+        reply: SimpleQueue[Callable[[], Result]] = SimpleQueue()
+        self._jobs.put((work, reply))
+        return reply
+
+    def close(self) -> None:
+        """Wait for the jobs that have begun, and drop the others."""
+        self._is_closed = True
+        for _ in range(self._size):
+            self._jobs.put(None)
+        for thread in self._threads:
+            thread.join()
+
+    def _serve(self) -> None:
+        while (job := self._jobs.get()) and not self._is_closed:
+            job[1].put(_outcome(job[0]))
+
+
+def _outcome(work: Callable[[], Result]) -> Callable[[], Result]:
+    try:
+        result = work()
+    except BaseException as error:
+        return partial(_raise, error)
+    return lambda: result
+
+
+def _raise(error: BaseException) -> NoReturn:
+    raise error
 
 
 @contextmanager
