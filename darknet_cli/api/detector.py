@@ -27,7 +27,7 @@ from darknet_cli.metrics.map import MapOptions
 from darknet_cli.onnx import MAX_CANDIDATES, ExportOptions, Layout, NmsOptions, Precision
 from darknet_cli.progress import Listener
 from darknet_cli.tasks.detector.class_filter import class_ids, shown_classes
-from darknet_cli.tasks.detector.evaluate import Evaluation, evaluate
+from darknet_cli.tasks.detector.evaluate import EvalOptions, Evaluation, evaluate
 
 
 class Detector(Model):
@@ -156,17 +156,20 @@ class Detector(Model):
         *,
         iou_thresh: float = defaults.IOU_THRESH,
         points: int = defaults.POINTS,
+        nms: float = defaults.NMS,
+        tile: bool | int = False,
         report: PathName | None = None,
         progress: Listener | None = None,
     ) -> Evaluation:
         """`darknet detector map`. `report` is a folder for the page; `progress` hears (images done, images in all)."""
-        check_fractions(thresh=thresh, iou_thresh=iou_thresh)
+        check_fractions(thresh=thresh, iou_thresh=iou_thresh, nms=nms)
         if points < 0 or points == 1:
             raise DarknetError(f"points is 0 for the exact area, or at least 2, not {points}")
         data_file, title = read_data(data, self.names), f"{self._title} on {Path(data).name}"
         folder = None if report is None else Path(report).expanduser()
+        options, detection = MapOptions(thresh, iou_thresh, points), EvalOptions(nms, tile=tile)
         with self._lock:
-            return evaluate(self._network, data_file, MapOptions(thresh, iou_thresh, points), title, folder, progress)
+            return evaluate(self._network, data_file, options, title, folder, progress, detection=detection)
 
     def export(
         self,

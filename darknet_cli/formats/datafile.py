@@ -151,10 +151,15 @@ class DataFile:
 
     def is_training_list(self, key: str = "valid") -> bool:
         """Whether `key` leads to the training images, so that a score of it says nothing about new ones."""
+        return self.training_share(key) == 1
+
+    def training_share(self, key: str = "valid") -> float:
+        """The share of `key`'s images that the `train` list has too."""
         try:
-            return set(map(realpath, self.images(key))) <= set(map(realpath, self.images("train")))
+            images = set(map(realpath, self.images(key)))
+            return len(images.intersection(map(realpath, self.images("train")))) / len(images)
         except DarknetError:
-            return False
+            return 0.0
 
     def has_names(self) -> bool:
         return bool(self.own_names or self.values.keys() & {"names", "labels"})

@@ -13,7 +13,11 @@ class Accuracy(NamedTuple):
     top1: float
     topk: float
     k: int
-    is_of_training_list: bool = False
+    training_share: float = 0.0  # Of the images, those that the training list has too.
+
+    @property
+    def is_of_training_list(self) -> bool:
+        return self.training_share == 1
 
     def line(self) -> str:
         return f"{self.images - 1}: top 1: {self.top1:f}, top {self.k}: {self.topk:f}"

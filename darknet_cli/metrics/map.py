@@ -1,7 +1,7 @@
 """Mean average precision (mAP), as in PASCAL VOC (Everingham and others, 2010), with Darknet's matching rules."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -122,13 +122,6 @@ class MapAccumulator:
         tp, summed_iou = int(np.count_nonzero(kept)), float(kept.sum(dtype=float))
         ap = average_precision(ranked["iou"] > 0, len(images), self._options.points)
         return ClassScore(class_id, name, ap, len(images), tp, len(kept) - tp, summed_iou, ranked, images)
-
-
-def mean_average_precision(images: Iterable[EvalImage], names: Sequence[str], options: MapOptions) -> MapScores:
-    accumulator = MapAccumulator(options)
-    for image in images:
-        accumulator.add(image)
-    return accumulator.finish(dict(enumerate(names)))
 
 
 def match_detections(

@@ -1,4 +1,4 @@
-"""Ranking several models by one score, and saving their scores as JSON."""
+"""What detectors' and classifiers' scores share: the mark on training images, rankings, and JSON."""
 
 import json
 import math
@@ -16,6 +16,12 @@ TRAINING_LIST = "These are the training images, so the score says nothing about 
 class Place(NamedTuple):
     model: int
     p_value: float | None  # Of its difference from the best.
+
+
+def training_remarks(share: float) -> list[str]:
+    """The mark of a score whose images are, by that share, training images."""
+    partly = f"{100 * share:.3g}% of these images are training images too, which flatters the score."
+    return [TRAINING_LIST if share == 1 else partly] if share else []
 
 
 def rank(scores: Sequence[float], images: Sequence[int], p_value: Callable[[int, int], float]) -> list[Place]:

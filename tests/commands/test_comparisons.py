@@ -34,7 +34,10 @@ def test_a_score_of_the_training_list_says_so(darknet):
         for data, is_marked in ({"valid": ""}, True), ({}, True), ({"train": "other.txt"}, False):
             outcome = darknet(*command, *files(**data), "-report", "out")
             assert (MARK in outcome.out + outcome.err) == (MARK in Page().text) == is_marked
-            assert scores(darknet, *files(**data), command=command)[0]["is_of_training_list"] == is_marked
+            assert scores(darknet, *files(**data), command=command)[0]["training_share"] == is_marked
+        write_lines("both.txt", ["red.png", "./blue.png"])
+        outcome = darknet(*command, *files(valid="both.txt", train="other.txt"))
+        assert "50% of these images are training images too" in outcome.out + outcome.err
 
 
 def test_missing_label_files_are_counted_and_scored_both_ways(darknet):

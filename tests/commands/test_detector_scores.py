@@ -170,6 +170,7 @@ def test_map(darknet, labelled_list):
         "\n COCO AP = 77.72 %, AP50 = 77.72 %, AP75 = 77.72 % \n"
         " COCO AP small = 77.72 %, AP medium = n/a, AP large = n/a \n"
         "\n F1 is best, 0.75, with -thresh 0.09: precision 0.75, recall 0.75. \n"
+        "\n Classes without objects count as 0: 1 of 3. Without them, mAP is 77.78 %. \n"
     )
 
 

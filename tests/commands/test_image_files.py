@@ -11,6 +11,7 @@ from PIL import Image, features
 
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.images import decode_image, from_opencv
+from darknet_cli.formats.orientation import read_layout
 from tests.commands import squares
 
 PHOTO = cv2.resize(np.random.default_rng(0).integers(0, 256, (120, 160, 3), np.uint8), (400, 300))
@@ -124,7 +125,7 @@ STORED = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 2, 6, 4)), stri
 
 
 @pytest.mark.parametrize("kind", ["jpeg", "png", "late png", "webp", "tiff", "avif"])
-def test_every_orientation_holds(kind):
+def test_every_orientation_holds(kind, tmp_path):
     if kind == "avif" and not ("avif" in features.get_supported() and cv2.haveImageWriter(".avif")):
         pytest.skip("needs Pillow and OpenCV with AVIF")
     for orientation, turn in STORED.items():
@@ -137,6 +138,8 @@ def test_every_orientation_holds(kind):
                 data = with_chunk(saved(image, "png"), b"eXIf", exif.tobytes()[6:], place=-12)
             else:
                 data = saved(image, kind, exif=exif.tobytes())
+            (tmp_path / "a").write_bytes(data)
+            assert read_layout(tmp_path / "a") == (image.size, orientation)
             for channels in 1, 3, 4:
                 centres = decode_image(data, "a", channels)[8::16, 8::16, 0]
                 np.testing.assert_allclose(centres, np.asarray(BLOCKS)[8::16, 8::16], atol=6)

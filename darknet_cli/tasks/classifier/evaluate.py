@@ -24,7 +24,7 @@ from darknet_cli.progress import Listener, note
 from darknet_cli.ranks import ranks
 from darknet_cli.tasks.classifier.classes import class_names, eligible_classes
 from darknet_cli.tasks.classifier.report import write_report
-from darknet_cli.tasks.ranking import TRAINING_LIST, rank, ranking_table, write_ranking
+from darknet_cli.tasks.ranking import rank, ranking_table, training_remarks, write_ranking
 
 _IMAGES_PER_UPDATE = 32
 _VIEWS_BY_VERB: dict[str, Views] = {
@@ -73,8 +73,8 @@ def print_accuracy(
     with best.skipped:
         if len(runs) > 1:
             print(ranking_table(places, names, scores, f"Top-1 accuracy, with McNemar's test on {counts[0]:,} images:"))
-        if best.accuracy.is_of_training_list:
-            note(TRAINING_LIST)
+        for remark in training_remarks(best.accuracy.training_share):
+            note(remark)
         if out and ranks().is_root:
             write_ranking(out, places, names, [run.record() for run in runs])
         if folder and ranks().is_root:
@@ -155,6 +155,6 @@ def _run(
     if not parts:
         raise DarknetError("none of the images could be used", data.file("valid"))
     # CIFAR's folder holds both sets, which are told apart by their files' names.
-    is_of_training_list = not images.records and data.is_training_list()
+    share = 0.0 if images.records else data.training_share()
     answers = Answers._make(map(np.concatenate, zip(*parts, strict=True)))
-    return _Run(accuracy._replace(is_of_training_list=is_of_training_list), answers, images, skipped)
+    return _Run(accuracy._replace(training_share=share), answers, images, skipped)

@@ -8,7 +8,7 @@ import numpy as np
 from darknet_cli.data.classes import ClassifiedImages
 from darknet_cli.formats.images import ImageArray
 from darknet_cli.metrics.accuracy import Accuracy, Answers
-from darknet_cli.tasks.ranking import TRAINING_LIST
+from darknet_cli.tasks.ranking import training_remarks
 from darknet_cli.tasks.report.gallery import SHOWN, Figure, gallery, thumbnail
 from darknet_cli.tasks.report.markup import header, image_count, percentage, section, write_page
 from darknet_cli.tasks.report.tables import bar, class_table, confusion_section
@@ -39,7 +39,7 @@ def write_report(
     return write_page(
         folder,
         title,
-        header(title, extent, [TRAINING_LIST] * accuracy.is_of_training_list, headlines),
+        header(title, extent, training_remarks(accuracy.training_share), headlines),
         section("Accuracy by class", about, class_table(("Class", "Recall", "", "Precision", "Images"), rows)),
         confusion_section("Rows are labels and columns are answers.", answers.confusion(), names),
         gallery("Worst mistakes", "The surest wrong answers. Where the answer looks right, mend the label.", figures),

@@ -15,7 +15,7 @@ from darknet_cli.tasks.check import checked_classifier_images
 from darknet_cli.tasks.classifier.evaluate import evaluate
 from darknet_cli.tasks.other import tag
 from darknet_cli.tasks.other.training import EPOCHS_BETWEEN_VALIDATIONS
-from darknet_cli.tasks.ranking import TRAINING_LIST
+from darknet_cli.tasks.ranking import training_remarks
 from darknet_cli.tasks.samples import augmentation, batch_loader
 from darknet_cli.training.checkpoint.files import Checkpoints
 from darknet_cli.training.console import report_classifier
@@ -45,4 +45,4 @@ def train_classifier(
 
 def _measure(data: DataFile, network: Network) -> Score:
     accuracy = evaluate(network, data, data.integer("top", defaults.TOP), Skipped())
-    return Score(accuracy.top1, accuracy.line() + f"\n{TRAINING_LIST}" * accuracy.is_of_training_list)
+    return Score(accuracy.top1, "\n".join([accuracy.line(), *training_remarks(accuracy.training_share)]))

@@ -151,7 +151,7 @@ def _run(
     scores = Evaluation(
         **vars(voc.finish({number: names[number] for number in chosen})),
         coco=coco.finish().figures,
-        is_of_training_list=data.is_training_list(),
+        training_share=data.training_share(),
         unlabelled=unlabelled,
         skipped=skipped.count,
     )

@@ -10,7 +10,7 @@ import numpy as np
 from darknet_cli.metrics.coco import CocoScores
 from darknet_cli.metrics.curves import OperatingPoint
 from darknet_cli.metrics.map import MapScores
-from darknet_cli.tasks.ranking import TRAINING_LIST
+from darknet_cli.tasks.ranking import training_remarks
 
 _CLASS_FIELDS = "class_id", "name", "ap", "objects", "true_positives", "false_positives"
 
@@ -19,12 +19,17 @@ _CLASS_FIELDS = "class_id", "name", "ap", "objects", "true_positives", "false_po
 class Evaluation(MapScores):
     coco: dict[str, float | None]
     """By name: "AP", "AP50", "AP75", "AP small", "AP medium" and "AP large"; None where there is no object to score."""
-    is_of_training_list: bool
+    training_share: float
+    """Of the images, those that the training list has too."""
     unlabelled: Mapping[int, str] = field(repr=False)
     """The images without a label file, by their number among those that were scored."""
     skipped: int
     page: Path | None = None
     """The HTML report, if one was asked for."""
+
+    @property
+    def is_of_training_list(self) -> bool:
+        return self.training_share == 1
 
     @property
     def best_threshold(self) -> OperatingPoint | None:
@@ -38,11 +43,17 @@ class Evaluation(MapScores):
 
     def remarks(self) -> list[str]:
         """What flatters or lowers these scores."""
-        remarks = [TRAINING_LIST] * self.is_of_training_list
+        remarks = training_remarks(self.training_share)
         if first := next(iter(self.unlabelled.values()), None):
             remarks.append(
                 f"Images without a label file count as showing nothing: {len(self.unlabelled):,} of {self.images:,}, "
                 f"such as {first}. Without them, mAP is {100 * self.labelled_mean:.2f} %."
+            )
+        aps = [score.ap for score in self.classes if score.objects]
+        if 0 < len(aps) < len(self.classes):
+            remarks.append(
+                f"Classes without objects count as 0: {len(self.classes) - len(aps):,} of {len(self.classes):,}. "
+                f"Without them, mAP is {100 * sum(aps) / len(aps):.2f} %."
             )
         return remarks
 
@@ -59,7 +70,7 @@ class Evaluation(MapScores):
             **{name: getattr(self, name) for name in ("thresh", "iou_thresh", "points", "images", "skipped")},
             "unlabelled": len(self.unlabelled),
             "labelled_mAP": self.labelled_mean,
-            "is_of_training_list": self.is_of_training_list,
+            "training_share": self.training_share,
             "classes": [
                 {name: getattr(score, name) for name in _CLASS_FIELDS}
                 | {"best_threshold": _as_record(score.counts.best_threshold())}

@@ -8,6 +8,7 @@ from darknet_cli.inference.reading import Skipped
 from darknet_cli.network.network import Network
 from darknet_cli.progress import note
 from darknet_cli.tasks.detector.ground_truth import detect_with_truth, labelled_images
+from darknet_cli.tasks.ranking import training_remarks
 
 PROPOSALS = DetectOptions(thresh=0.001, nms=0.4)
 
@@ -15,6 +16,8 @@ PROPOSALS = DetectOptions(thresh=0.001, nms=0.4)
 def report_recall(network: Network, data: DataFile) -> None:
     """Print running totals on stderr after each image."""
     paths = labelled_images(data, "valid")
+    for remark in training_remarks(data.training_share()):
+        note(remark)
     predictor = DetectionPredictor(network, PROPOSALS, len(paths), letter_box=False, by_objectness=True)
     proposals, objects, recalled, summed_iou = 0, 0, 0, 0.0
     with Skipped() as skipped:

@@ -91,11 +91,9 @@ def _threshold_section(total: ThresholdCounts) -> Element:
 
 def _class_section(classes: Sequence[_ClassCurve]) -> Element:
     about = "Best first."
-    if empty := sum(not each.score.objects for each in classes):
-        about += f" Classes without objects ({empty:,} of {len(classes):,}) count as 0 in mAP; COCO leaves them out."
     listed = [each for each in classes if each.score.objects or each.score.false_positives]
     if len(listed) < len(classes):
-        about += " They are listed only if they have false alarms."
+        about += " Classes without objects are listed only if they have false alarms."
     listed.sort(key=lambda each: (-each.score.ap, -each.score.objects))
     return section("AP by class", about, class_table(_COLUMNS, map(_class_row, listed)))
 
