@@ -14,6 +14,7 @@ from darknet_cli.backends.cpu.context import BuildContext
 from darknet_cli.backends.cpu.conv.lowering import convolution_steps
 from darknet_cli.backends.cpu.gemm.formats import FLOAT32, INT8, GemmFormat
 from darknet_cli.backends.cpu.gemm.matmul import matmul_steps
+from darknet_cli.backends.cpu.gemm.transpose import transpose_steps
 from darknet_cli.backends.cpu.isa import InstructionSet, this_machine
 from darknet_cli.backends.cpu.peak import measure_peak
 from darknet_cli.backends.cpu.portable import steps_of
@@ -25,7 +26,7 @@ from darknet_cli.backends.cpu.runtime.thread_pool import ThreadPool
 from darknet_cli.backends.host_memory import check_fits
 from darknet_cli.cores import usable_cores
 from darknet_cli.graph.convolution import Convolution, WeightGradient
-from darknet_cli.graph.matmul import MatMul
+from darknet_cli.graph.matmul import MatMul, Transpose
 from darknet_cli.graph.values import Shape
 from darknet_cli.kernels.catalog import portable_launches
 from darknet_cli.kernels.lang.integers import ceil_div
@@ -156,6 +157,8 @@ def call_steps(call: Call, context: BuildContext) -> list[Step]:
         steps = convolution_steps(call.op, call.tensors, context)
     elif isinstance(call.op, MatMul):
         steps = matmul_steps(context, *filter(None, call.tensors))
+    elif isinstance(call.op, Transpose):
+        steps = transpose_steps(context, *filter(None, call.tensors))
     else:
         steps = [step for launch in portable_launches(call.op, call.tensors) for step in steps_of(launch, context)]
     return [step for step in steps if step.tasks]

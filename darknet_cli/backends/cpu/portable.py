@@ -13,6 +13,7 @@ from darknet_cli.kernels.lang.memory import Pointer
 CYCLES_PER_VECTOR = 4
 PIXELS_PER_SUM = 4096  # Longer runs of float32 additions would lose digits.
 RUN_ITEMS = 1024  # A run of pixels is as long as the distance at which `read` prefetches.
+MAX_RUN_CHANNELS = 128  # Wider pixels are taken one by one: their short runs would defeat the hardware's prefetcher.
 
 
 class MapArgs(NamedTuple):
@@ -30,7 +31,7 @@ def walk(shape: Shape, pixel: int, end: int, visit: Body, state: Any) -> None:
     This loop interchange keeps a vector's mask, sums and per-channel operands in registers for a whole run.
     """
     image, row, first = pixel_at(shape, pixel)
-    longest = max(RUN_ITEMS // shape.channels, 1)
+    longest = RUN_ITEMS // shape.channels if shape.channels <= MAX_RUN_CHANNELS else 1
     while pixel < end:
         stop = min(shape.width, first + min(end - pixel, longest))
         for channel in range(0, shape.channels, lane_count()):

@@ -32,6 +32,7 @@ from darknet_cli.kernels.lang.lanes import (
     load,
     maximum,
     minimum,
+    prefetch_hint,
     put,
     select,
     splat,
@@ -52,6 +53,13 @@ def _chunk_range(chunks: Tensor, at: At) -> tuple[int, int]:
     return chunks.data[row + START] + at.channel, chunks.data[row + LENGTH] - at.channel
 
 
+@compiled
+def _load_streaming(flat: Pointer, index: int, count: int) -> Lanes:
+    """The flat buffers are too large for the caches."""
+    prefetch_hint(flat, index)
+    return load(flat, index, count)
+
+
 def _all_chunks(chunks: Tensor) -> Shape:
     return Shape(1, 1, chunks.width, CHUNK)
 
@@ -66,7 +74,7 @@ class NormArgs(NamedTuple):
 @compiled
 def _squares(a: NormArgs, at: At) -> tuple[Lanes, Lanes]:
     index, count = _chunk_range(a.chunks, at)
-    delta = load(a.gradients, index, count)
+    delta = _load_streaming(a.gradients, index, count)
     return delta * delta, splat(0)
 
 
@@ -117,14 +125,14 @@ def _update_direction(
 ) -> Lanes:
     if velocities is None:
         return delta
-    velocity = load(velocities, index, count) * a.momentum
+    velocity = _load_streaming(velocities, index, count) * a.momentum
     if squares is None:
         velocity = _flush_to_zero(velocity + delta)
         store(velocities, index, count, velocity)
         return velocity
     velocity = _flush_to_zero(velocity + delta * (f32(1) - a.momentum))
     square = _flush_to_zero(
-        load(squares, index, count) * a.square_momentum + delta * delta * (f32(1) - a.square_momentum)
+        _load_streaming(squares, index, count) * a.square_momentum + delta * delta * (f32(1) - a.square_momentum)
     )
     store(velocities, index, count, velocity)
     store(squares, index, count, square)
@@ -135,7 +143,7 @@ def _update_direction(
 def _update_ema(average: Pointer | None, settings: Pointer, index: int, count: int, weights: Lanes) -> None:
     if average is not None:
         decay = get(settings, EMA_DECAY)
-        store(average, index, count, load(average, index, count) * decay + weights * (f32(1) - decay))
+        store(average, index, count, _load_streaming(average, index, count) * decay + weights * (f32(1) - decay))
 
 
 @compiled
@@ -149,8 +157,8 @@ def _update(a: UpdateArgs, at: At) -> None:
     index, count = _chunk_range(a.chunks, at)
     if count > 0 and _may_change(a.chunks, a.iteration, a.norm, at):
         rules, row = a.rules.data, at.column * a.rules.pixel_stride
-        weights = load(a.weights, index, count)
-        delta = load(a.gradients, index, count) - weights * get(rules, row + DECAY)
+        weights = _load_streaming(a.weights, index, count)
+        delta = _load_streaming(a.gradients, index, count) - weights * get(rules, row + DECAY)
         rate = get(a.settings, LEARNING_RATE) * get(rules, row + RATE_FACTOR)
         weights = weights + _update_direction(a, a.velocity, a.squares, index, count, delta) * rate
         clip = get(rules, row + CLIP)
@@ -205,8 +213,8 @@ class NesterovArgs(NamedTuple):
 def _nesterov(a: NesterovArgs, at: At) -> None:
     index, count = _chunk_range(a.chunks, at)
     if count > 0 and _may_change(a.chunks, a.iteration, a.norm, at):
-        delta = load(a.gradients, index, count)
-        velocity = _flush_to_zero(load(a.velocity, index, count) * a.momentum + delta)
+        delta = _load_streaming(a.gradients, index, count)
+        velocity = _flush_to_zero(_load_streaming(a.velocity, index, count) * a.momentum + delta)
         store(a.velocity, index, count, velocity)
         store(a.gradients, index, count, delta + velocity * a.momentum)
 
@@ -230,7 +238,7 @@ class CopyArgs(NamedTuple):
 def _copy(a: CopyArgs, at: At) -> None:
     index, count = _chunk_range(a.chunks, at)
     factor = get(a.factors.data, at.column * a.factors.pixel_stride)
-    store(a.target, index, count, load(a.source, index, count) * factor)
+    store(a.target, index, count, _load_streaming(a.source, index, count) * factor)
 
 
 @launches.register
