@@ -294,6 +294,21 @@ def test_a_correction_after_new_counts(darknet, monkeypatch, tmp_path, out, has_
     assert_labels(STEMS, EXPECTED[1:], out)
 
 
+def test_a_correction_reaches_a_project_that_was_made_from_another(darknet):
+    export(sidecars("Annotations/{}.xml", voc()))
+    new(darknet)
+    new(darknet, source="set/darknet/project.data", out="second")
+    for stem in STEMS:
+        later(f"set/Annotations/{stem}.xml", voc({"dog": CORNERS["dog"]}))
+    check(darknet, "second")
+    assert_labels(STEMS, EXPECTED[1:], "second")
+
+
+def test_names_that_differ_only_in_case_are_pointed_out(darknet):
+    export(sidecars("images/{}.xml", voc({"dog": CORNERS["cat"], "Dog": CORNERS["dog"]})))
+    assert "'Dog' and 'dog' are two classes" in new(darknet).err
+
+
 def test_of_two_files_that_agreed_the_corrected_one_counts(darknet):
     export(EXPORTS["darknet and voc that agree"])
     new(darknet)

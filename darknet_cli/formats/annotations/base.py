@@ -1,6 +1,7 @@
 """What all annotation formats are read into."""
 
 import math
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -62,7 +63,7 @@ def entry(path: Path, what: str, needs: str, line: int | None = None) -> Iterato
 def class_name(text: object) -> str:
     if text is None or not (name := " ".join(str(text).split())):
         raise ValueError
-    return name
+    return unicodedata.normalize("NFC", name)
 
 
 def number(text: Any) -> float:

@@ -33,7 +33,12 @@ def read_coco(document: dict[str, Any], path: Path) -> AnnotationFile:
             with entry(path, what, f"the `category_id` of one of `categories`, not {each.get('category_id')!r}"):
                 name = names[_id(each["category_id"])]
             with entry(path, what, f"a `bbox` of four numbers, not {str(each.get('bbox'))[:60]}"):
-                (image.ignored if _is_crowd(each) else image.boxes).append(_box(name, each))
+                box = _box(name, each)
+            with entry(path, what, "a number of degrees as its `rotation`"):
+                attributes = each.get("attributes")
+                if each.get("bbox") and isinstance(attributes, dict) and attributes.get("rotation"):
+                    box = enclosing_box(name, box[1:], attributes["rotation"])
+            (image.ignored if _is_crowd(each) else image.boxes).append(box)
     # Roboflow lists the data set itself as a category, above the real ones.
     headings = {str(each.get("supercategory")) for each in categories if each.get("supercategory") != each["name"]}
     headings -= {box.name for image in images.values() for box in image.boxes}
@@ -66,6 +71,4 @@ def _box(name: str, annotation: dict[str, Any]) -> NamedBox:
     if not annotation.get("bbox"):
         return enclosing_box(name, chain.from_iterable(annotation["segmentation"]))
     left, top, width, height = map(number, annotation["bbox"])
-    attributes = annotation.get("attributes")
-    rotation = attributes.get("rotation") if isinstance(attributes, dict) else 0
-    return enclosing_box(name, (left, top, left + width, top + height), rotation)
+    return enclosing_box(name, (left, top, left + width, top + height))

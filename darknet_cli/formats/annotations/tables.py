@@ -25,7 +25,7 @@ _MAX_TITLE_ROWS = 10
 def read_table(path: Path) -> AnnotationFile | None:
     """None for a table of something else."""
     rows = _rows(path)
-    headers = ([cell.lower() for cell in row] for _, row in islice(rows, _MAX_TITLE_ROWS))
+    headers = ([_key(cell) for cell in row] for _, row in islice(rows, _MAX_TITLE_ROWS))
     header = next((each for each in headers if set(each) >= set(_EDGES)), [])
     open_images = "imageid" in header and "labelname" in header
     if not open_images and not ("filename" in header and "class" in header):
@@ -36,7 +36,7 @@ def read_table(path: Path) -> AnnotationFile | None:
     for line, cells in rows:
         row = dict(zip(header, cells, strict=False))
         name = row.get(image_key, "")
-        if name.lower() == image_key:
+        if _key(name) == image_key:
             continue  # Tables that were joined repeat their header.
         with entry(path, f"the row of {name!r}", "an image, a class and four numbers", line):
             size = FRACTIONS if open_images else stated_size(row.get("width"), row.get("height"))
@@ -48,10 +48,14 @@ def read_table(path: Path) -> AnnotationFile | None:
     return AnnotationFile(path, "csv", list(images.values()))
 
 
+def _key(heading: str) -> str:
+    return heading.lower().replace(" ", "").replace("_", "")
+
+
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     """Spreadsheets part the cells with semicolons or tabs in many locales."""
     lines = list(read_lines(path))
-    sample = "".join(line for _, line in lines[:_MAX_TITLE_ROWS] if "xmin" in line.lower()) or str(lines[:1])
+    sample = "".join(line for _, line in lines[:_MAX_TITLE_ROWS] if "xmin" in _key(line)) or str(lines[:1])
     delimiter = max(",;\t", key=sample.count)
     reader = csv.reader((line for _, line in lines), delimiter=delimiter, skipinitialspace=True)
     try:

@@ -14,15 +14,16 @@ from darknet_cli.data.split import split_by_content
 from darknet_cli.data.validate import NOTHING_TO_LEARN, ImageCheck, ListStats, box_reader, check_images, summarize
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import prepare_folder
-from darknet_cli.formats.datafile import write_data_file
+from darknet_cli.formats.datafile import DataFile, write_data_file
 from darknet_cli.formats.dataset_layouts import MAX_UNNAMED_CLASSES
-from darknet_cli.formats.lists import Entry, write_list
+from darknet_cli.formats.lists import Entry, is_project, write_list
 from darknet_cli.formats.names import read_names, write_names
 from darknet_cli.formats.orientation import read_layout
 from darknet_cli.formats.paths import BESIDE
 from darknet_cli.integers import ceil_div
 from darknet_cli.progress import note
 from darknet_cli.tasks.project.converted import Manifest, source_paths, source_stamp, write_converted
+from darknet_cli.tasks.project.refresh import refresh_labels
 from darknet_cli.tasks.project.sources import LabelledFolder, folder_of, read_labelled_folder
 
 # Each source image, and the check of the file that stands for it.
@@ -72,13 +73,14 @@ def new_project_folder(source: Path, out: Path | None) -> Iterator[Path]:
 
 def write_project_data(folder: Path, out: Path, options: DataOptions) -> ProjectData:
     """Write all of a detector's project but the cfg into `out`, from `new_project_folder`, and check every image."""
+    if is_project(folder_of(folder)):
+        refresh_labels(DataFile.read(folder))
     stamp, prefer = source_stamp(folder_of(folder)), [options.labels] if options.labels else []
-    source = read_labelled_folder(
-        folder, read_names(options.names) if options.names else (), bool(options.names), prefer
-    )
+    given = read_names(options.names) if options.names else []
+    source = read_labelled_folder(folder, given, bool(given), prefer)
     links = {}
     if source.labels.to_convert:
-        manifest = Manifest(source_paths(folder, out), prefer, source.labels.names, bool(options.names), stamp)
+        manifest = Manifest(source_paths(folder, out), prefer, source.labels.names, bool(given), stamp)
         links = write_converted(source, out, manifest)
 
     findings = Findings()

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from darknet_cli.data.findings import Findings
 from darknet_cli.errors import DarknetError
-from darknet_cli.formats.annotations.base import FRACTIONS, Annotation, centred_box
-from darknet_cli.formats.dataset_layouts import names_file, split_named
+from darknet_cli.formats.annotations.base import FRACTIONS, Annotation, NamedBox
+from darknet_cli.formats.dataset_layouts import MAX_UNNAMED_CLASSES, names_file, split_named
 from darknet_cli.formats.labels import label_path, read_boxes
 from darknet_cli.formats.names import KEPT_CLASSES, read_names
 from darknet_cli.tasks.project.matching import Matches
@@ -79,6 +79,7 @@ def read_labels(
             # labelme's list of classes starts with two that are none.
             spare = {"__ignore__", "_background_"} if kept is None else set(labels.names) - kept
             labels.names = [name for name in labels.names if name in used or name not in spare]
+    warnings += _look_alikes(labels.names) if matches.labellings else []
     warnings += findings.warnings + _left_out([each.annotation for each in labels.to_convert.values()])
     return labels
 
@@ -105,8 +106,8 @@ def _kept_classes(darknet: dict[Path, Path]) -> set[str] | None:
 
 def _darknet_labelling(image: Path, file: Path, names: list[str]) -> Labelling:
     boxes = [
-        centred_box(names[int(label)] if names else int(label), x, y, width / 2, height / 2)
-        for label, x, y, width, height in read_boxes(file, len(names) or None).tolist()
+        NamedBox(names[int(label)] if names else f"{label:.0f}", x - w / 2, y - h / 2, x + w / 2, y + h / 2)
+        for label, x, y, w, h in read_boxes(file, len(names) or None).tolist()
     ]
     return Labelling(image, file, "darknet", True, Annotation(image.name, FRACTIONS, boxes))
 
@@ -132,7 +133,7 @@ def _in_common_names(labellings: list[Labelling], labels: Labels, darknet: dict[
     unknown, free = [each for each in sorted(ids) if str(each) not in sure], sorted(theirs - set(sure.values()))
     if len(unknown) == len(free) == 1 and unknown[0] < len(theirs):
         sure[str(unknown.pop())] = free.pop()
-    if unknown or len(set(sure.values())) < len(sure) or max(ids, default=0) >= len(sure) + len(free) + 1000:
+    if unknown or len(set(sure.values())) < len(sure) or max(ids, default=0) >= MAX_UNNAMED_CLASSES:
         message = "its labels are partly class ids and partly names, and nothing says which id is which name"
         raise DarknetError(f"{message}; give a names file with -names", next(iter(darknet.values())).parent)
     for index in range(max(ids, default=-1) + 1):
@@ -154,6 +155,13 @@ def _left_out(annotations: Sequence[Annotation]) -> list[str]:
         "shapes are points or lines": sum(each.open_shapes for each in annotations),
     }
     return [f"{count:,} {what}, and are left out" for what, count in counts.items() if count]
+
+
+def _look_alikes(names: Sequence[str]) -> list[str]:
+    """Names that are typed box by box get misspelt. Letters and chess pieces do differ by case alone."""
+    first: dict[str, str] = {}
+    pairs = [(first.setdefault(name.casefold(), name), name) for name in names if len(name) > 2]
+    return [f"{a!r} and {b!r} are two classes; if they are one, spell it one way" for a, b in pairs if a != b]
 
 
 def _raise_any(findings: Findings) -> None:

@@ -16,7 +16,7 @@ from darknet_cli.formats.atomic import write_atomically
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.formats.labels import read_records
 from darknet_cli.formats.lists import CONVERTED, images_under
-from darknet_cli.formats.text import read_text
+from darknet_cli.formats.text import read_bytes, read_text
 from darknet_cli.progress import note
 from darknet_cli.tasks.project.converted import (
     Manifest,
@@ -36,9 +36,22 @@ _MAX_FOLDERS = 5000
 
 def refresh_labels(data: DataFile) -> None:
     """Corrections made to a converted copy itself are kept."""
-    project = folder_of(data.path)
-    if not (project / CONVERTED).is_dir() or not data.first_time("refresh"):
-        return
+    if data.first_time("refresh"):
+        for project in _projects_of(data):
+            _refresh(project, data)
+
+
+def _projects_of(data: DataFile) -> list[Path]:
+    """The projects whose converted images the lists name. Mistakes in the lists are for their readers to report."""
+    folders = {folder_of(data.path) / CONVERTED}
+    for key in data.values.keys() & {"train", "valid"}:
+        with suppress(DarknetError):
+            if any(file.is_file() and CONVERTED.encode() in read_bytes(file) for file in data.files(key)):
+                folders.update(Path(image).absolute().parent for image in data.images(key))
+    return sorted({each.parent.resolve() for each in folders if each.name == CONVERTED and each.is_dir()})
+
+
+def _refresh(project: Path, data: DataFile) -> None:
     if (manifest := Manifest.read(project)) is None:
         try:
             manifest = _adopted(project, data)
@@ -91,6 +104,8 @@ def _convert_again(source: LabelledFolder, project: Path, manifest: Manifest) ->
 
 def _adopted(project: Path, data: DataFile) -> Manifest:
     """A manifest for a project from before there were any, which read VOC XML or else COCO JSON."""
+    if (own := project / "project.data").exists():
+        data = DataFile.read(own)
     originals = _originals(project)
     source = _source_of(originals, project)
     names = data.names()
