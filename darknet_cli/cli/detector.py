@@ -41,7 +41,7 @@ def detect_options(thresh: float = defaults.THRESH, nms: float = defaults.NMS) -
         click.option("-classes", metavar="A,B,...", help="Keep only these classes, by name or id."),
         skip_classes_option,
         click.option("-agnostic_nms", is_flag=True, help="Let a box suppress those of other classes too."),
-        click.option("-blur", metavar="A,B,...", help="Hide these classes, or `all`, in every image that is saved."),
+        click.option("-blur", metavar="A,B,...", multiple=True, help="Hide these classes, or `all`, in every image."),
         click.option("-letter_box", is_flag=True, help="Keep the image's proportions, as letter_box=1 does."),
         click.option("-tile", is_flag=True, help="Look at overlapping tiles too, for small objects in large images."),
         click.option("-tile_size", type=POSITIVE, help="Their side.  [default: the network's size]"),
@@ -55,7 +55,7 @@ _crops_option = click.option(
 video_options = together(
     demo_options, tracking_options, _crops_option, click.option("-out_dir", type=FILE, help="The folder for crops/.")
 )
-_class_option = click.option("-class", "chosen", metavar="A,B,...", default="0", help="The classes, by name or id.")
+_class_option = click.option("-class", "chosen", metavar="A,B,...", multiple=True, help="By name or id.  [default: 0]")
 saving_options = together(
     click.option("-out", type=FILE, help="Save the results as JSON, or as CSV if the name ends in .csv."),
     click.option("-out_dir", type=FILE, help="Keep an annotated image for each image in this folder."),
@@ -96,10 +96,10 @@ def detector_demo(data: Path, **flags: Any) -> None:
 @_class_option
 @detect_options()
 @video_options
-def detector_censor(data: Path, chosen: str, **flags: Any) -> None:
+def detector_censor(data: Path, chosen: tuple[str, ...], **flags: Any) -> None:
     """Hide a class in a video: `demo -blur CLASS -classes CLASS -track -dontdraw_bbox`."""
-    hidden = flags["blur"] or flags["classes"] or chosen
-    shown = flags["classes"] or (None if hidden == "all" else hidden)
+    hidden = flags["blur"] or chosen or (flags["classes"] or "0",)
+    shown = flags["classes"] or (None if "all" in hidden else ",".join(hidden))
     flags.update(blur=hidden, classes=shown, track=True, dontdraw_bbox=True)
     demo(read_data(data), **flags)
 
@@ -110,9 +110,9 @@ def detector_censor(data: Path, chosen: str, **flags: Any) -> None:
 @_class_option
 @detect_options()
 @video_options
-def detector_extract(data: Path, chosen: str, **flags: Any) -> None:
+def detector_extract(data: Path, chosen: tuple[str, ...], **flags: Any) -> None:
     """Cut a class's objects out of a video: `demo -classes CLASS -save_crops`."""
-    flags.update(classes=flags["classes"] or chosen, save_crops=True)
+    flags.update(classes=flags["classes"] or ",".join(chosen) or "0", save_crops=True)
     demo(read_data(data), **flags)
 
 
@@ -180,7 +180,7 @@ def _prepare(
     classes: str | None,
     skip_classes: str | None,
     agnostic_nms: bool,
-    blur: str | None,
+    blur: tuple[str, ...],
     letter_box: bool,
     tile: bool,
     tile_size: int | None,

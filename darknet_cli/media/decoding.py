@@ -1,5 +1,6 @@
 """One connection to a video: a file or stream through PyAV (FFmpeg), or a local camera through OpenCV."""
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -21,6 +22,12 @@ from darknet_cli.formats.images import ImageArray, as_image
 
 STALL_SEC = 10.0  # A stream that sends nothing for so long has dropped.
 _NO_TIMESTAMPS = cast(int, Flags.no_timestamps.value)
+_NOT_A_VIDEO = "this is not a video that FFmpeg can decode"
+
+# A demuxer that steps over damage says so only in FFmpeg's log, which is switched on for that but not printed.
+av.logging.set_level(av.logging.get_level() or av.logging.ERROR)
+av.logging.set_skip_repeated(False)
+logging.getLogger("libav").addHandler(logging.NullHandler())
 
 
 class Decoded(NamedTuple):
@@ -62,9 +69,6 @@ class CameraDecoder(Decoder):
 
 class FfmpegDecoder(Decoder):
     def __init__(self, source: str) -> None:
-        # A demuxer that steps over damage says so only in its log.
-        av.logging.set_level(av.logging.get_level() or av.logging.ERROR)
-        av.logging.set_skip_repeated(False)
         is_remote = "://" in source
         # Over UDP, RTSP loses packets whenever we are busy. Probing for the rate would hold a camera up for seconds.
         options = {"rtsp_flags": "prefer_tcp", "fpsprobesize": "0"} if is_remote else {}
@@ -75,9 +79,10 @@ class FfmpegDecoder(Decoder):
         except av.FFmpegError as error:
             raise DarknetError(_why_not(error, is_remote)) from None
         stream = self._container.streams.best("video")
-        if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+        is_text = self._container.format.name == "tty"  # FFmpeg would render a list of images as a terminal's screen.
+        if not isinstance(stream, av.VideoStream) or stream.codec_context is None or is_text:
             self.close()
-            raise DarknetError("this is not a video that FFmpeg can decode")
+            raise DarknetError(_NOT_A_VIDEO)
         self._stream, self._reformatter = stream, VideoReformatter()
         seconds = (self._container.duration or 0) / av.time_base
         self.is_live = not (seconds or self._container.size) if is_remote else not (seconds or Path(source).is_file())
@@ -106,7 +111,7 @@ class FfmpegDecoder(Decoder):
                 yield Decoded(skipped, seconds, partial(self._to_bgr, frame, matrix))
                 count, skipped = count + 1, 0
         if failed or self._is_damaged:
-            self.lost = max(self.length - count, failed, 1)
+            self.lost = max(self.length - count if self.length else 1, failed)
 
     def close(self) -> None:
         self._container.close()
@@ -162,4 +167,4 @@ def _why_not(error: av.FFmpegError, is_remote: bool) -> str:
         return f"the stream cannot be opened: {reason}"
     if isinstance(error, FileNotFoundError):
         return "no such file"
-    return str(error.strerror) if isinstance(error, PermissionError) else "this is not a video that FFmpeg can decode"
+    return str(error.strerror) if isinstance(error, PermissionError) else _NOT_A_VIDEO

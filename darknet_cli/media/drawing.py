@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from darknet_cli.formats.images import ImageArray
 from darknet_cli.inference.boxes import best_classes, corners
@@ -27,6 +28,15 @@ class LabelledBox(NamedTuple):
     track_id: int | None = None
 
 
+class Legend(NamedTuple):
+    """Text at a fixed place, which labels keep clear of."""
+
+    text: NDArray[np.uint8]
+    left: int
+    top: int
+    colour: Colour
+
+
 @lru_cache(maxsize=2048)
 def class_colour(class_id: int) -> Colour:
     """RGB. Steps of the golden ratio round the colour wheel keep any run of classes far apart."""
@@ -38,17 +48,21 @@ def line_width(canvas: ImageArray) -> int:
     return max(1, round(line_height(canvas) / 9))
 
 
-def draw(canvas: ImageArray, detections: Detections, names: Sequence[str], bgr: bool = False) -> None:
+def draw(
+    canvas: ImageArray, detections: Detections, names: Sequence[str], bgr: bool = False, legends: Sequence[Legend] = ()
+) -> None:
     """Draw each box, with its best class, on a three-channel image, in place."""
     best = best_classes(detections)
     boxes = corners(best.boxes, canvas.shape[1], canvas.shape[0]).tolist()
     ids = [None] * len(best) if best.track_ids is None else best.track_ids.tolist()
     columns = zip(boxes, best.classes.tolist(), best.scores.tolist(), ids, strict=True)
     marks = [LabelledBox(box, names[each], each, score, track_id=track_id) for box, each, score, track_id in columns]
-    draw_labelled_boxes(canvas, marks, bgr)
+    draw_labelled_boxes(canvas, marks, bgr, legends)
 
 
-def draw_labelled_boxes(canvas: ImageArray, marks: Sequence[LabelledBox], bgr: bool = False) -> None:
+def draw_labelled_boxes(
+    canvas: ImageArray, marks: Sequence[LabelledBox], bgr: bool = False, legends: Sequence[Legend] = ()
+) -> None:
     """A track has a colour of its own. Labels go over all the boxes, and never over each other.
 
     The best-scored box chooses first among the places along its edges. A box that finds none free gets no label.
@@ -61,6 +75,9 @@ def draw_labelled_boxes(canvas: ImageArray, marks: Sequence[LabelledBox], bgr: b
     for box, colour in zip(boxes[::-1], colours[::-1], strict=True):
         cv2.rectangle(canvas, box[:2], box[2:], colour, line_width(canvas))
     is_taken = np.zeros((height, width), bool)
+    for legend in legends:
+        is_taken[text_window(canvas, *legend[:3])] = True
+        put_text(canvas, *legend)
     for (left, top, right, bottom), colour, mark in zip(boxes, colours, marks, strict=True):
         text = caption(mark.name, mark.class_id, mark.score, text_height, mark.track_id)
         tops = top - text_height, top, bottom, bottom - text_height, top - 2 * text_height, top + text_height

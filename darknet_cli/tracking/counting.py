@@ -14,6 +14,9 @@ import numpy as np
 
 Point = tuple[float, float]
 
+# An object counts as inside a zone so long after it was last seen. With more, two tracks of it often would.
+_PRESENT_SEC = 0.3
+
 
 class Position(NamedTuple):
     """Of one tracked object, in pixels."""
@@ -99,10 +102,12 @@ class Zone(Region):
         self._polygon = np.array(points, np.float32)
         self._inside: dict[int, _Visit] = {}
         self._outside: set[int] = set()
+        self._time = 0.0
         self._total: dict[int, float] = defaultdict(float)  # Seconds of finished visits, by class.
         self._longest: dict[int, float] = defaultdict(float)
 
     def _events(self, positions: Iterable[Position], ended: Iterable[int], time: float) -> Iterator[Event]:
+        self._time = time
         for track_id, class_id, point, margin in positions:
             depth = cv2.pointPolygonTest(self._polygon, point, measureDist=True)
             if visit := self._inside.get(track_id):
@@ -127,13 +132,17 @@ class Zone(Region):
         return Event("exit", track_id, class_id, last_seen - entered)
 
     def status(self) -> dict[str, int]:
-        return {"inside": len(self._inside)}
+        return {"inside": len(self._present())}
+
+    def _present(self) -> list[int]:
+        """The class of each object that is inside."""
+        return [visit.class_id for visit in self._inside.values() if visit.last_seen >= self._time - _PRESENT_SEC]
 
     def summary(self, class_id: int) -> str:
         stays = [visit.last_seen - visit.entered for visit in self._inside.values() if visit.class_id == class_id]
-        entered = self.counts["enter", class_id]
+        entered, present = self.counts["enter", class_id], self._present().count(class_id)
         mean, longest = (self._total[class_id] + sum(stays)) / entered, max([self._longest[class_id], *stays])
-        return f"{entered} entered, {len(stays)} still inside; stayed {mean:.1f} s on average, {longest:.1f} s at most"
+        return f"{entered} entered, {present} still inside; stayed {mean:.1f} s on average, {longest:.1f} s at most"
 
 
 def _cross(origin: Point, a: Point, b: Point) -> float:

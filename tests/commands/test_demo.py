@@ -71,6 +71,8 @@ def test_refusals(darknet, demo):
     assert "cannot write this video" in darknet(*demo, "-out_filename", "out.nothing", status=1).err
     assert "gone.mp4: no such file" in darknet(*demo[:5], "gone.mp4", status=1).err
     assert "not a video" in darknet(*demo[:5], "net.weights", status=1).err
+    squares.write_lines("list.txt", ["photos/street.jpg"] * 100)
+    assert "not a video" in darknet(*demo[:5], "list.txt", status=1).err
     with StreamServer("127.0.0.1", 0, JSON_ARRAY) as taken:
         assert "cannot listen" in darknet(*demo, "-json_port", taken.server_port, status=1).err
 

@@ -111,7 +111,7 @@ def stripes(image, column, row):
 
 def test_blur_hides_a_class_in_every_saved_image(darknet):
     squares.save("a.png", striped((RED, 0, 0), (GREEN, 2, 2)))
-    flags = "-blur", "red", "-classes", "green", "-out_dir", "seen", "-dontdraw_bbox"
+    flags = "-blur", "blue", "-blur", "red", "-classes", "green", "-out_dir", "seen", "-dontdraw_bbox"
     assert "red" not in darknet("detector", "test", *squares.detector(), "a.png", *flags).out.split("seconds")[1]
     for image in map(cv2.imread, ("seen/a.png", "predictions.jpg")):
         assert (stripes(image, 0, 0), stripes(image, 2, 2)) == (False, True)

@@ -91,6 +91,13 @@ def test_a_line_counts_each_way_but_not_jitter_or_going_round(order):
     assert events(Line("", level), (9, 49), (9, 51), (9, 49), (110, 40), (110, 60), (9, 60)) == []
 
 
+def test_a_lost_track_soon_stops_counting_as_inside():
+    zone = Zone("", [(0, 0), (100, 0), (100, 100)])
+    for time, track_id, inside in (0, 1, 1), (0.1, 2, 2), (0.5, 2, 1):
+        zone.update([Position(track_id, 0, (80, 20), 2)], [], time)
+        assert zone.status() == {"inside": inside}
+
+
 def test_a_zone_times_each_visit():
     zone = Zone("", [(0, 0), (100, 0), (100, 100), (0, 100)])
     visits = events(zone, (110, 9), (99, 9), (90, 9), (101, 9), (90, 9), (110, 9), (50, 9), (50, 9))

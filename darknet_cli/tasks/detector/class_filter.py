@@ -19,11 +19,11 @@ class ClassChoice(NamedTuple):
     blurred: list[int]
 
     @classmethod
-    def of(cls, names: Sequence[str], classes: str | None, skip_classes: str | None, blur: str | None) -> Self:
-        blurred = chosen_classes(names, None if blur == "all" and blur not in names else blur or "", None)
-        if blur is not None and not blurred:
+    def of(cls, names: Sequence[str], classes: str | None, skip_classes: str | None, blur: Sequence[str]) -> Self:
+        lists = [chosen_classes(names, None if text == "all" and text not in names else text, None) for text in blur]
+        if not all(lists):
             raise DarknetError("-blur needs class names or ids, or `all`")
-        return cls(names, shown_classes(names, classes, skip_classes), blurred)
+        return cls(names, shown_classes(names, classes, skip_classes), [number for each in lists for number in each])
 
     @property
     def searched(self) -> list[int] | None:

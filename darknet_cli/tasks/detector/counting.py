@@ -11,8 +11,8 @@ import numpy as np
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.images import ImageArray
 from darknet_cli.inference.detections import Detections
-from darknet_cli.media.drawing import line_width
-from darknet_cli.media.text import line_height, put_text, render
+from darknet_cli.media.drawing import Legend, line_width
+from darknet_cli.media.text import line_height, render
 from darknet_cli.media.video import Frame
 from darknet_cli.tasks.csv_file import Row, open_csv
 from darknet_cli.tracking.counting import Line, Point, Position, Region, Zone
@@ -75,11 +75,13 @@ class Counts:
     def status(self) -> dict[str, dict[str, int]]:
         return {region.name: region.status() for region in self._regions}
 
-    def draw(self, canvas: ImageArray) -> None:
-        height = line_height(canvas)
+    def draw(self, canvas: ImageArray) -> list[Legend]:
+        """Draw the outlines, and give the counts that go with them."""
+        height, legends = line_height(canvas), []
         for number, region in enumerate(self._regions, 1):
             points = (region.points * (canvas.shape[1::-1] / self._size)).round().astype(np.int32)
             cv2.polylines(canvas, [points], True, _YELLOW, line_width(canvas))
             counts = ", ".join(f"{count} {kind}" for kind, count in region.status().items())
             text = np.hstack([render(region.name, height, f"region {number}"), render(f": {counts}", height)])
-            put_text(canvas, text, int(points[0, 0]), int(points[0, 1]) - height, _YELLOW)
+            legends.append(Legend(text, int(points[0, 0]), int(points[0, 1]) - height, _YELLOW))
+        return legends

@@ -98,9 +98,7 @@ class _Frames:
 
     def _draw(self, canvas: ImageArray, shown: Detections) -> None:
         self._trails.draw(canvas, shown)
-        draw(canvas, shown, self._classes.names, bgr=True)
-        if self._counts:
-            self._counts.draw(canvas)
+        draw(canvas, shown, self._classes.names, bgr=True, legends=self._counts.draw(canvas) if self._counts else ())
 
 
 def _mot_rows(number: int, tracks: Detections, size: tuple[int, int]) -> Iterator[Row]:
