@@ -159,7 +159,7 @@ def test_a_crowded_image_keeps_a_random_choice_of_max_boxes(tmp_path):
 @pytest.mark.parametrize("seed", range(4))
 def test_colours_change_as_in_hsv_and_hue_wraps(seed):
     colours = np.uint8([[[200, 60, 70], [200, 70, 60], [50, 120, 90]]])
-    changed = pixels.recolour(colours, replace(PLAIN, hue=0.3, saturation=1.3, exposure=1.2), Random(seed))
+    changed = pixels.jitter_hsv(colours, replace(PLAIN, hue=0.3, saturation=1.3, exposure=1.2), Random(seed))
     before, after = (np.array([colorsys.rgb_to_hsv(*rgb) for rgb in each[0] / 255]) for each in (colours, changed))
     turn, factors = (after[:, 0] - before[:, 0] + 0.5) % 1 - 0.5, after[:, 1:] / before[:, 1:]
     np.testing.assert_allclose(turn, Random(seed).uniform(-0.3, 0.3), atol=0.01)
