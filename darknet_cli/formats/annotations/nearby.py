@@ -17,8 +17,11 @@ from darknet_cli.formats.text import PathName
 
 IMAGE_FOLDER = re.compile(r"(jpeg)?images?(_2)?|imgs?", re.IGNORECASE)
 
+# Any other word in the name, and it may as well be another data set.
+_QUALIFIER = r"(train(ing)?|val(id(ation)?)?|test|yolo|darknet|(pascal)?[ _-]?voc|coco|kitti|xml|json|txt|box|\d+)"
 _ANNOTATION_FOLDER = re.compile(
-    r"([a-z]+[ _-]?)?(annotations?|annots?|labels?|xmls?|jsons?)([ _-]\w+|\d+)?|anns?", re.IGNORECASE
+    rf"({_QUALIFIER}[ _-]?)?(annotations?|annots?|anns?|labels?|labelme|xmls?|jsons?)([ _-]?{_QUALIFIER})?",
+    re.IGNORECASE,
 )
 
 
