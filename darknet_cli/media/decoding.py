@@ -42,7 +42,7 @@ class Decoder(ABC):
     is_live = True
     length = 0  # In frames, if it is known.
     rate: Fraction | None = None
-    lost = 0  # Once `frames` has ended: how many of a recording's frames it could not give.
+    lost = 0  # How many of a recording's frames could not be given. It is complete once `frames` has ended.
 
     @abstractmethod
     def frames(self) -> Iterator[Decoded]: ...
@@ -97,12 +97,12 @@ class FfmpegDecoder(Decoder):
 
     def frames(self) -> Iterator[Decoded]:
         step = float(1 / (self.rate or 25))
-        count, failed, skipped, seconds, matrix = 0, 0, 0, -step, None
+        count, skipped, seconds, matrix = 0, 0, -step, None
         for packet in self._packets():
             try:
                 frames = self._stream.decode(packet)
             except av.FFmpegError:
-                failed, skipped = failed + 1, skipped + 1
+                self.lost, skipped = self.lost + 1, skipped + 1
                 continue
             for frame in frames:
                 matrix = matrix or _display_matrix(frame)
@@ -110,8 +110,8 @@ class FfmpegDecoder(Decoder):
                 seconds = seconds + step if stamp is None else stamp
                 yield Decoded(skipped, seconds, partial(self._to_bgr, frame, matrix))
                 count, skipped = count + 1, 0
-        if failed or self._is_damaged:
-            self.lost = max(self.length - count if self.length else 1, failed)
+        if self.lost or self._is_damaged:
+            self.lost = max(self.length - count if self.length else 1, self.lost)
 
     def close(self) -> None:
         self._container.close()

@@ -159,3 +159,8 @@ def test_a_client_that_resets_prints_nothing(capfd):
             client.sendall(b"GET / HTTP/1.1\r\n\r\n")
             assert client.recv(12) == b"HTTP/1.0 200"
     assert not capfd.readouterr().err
+
+
+def test_only_video_imports_pyav():
+    code = "import sys, darknet_cli.api, darknet_cli.cli.presets, darknet_cli.tasks.detector.test"
+    subprocess.run([sys.executable, "-c", f"{code}; assert 'av' not in sys.modules"], check=True)

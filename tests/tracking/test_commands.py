@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 import pytest
 
-from darknet_cli import Detector
+from darknet_cli import Detector, Network
+from darknet_cli.inference.detect_program import DetectProgram
 from tests.commands import squares, videos
 from tests.commands.squares import BLUE, GREEN, RED, scene
 
@@ -140,3 +141,18 @@ def test_a_head_with_embeddings_follows_by_appearance(darknet, key):
     demo(darknet, film(*frames), "-track", "-json_file_output", "out.json", files=files)
     left = [min(one["objects"], key=lambda each: each["relative_coordinates"]["center_x"]) for one in records()]
     assert (left[0]["track_id"] == left[1]["track_id"]) == (not key)
+
+
+def test_each_box_gets_its_own_anchors_embedding(darknet):
+    """The second of two heads has two anchors, and takes its own input for embeddings."""
+    first = squares.DETECTOR.format(filters=8, classes=3)
+    second = "[convolutional]\nfilters=16\nsize=1\nactivation=linear\n[yolo]\nclasses=3\nnum=2\nanchors=8,8,9,9\n"
+    Path("net.cfg").write_text(first + second + "embedding_layer=-1\n")
+    random = np.random.default_rng(0)
+    squares.write_weights("net.weights", random.normal(0, 0.05, 8 * 769 + 16 * 9))
+    images, network = list(random.integers(0, 256, (2, 64, 64, 3), np.uint8)), Network("net.cfg", "net.weights")
+    outputs = DetectProgram(network._network, batch=2, embeddings=True).detect(images, thresh=0, nms=0)
+    for image, found in zip(images, outputs, strict=True):
+        cells = network.predict(image[..., ::-1], layer=2).transpose(1, 2, 0).reshape(32, 8)
+        assert len(set(found.predictions)) == 48
+        assert found.embeddings == pytest.approx(np.vstack([np.zeros((16, 8)), cells])[found.predictions], abs=1e-5)
