@@ -43,9 +43,9 @@ $(VENV)/.dev: $(VENV)/.package
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@
 
-# OpenVINO comes without its dependencies, which would bring its telemetry.
+# OpenVINO and NNCF come without their dependencies, which would bring telemetry.
 $(PEERS)/.peers: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install -q -r $<
-	$(PEERS)/bin/pip install -q --no-deps openvino
+	$(PEERS)/bin/pip install -q --no-deps openvino nncf
 	touch $@

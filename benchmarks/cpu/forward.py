@@ -18,8 +18,9 @@ AT_OWN_SIZE = [
     SHARED / "models/yolo-fastest-1.1.cfg",
     SHARED / "upstream-cfg/pjreddie/resnet50.cfg",
 ]
-FLOAT32_PEERS = ["OpenVINO", "ONNX Runtime", "OpenCV 4", "PyTorch"]
-TOLERANCES = {"ours": 1e-4, "ours, half": 1e-2}
+FLOAT32_PEERS = ["OpenVINO", "ncnn", "ONNX Runtime", "OpenCV 4", "PyTorch"]
+TOLERANCES = {"ours": 1e-4, "ours, half": 1e-2, "ours, int8": 0.15}
+NARROW_PEERS = {"ours, half": "OpenVINO, bfloat16", "ours, int8": "OpenVINO, int8"}
 QUIET_SECONDS = 0.1  # For the last contender's threads to stop spinning.
 
 
@@ -89,20 +90,23 @@ def measure(setting, source, peers):
     return f"{cfg.stem}, {shape.width}×{shape.height}", times
 
 
+def print_narrow(results, ours, peer):
+    print_header("Forward, ms", ours, peer, "ratio")
+    ratios = {title: times[peer] / times[ours] for title, times in results.items() if peer in times}
+    for title, times in results.items():  # Not every processor has bfloat16.
+        print_row(title, times[ours], *([times[peer], f"**{ratios[title]:.2f}×**"] if peer in times else ["fails", ""]))
+    if ratios:
+        print(f"\nThe geometric mean of these ratios is {geometric_mean(ratios.values()):.2f}×.")
+
+
 def run(setting):
-    # ONNX Runtime cannot be held to an older instruction set.
-    peers = [name for name in FLOAT32_PEERS if not (setting.held_to_avx2 and name == "ONNX Runtime")]
-    bfloat16, shown = "OpenVINO, bfloat16", peers + ["C"] * bool(setting.c_darknet)
-    print_header(f"Forward, batch {setting.batch}, ms", "ours", *shown, "ratio", "ours, half", bfloat16, "ratio")
-    half_ratios = []
+    # ONNX Runtime and ncnn cannot be held to an older instruction set.
+    peers = [name for name in FLOAT32_PEERS if not (setting.held_to_avx2 and name in ("ONNX Runtime", "ncnn"))]
+    shown, results = peers + ["C"] * bool(setting.c_darknet), {}
+    print_header(f"Forward, batch {setting.batch}, ms", "ours", *shown, "ratio")
     for source in setting.cfg or [path for path in AT_416 + AT_OWN_SIZE if path.exists()]:
-        title, times = measure(setting, source, [*peers, bfloat16])
-        ratio = min(times[name] for name in peers if name in times) / times["ours"]
-        cells = [times["ours"], *(times.get(name, "fails") for name in shown), f"**{ratio:.2f}×**", times["ours, half"]]
-        if bfloat16 in times:  # Not every processor has it.
-            half_ratios.append(times[bfloat16] / times["ours, half"])
-        print_row(
-            title, *cells, *([times[bfloat16], f"**{half_ratios[-1]:.2f}×**"] if bfloat16 in times else ["fails", ""])
-        )
-    if half_ratios:
-        print(f"\nThe geometric mean of the half-precision ratios is {geometric_mean(half_ratios):.2f}×.")
+        title, times = measure(setting, source, [*peers, *NARROW_PEERS.values()])
+        ratio, results[title] = min(times[name] for name in peers if name in times) / times["ours"], times
+        print_row(title, times["ours"], *(times.get(name, "fails") for name in shown), f"**{ratio:.2f}×**")
+    for ours, peer in NARROW_PEERS.items():
+        print_narrow(results, ours, peer)

@@ -5,8 +5,10 @@
 It saves its outputs beside the cfg, and then answers each line of its input with the median seconds of some passes.
 """
 
+import subprocess
 import sys
 import time
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -18,6 +20,15 @@ SECONDS_PER_TURN = 0.4
 
 def planar(pixels):
     return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2))
+
+
+def seconds_of(forward):
+    times = []
+    while len(times) < 4 or sum(times) < SECONDS_PER_TURN:
+        start = time.perf_counter()
+        forward()
+        times.append(time.perf_counter() - start)
+    return median(times[1:])
 
 
 def ours(cfg, pixels, threads, precision):
@@ -41,16 +52,50 @@ def ours(cfg, pixels, threads, precision):
     return forward
 
 
-def openvino_model(cfg, threads, precision="f32", hint="LATENCY"):
+def openvino_model(cfg, threads, precision="f32", hint="LATENCY", model=None):
     import openvino
 
     settings = {"PERFORMANCE_HINT": hint, "INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads}
-    return openvino.Core().compile_model(cfg.with_suffix(".onnx"), "CPU", settings)
+    return openvino.Core().compile_model(model or cfg.with_suffix(".onnx"), "CPU", settings)
 
 
-def openvino(cfg, pixels, threads, precision):
-    request, inputs = openvino_model(cfg, threads, precision).create_infer_request(), [planar(pixels)]
+def openvino(cfg, pixels, threads, precision, model=None):
+    request, inputs = openvino_model(cfg, threads, precision, model=model).create_infer_request(), [planar(pixels)]
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
+
+
+def openvino_int8(cfg, pixels, threads):
+    """NNCF's post-training quantization. What it leaves in floats takes the quicker of float32 and bfloat16."""
+    import nncf
+    from openvino import Core
+
+    with redirect_stdout(sys.stderr):
+        source, data = Core().read_model(cfg.with_suffix(".onnx")), nncf.Dataset([planar(pixels)])
+        model = nncf.quantize(source, data, preset=nncf.QuantizationPreset.MIXED, subset_size=1)
+    precisions = ["f32", "bf16"] if "BF16" in Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES") else ["f32"]
+    return min((openvino(cfg, pixels, threads, precision, model) for precision in precisions), key=seconds_of)
+
+
+def ncnn(cfg, pixels, threads):
+    """In float32, from our ONNX export by way of pnnx. It takes one image at a time."""
+    import ncnn
+
+    converter = [Path(sys.executable).with_name("pnnx"), cfg.with_suffix(".onnx").name, "fp16=0"]
+    subprocess.run(
+        [*converter, "ncnnparam=net.param", "ncnnbin=net.bin"], cwd=cfg.parent, capture_output=True, check=True
+    )
+    net, images = ncnn.Net(), planar(pixels)
+    net.opt.num_threads, net.opt.use_vulkan_compute, net.opt.use_bf16_storage = threads, False, False
+    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
+    net.load_param(str(cfg.with_name("net.param")))
+    net.load_model(str(cfg.with_name("net.bin")))
+
+    def outputs_of(image):
+        extractor = net.create_extractor()
+        extractor.input("in0", ncnn.Mat(image))
+        return [extractor.extract(name)[1] for name in sorted(net.output_names())]
+
+    return lambda: [output for image in images for output in outputs_of(image)]
 
 
 def onnx_runtime(cfg, pixels, threads):
@@ -88,8 +133,11 @@ def pytorch(cfg, pixels, threads):
 RUNTIMES = {
     "ours": partial(ours, precision="fp32"),
     "ours, half": partial(ours, precision="half"),
+    "ours, int8": partial(ours, precision="int8"),
     "OpenVINO": partial(openvino, precision="f32"),
     "OpenVINO, bfloat16": partial(openvino, precision="bf16"),
+    "OpenVINO, int8": openvino_int8,
+    "ncnn": ncnn,
     "ONNX Runtime": onnx_runtime,
     "OpenCV 4": opencv,
     "PyTorch": pytorch,
@@ -101,12 +149,7 @@ def serve(name, cfg, threads):
     np.save(cfg.with_suffix(f".{name}.npy"), np.concatenate([np.ravel(output) for output in forward()]))
     print("ready", flush=True)
     for _ in sys.stdin:
-        times = []
-        while len(times) < 4 or sum(times) < SECONDS_PER_TURN:
-            start = time.perf_counter()
-            forward()
-            times.append(time.perf_counter() - start)
-        print(median(times[1:]), flush=True)
+        print(seconds_of(forward), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """PyTorch's bare training step for a cfg: a fixed batch, channels last, oneDNN's fused LSTM, and a trivial box loss.
 
-python -m benchmarks.cpu.torch_step CFG ITERATIONS THREADS
+python -m benchmarks.cpu.torch_step CFG ITERATIONS THREADS PRECISION
+
+The precision `half` is autocast to bfloat16.
 """
 
 import sys
@@ -31,18 +33,19 @@ def text_task(architecture):
     return optimizer, lambda: nn.functional.cross_entropy(model[1](model[0](x)[0]).flatten(0, 1), labels)
 
 
-def train(cfg, iterations, threads):
+def train(cfg, iterations, threads, precision):
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     architecture = Architecture.read(cfg)
     optimizer, loss = (image_task if architecture.net.takes_images else text_task)(architecture)
     for iteration in range(iterations):
         optimizer.zero_grad()
-        value = loss()
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "half"):
+            value = loss()
         value.backward()
         optimizer.step()
         print(f"{iteration + 1}: {value.item()} avg, fixed rate")
 
 
 if __name__ == "__main__":
-    train(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    train(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])
