@@ -13,7 +13,7 @@ import cv2
 def write(path, images, times=None, codec="libx264", rate=10, rotation=0, mirrored=False, **options):
     tick = Fraction(1, 1000 if times else rate)
     with av.open(str(path), "w") as container:
-        stream = container.add_stream(codec, rate, options, time_base=tick)
+        stream = container.add_stream(codec, rate, options, time_base=tick, thread_count=1)
         stream.height, stream.width = images[0].shape[:2]
         stream.pix_fmt = {"mjpeg": "yuvj420p", "png": "rgb24"}.get(codec, "yuv420p")
         if rotation or mirrored:

@@ -72,6 +72,11 @@ def test_lines_and_zones(darknet):
     assert records()[-1]["counts"] == counts
 
 
+@pytest.mark.parametrize("point, summary", [("centre", "nothing was counted"), ("bottom", "blue: 1 entered")])
+def test_the_point_that_counts(darknet, point, summary):
+    assert summary in demo(darknet, crossing(), "-zone", "0,60,64,60,64,64,0,64", "-count_at", point).out
+
+
 def test_trails_and_regions_are_drawn(darknet):
     video = film(*(cv2.resize(scene((RED, n, 1)), (640, 640), interpolation=cv2.INTER_NEAREST) for n in range(3)))
     demo(darknet, video, "-line", "0,600,640,600", "-prefix", "f")
