@@ -5,7 +5,7 @@ PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 SHARED ?= ../shared
 
-.PHONY: demo test lint conformance bench gpu-check
+.PHONY: demo test lint conformance bench gpu-check platforms
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
@@ -29,6 +29,10 @@ bench: $(VENV)/.dev $(PEERS)/.peers
 # It installs nothing, so that it runs with no network: PYTHON needs the dev and cuda extras, torch and torchvision.
 gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check $(SHARED) $(PARTS)
+
+# Arm under qemu and Windows under Wine, on Debian or Ubuntu for x86-64. It is slow: make platforms PARTS="wine commands"
+platforms: $(VENV)/.dev
+	$(BIN)/python -m tests.platforms $(PARTS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
