@@ -1,7 +1,7 @@
 """Everything that needs a GPU, with no network: python -m benchmarks.gpu_check [SHARED_FOLDER [PART...]]
 
-The parts are tests, conformance, accuracy and benchmark. The middle two need the reference material, which by default
-lies in ../shared, and the last needs PyTorch and torchvision.
+The parts are tests, conformance, accuracy, turing and benchmark. The middle three need the reference material, which
+by default lies in ../shared, and the last needs PyTorch and torchvision.
 """
 
 import os
@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 from darknet_cli.backends.device import Device, gpu_report, open_backend
 from darknet_cli.cores import usable_cores
@@ -20,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[1]
 DARKNET = [sys.executable, "-m", "darknet_cli", "-i", "0"]
 WORKERS = max(1, usable_cores() * 3 // 4)
 ENVIRONMENT = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
+DESCRIBE = "from darknet_cli.backends.device import *; print(open_backend(Device(gpu=0)).description)"
 LEAST_BCCD_MAP = 0.83
 MOST_MAP_LOST = 0.003
 
@@ -71,6 +73,14 @@ def accuracy(shared):
     return reached >= LEAST_BCCD_MAP and close and also_close
 
 
+def turing(shared):
+    """The same accuracy from Turing's kernels, in float16 with loss scaling, on any later GPU."""
+    with mock.patch.dict(ENVIRONMENT, DARKNET_CUDA_ARCH="7.5"):
+        # It says float32 if the self-check has failed.
+        print(device := run(sys.executable, "-c", DESCRIBE).stdout.strip())
+        return device.endswith("half precision") and accuracy(shared)
+
+
 def benchmark(shared):
     done = run(sys.executable, "-m", "benchmarks.gpu")
     print(done.stdout + done.stderr * bool(done.returncode))
@@ -78,12 +88,13 @@ def benchmark(shared):
 
 
 def main(shared=ROOT.parent / "shared", *names):
-    shared, parts = Path(shared).resolve(), {part.__name__: part for part in (tests, conformance, accuracy, benchmark)}
+    shared = Path(shared).resolve()
+    parts = {part.__name__: part for part in (tests, conformance, accuracy, turing, benchmark)}
     print(*gpu_report(), f"Device: {open_backend(Device(gpu=0)).description}\n", sep="\n", flush=True)
     failed = []
     for name in names or parts:
         start = time.perf_counter()
-        if name in ("conformance", "accuracy") and not shared.is_dir():
+        if name in ("conformance", "accuracy", "turing") and not shared.is_dir():
             print(f"== {name}: skipped, as there is no {shared}\n")
             continue
         if not (passed := parts[name](shared)):

@@ -31,6 +31,7 @@ class Call(NamedTuple):
 class BuildOptions(NamedTuple):
     training: bool
     streams: int = 1  # Replicas that will run side by side.
+    loss_scaled: bool = False
 
 
 class Executable(Protocol):
@@ -63,6 +64,7 @@ class Backend(ABC):
     is_gpu = False
     host_memory: bool = True  # Whether NumPy can reach its buffers.
     max_streams = 1
+    needs_loss_scaling = False  # It trains fastest in float16.
 
     @abstractmethod
     def layout(self, training: bool) -> Layout: ...

@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
@@ -108,9 +109,10 @@ def _open_gpu(device: Device) -> "CudaBackend":
     precision: Literal["fp32", "half"] = "fp32" if device.precision == "fp32" else "half"  # GPUs have no int8 kernels.
     if _simulating() and find_spec("numba_cuda"):
         from darknet_cli.backends.cuda.backend import CudaBackend
-        from darknet_cli.backends.cuda.simulator import SimulatedGpu
+        from darknet_cli.backends.cuda.gpu import held_back
+        from darknet_cli.backends.cuda.simulator import SIMULATED, SimulatedGpu
 
-        return CudaBackend(SimulatedGpu(), precision)
+        return CudaBackend(SimulatedGpu(held_back(SIMULATED)), precision)
     _require_cuda()
     from darknet_cli.backends.cuda.opening import open_gpu
 
@@ -121,7 +123,17 @@ def _require_cuda() -> None:
     if not _has_driver() and not _simulating():
         raise DarknetError(NO_DRIVER)
     if not find_spec("numba_cuda"):
-        raise DarknetError(f"the CUDA packages are not installed ({install_command('cuda')})")
+        raise DarknetError(f"the CUDA packages are not installed ({_cuda_advice()})")
+
+
+def _cuda_advice() -> str:
+    """The driver's version is quick to ask for. A GPU's generation is not, as the driver would have to start."""
+    version = ctypes.c_int(13000)
+    with suppress(OSError):
+        ctypes.CDLL(DRIVER_LIBRARY).cuDriverGetVersion(ctypes.byref(version))
+    if version.value < 13000:
+        return install_command("cuda12")
+    return f"{install_command('cuda')}; a GTX 10-series or V100 needs the cuda12 extra instead"
 
 
 def _simulating() -> bool:

@@ -47,7 +47,7 @@ class Program:
         self._changes_weights = any(
             node.op.has_effects and value.storage is Storage.PARAMETER for node in plan.step for value in node.operands
         )
-        options = BuildOptions(graph.training, streams)
+        options = BuildOptions(graph.training, streams, graph.loss_scaled)
         self._executable = (build or self._backend.build)(self._calls(plan.setup), self._calls(plan.step), options)
         self._prepared_for = -1
         self._sources: dict[str, object] = {}

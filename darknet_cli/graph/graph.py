@@ -24,6 +24,7 @@ class Graph:
     def __init__(self, training: bool = False, precise: bool = False) -> None:
         self.training = training
         self.precise = precise  # Every value stays float32, even where the back end would store 16 bits.
+        self.loss_scaled = False  # Whoever runs it deals with an overflow, so it may train in float16.
         self.layer = -1  # The cfg layer that new nodes and parameters belong to.
         self.nodes: list[Node] = []
         self.inputs: dict[str, Value] = {}

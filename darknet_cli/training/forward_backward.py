@@ -18,6 +18,7 @@ from darknet_cli.network.network import Network
 from darknet_cli.planner.differentiate import differentiate
 from darknet_cli.ranks import ranks
 from darknet_cli.training.distributed.data_parallel import DataParallel
+from darknet_cli.training.loss_scale import scale_deltas
 from darknet_cli.training.schedule import generator
 
 CONTINUES = "continues"
@@ -68,6 +69,8 @@ class ForwardBackward:
         self.stage = stage
         scope = lower_for_training(network.architecture, stage.width, stage.height, iteration, one_hot)
         self._data_parallel = DataParallel(network, scope.graph) if ranks().world_size > 1 else None
+        if network.store.backend.needs_loss_scaling:
+            scale_deltas(scope.graph)
         differentiate(scope.graph)
         build = self._data_parallel.build if self._data_parallel else None
         self._losses = scope.losses

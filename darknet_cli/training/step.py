@@ -13,6 +13,7 @@ from darknet_cli.progress import note
 from darknet_cli.ranks import ranks
 from darknet_cli.training.distributed.data_parallel import own_mini_batches
 from darknet_cli.training.forward_backward import ForwardBackward, Stage, common_inputs, lower_for_training
+from darknet_cli.training.loss_scale import LossScale
 from darknet_cli.training.optimizer import Optimizer
 from darknet_cli.training.schedule import frames_at, rate_at, size_at
 from darknet_cli.training.task import TrainTask
@@ -41,6 +42,8 @@ class TrainStep:
         self._network, self._optimizer, self._task, self._seed = network, optimizer, task, seed
         self._net = network.architecture.net
         self._check_sizes()
+        store = network.store
+        self._loss_scale = LossScale(store, network.parameters) if store.backend.needs_loss_scaling else None
         self._waited = 0.0
         self._failure: Exception | None = None
         self._coming = self._mini_batches(done)
@@ -62,6 +65,8 @@ class TrainStep:
             running.run(current.is_first, current.is_last)
             if current.is_last:
                 rate = rate_at(self._net, current.iteration, self._seed)
+                if self._loss_scale:
+                    self._loss_scale.unscale()
                 self._optimizer.step(current.iteration, rate)
             # Reading the loss waits for the device, so the next inputs are sent first.
             self._next = next(self._coming, None)
@@ -75,7 +80,10 @@ class TrainStep:
             if current.is_last:
                 loss_stats = [stats for theirs in ranks().all_gather(loss_stats) for stats in theirs]
                 loss = sum(stats.cost for stats in loss_stats) / len(loss_stats) / self._net.mini_batch
-                return StepResult(loss, rate, self._waited, self._optimizer.was_skipped(), loss_stats)
+                skipped = self._optimizer.was_skipped()
+                if self._loss_scale:
+                    self._loss_scale.update(current.iteration, skipped)
+                return StepResult(loss, rate, self._waited, skipped, loss_stats)
 
     def _ready(self, mini_batch: _MiniBatch) -> ForwardBackward:
         """The pass for this mini-batch, with its inputs written."""

@@ -1,4 +1,4 @@
-"""Compile every kernel for three generations of GPUs, with no driver: python -m tests.cuda.compile_all [sm_90 ...]
+"""Compile every kernel for each generation of GPUs, with no driver: python -m tests.cuda.compile_all [sm_90 ...]
 
 It fails on float64, on registers spilled to memory, and on tensor-core work that the assembler has to serialise.
 """
@@ -12,12 +12,20 @@ import numpy as np
 
 from darknet_cli.backends.cuda.backend import CudaBackend
 from darknet_cli.backends.cuda.compiler.entry import assemble_ptx, translate
+from darknet_cli.backends.cuda.driver.calls import TOOLKIT
 from darknet_cli.backends.cuda.kernels.threads import Kernel
+from darknet_cli.backends.cuda.opening import OLDEST_GPU
 from darknet_cli.kernels.lang.launch import launches
 from tests.cuda.recording import SPECS, RecordingGpu
 from tests.cuda.zoo import plan_everything
 
-EXPECTED = {"sm_75": [], "sm_80": ["cp.async.cg", "ldmatrix", "mma.sync"], "sm_90": ["cp.async.cg", "wgmma.mma_async"]}
+EXPECTED = {
+    "sm_61": ["membar.gl"],
+    "sm_70": [],
+    "sm_75": ["ldmatrix", "m16n8k8", "st.shared.v4.b32"],
+    "sm_80": ["cp.async.cg", "ldmatrix", "mma.sync"],
+    "sm_90": ["cp.async.cg", "wgmma.mma_async"],
+}
 
 
 class RecordingBackend(CudaBackend):
@@ -46,7 +54,8 @@ def faults_of(text, is_gemm):
 
 def main():
     faults = []
-    for architecture in sys.argv[1:] or SPECS:
+    supported = [name for name, spec in SPECS.items() if spec.compute_capability >= OLDEST_GPU[TOOLKIT]]
+    for architecture in sys.argv[1:] or supported:
         backend = RecordingBackend(SPECS[architecture])
         with tempfile.TemporaryDirectory() as folder:
             plan_everything(backend, Path(folder))
@@ -58,7 +67,7 @@ def main():
             found = faults_of(text, hasattr(kernel.arguments, "tile"))
             faults += [f"{architecture} {name_of(kernel)}: {fault}" for fault in found]
         faults += [f"{architecture}: no kernel has {instruction}" for instruction in missing]
-        print(f"{architecture}: {len(jobs)} kernels compiled on NumPy {np.__version__}", flush=True)
+        print(f"{architecture}: {len(jobs)} kernels compiled by CUDA {TOOLKIT} on NumPy {np.__version__}", flush=True)
     sys.exit("\n".join(faults) or None)
 
 

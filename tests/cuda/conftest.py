@@ -4,6 +4,7 @@ from importlib.util import find_spec
 import pytest
 
 from darknet_cli.backends.cuda.backend import CudaBackend
+from darknet_cli.backends.cuda.gpu import held_back
 from darknet_cli.backends.cuda.simulator import SIMULATED, SimulatedGpu
 from darknet_cli.backends.device import Device, open_backend
 
@@ -32,9 +33,25 @@ def half(gpu):
     return CudaBackend(gpu, "half")
 
 
-@pytest.fixture(params=["mma.sync", "wgmma"])
+@pytest.fixture
+def turing(request, cuda_extra, monkeypatch):
+    """Half precision with Turing's kernels, which every later GPU can run too."""
+    monkeypatch.setenv("DARKNET_CUDA_ARCH", "7.5")
+    if ON_A_GPU:
+        from darknet_cli.backends.cuda.opening import open_gpu
+
+        if not request.getfixturevalue("gpu").spec.has_mma_sync:
+            pytest.skip("this GPU has no half-precision path")
+        return CudaBackend(open_gpu(int(os.environ["TEST_GPU"]), "fp32").gpu, "half")
+    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
+    return CudaBackend(SimulatedGpu(held_back(SIMULATED._replace(shared_bytes=64 * 1024))), "half")
+
+
+@pytest.fixture(params=["turing", "mma.sync", "wgmma"])
 def tensor_cores(request, half, monkeypatch):
-    """Hopper runs both kinds of instruction."""
+    """Hopper runs every kind of instruction."""
+    if request.param == "turing":
+        return request.getfixturevalue("turing")
     wanted = request.param == "wgmma"
     if wanted and not half.gpu.spec.has_wgmma:
         pytest.skip("this GPU has no wgmma")

@@ -1,10 +1,14 @@
 """A GPU that runs nothing, and notes the kernels that it is given."""
 
+import numpy as np
+
 from darknet_cli.backends.cuda.gpu import GpuSpec
 from darknet_cli.backends.cuda.jobs import job_for
 from darknet_cli.kernels.lang.memory import Buffer
 
 SPECS = {
+    "sm_61": GpuSpec((6, 1), 20, 48 * 1024),
+    "sm_70": GpuSpec((7, 0), 80, 96 * 1024),
     "sm_75": GpuSpec((7, 5), 40, 64 * 1024, threads_per_sm=1024),
     "sm_80": GpuSpec((8, 0), 108, 163 * 1024),
     "sm_90": GpuSpec((9, 0), 132, 227 * 1024),
@@ -26,6 +30,12 @@ class RecordingGpu:
 
     def release_uploads(self):
         pass
+
+    def download(self, source, count):
+        return np.zeros(count, source.dtype)
+
+    def holds_upload_to(self, buffer):
+        return False
 
     def load(self, sequences):
         self.kernels += [

@@ -63,8 +63,11 @@ def boxes(folder, *flags):
     return np.array(sorted([*box["relative_coordinates"].values(), box["confidence"]] for box in image["objects"]))
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("half", 0.03)])
-def test_training_and_detection_agree_with_the_cpu(cuda_extra, folder, precision, tolerance):
+@pytest.mark.parametrize(
+    ("precision", "generation", "tolerance"), [("fp32", "", 1e-4), ("half", "", 0.03), ("half", "7.5", 0.03)]
+)
+def test_training_and_detection_agree_with_the_cpu(cuda_extra, folder, monkeypatch, precision, generation, tolerance):
+    monkeypatch.setenv("DARKNET_CUDA_ARCH", generation)
     flags = "-i", "0", "-precision", precision
     (folder / "net.cfg").write_text(CFG.replace("learning_rate=0.02", "learning_rate=1e-12"))
     start = trained(folder, f"start-{precision}", "-nogpu")

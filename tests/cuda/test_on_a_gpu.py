@@ -46,12 +46,11 @@ def test_float32(gpu, name):
 def test_every_tile(tensor_cores, monkeypatch, number, shared_bytes):
     """Also with the shorter rings that a desktop GPU's shared memory allows."""
     spec = tensor_cores.gpu.spec
-    sizes = (tiling.WGMMA_TILES if spec.has_wgmma else tiling.MMA_SYNC_TILES)[number:][:1]
-    if not sizes or (shared_bytes and spec.has_wgmma):
+    sizes = tiling.tiles_for(spec)[number:][:1]
+    if not sizes or (shared_bytes and (spec.has_wgmma or not spec.has_cp_async)):
         pytest.skip("there is no such tile")
     monkeypatch.setattr(tensor_cores.gpu, "spec", spec._replace(shared_bytes=shared_bytes or spec.shared_bytes))
-    monkeypatch.setattr(tiling, "WGMMA_TILES", sizes)
-    monkeypatch.setattr(tiling, "MMA_SYNC_TILES", sizes)
+    monkeypatch.setattr(tiling, "tiles_for", lambda _: sizes)
     check_exactly(tensor_cores, *LARGE["wide"])
 
 

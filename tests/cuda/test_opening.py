@@ -56,7 +56,7 @@ def test_the_cpu_imports_nothing_of_cuda():
 
 @pytest.fixture
 def gpus(cuda_extra, machine, monkeypatch, tmp_path):
-    """Pretend that there are GPUs of these capabilities, on which the self-check fails unless they are sound."""
+    """Pretend that there are GPUs of these capabilities, on which the self-check passes in the sound precisions."""
     from darknet_cli.backends.cuda import opening, selfcheck
     from tests.cuda.recording import SPECS, RecordingGpu
 
@@ -64,17 +64,18 @@ def gpus(cuda_extra, machine, monkeypatch, tmp_path):
     monkeypatch.setattr(opening, "cache_folder", lambda: tmp_path)
     checked = []
 
-    def pretend(*capabilities, version=(13, 0), sound=True):
+    def pretend(*capabilities, version=(13, 0), toolkit=13, sound=("half", "fp32")):
         def check(backend):
             checked.append(backend)
-            if not sound:
+            if backend.precision not in sound:
                 raise DarknetError("its sum differs from the CPU's")
 
         specs = [SPECS["sm_80"]._replace(compute_capability=compute_capability) for compute_capability in capabilities]
         monkeypatch.setattr(opening, "driver_version", lambda: version)
         monkeypatch.setattr(opening, "device_count", lambda: len(specs))
         monkeypatch.setattr(opening, "describe_gpu", lambda index: ("Model", specs[index], 2**33))
-        monkeypatch.setattr(opening, "DriverGpu", lambda index: RecordingGpu(specs[index]))
+        monkeypatch.setattr(opening, "DriverGpu", lambda index, name, spec: RecordingGpu(spec))
+        monkeypatch.setattr(opening, "TOOLKIT", toolkit)
         monkeypatch.setattr(selfcheck, "check_kernels", check)
         return checked
 
@@ -105,22 +106,44 @@ def test_a_missing_nccl_is_explained(gpus, monkeypatch):
         backend.open_communicator()
 
 
-def test_a_gpu_without_bfloat16_uses_float32(gpus):
-    gpus((7, 5))
+@pytest.mark.parametrize(
+    ("capability", "precision", "scaled"),
+    [((6, 1), "fp32", False), ((7, 0), "fp32", False), ((7, 5), "half", True), ((8, 6), "half", False)],
+)
+def test_each_generation_under_cuda_12(gpus, capability, precision, scaled):
+    gpus(capability, version=(12, 2), toolkit=12)
+    backend = open_backend(Device())
+    assert (backend.precision, backend.needs_loss_scaling) == (precision, scaled)
+
+
+def test_float32_takes_over_if_half_precision_fails_its_check(gpus, capsys):
+    checked = gpus((7, 5), sound=["fp32"])
     assert open_backend(Device()).description.endswith("float32")
+    assert [backend.precision for backend in checked] == ["half", "fp32"]
+    assert "half precision fails on Model (its sum differs" in capsys.readouterr().err
+
+
+def test_a_newer_gpu_can_be_held_to_turings_kernels(gpus, monkeypatch):
+    gpus((9, 0))
+    monkeypatch.setenv("DARKNET_CUDA_ARCH", "7.5")
+    spec = open_backend(Device()).gpu.spec
+    assert (spec.architecture, spec.real_capability) == ((7, 5), (9, 0))
+    monkeypatch.setenv("DARKNET_CUDA_ARCH", "turing")
+    with pytest.raises(DarknetError, match="DARKNET_CUDA_ARCH is 'turing'"):
+        open_backend(Device(gpu=0))
 
 
 @pytest.mark.parametrize(
     ("capabilities", "settings", "reason"),
     [
         ([], {}, "finds no GPUs"),
-        ([(6, 1)], {}, "compute capability 6.1, and 7.5 or later"),
-        ([(8, 0)], {"version": (12, 4)}, "supports CUDA 12.4"),
-        ([(8, 0)], {"sound": False}, "sum differs"),
+        ([(6, 1)], {}, "compute capability 6.1, and 7.5 or later.*cuda12"),
+        ([(8, 0)], {"version": (12, 4)}, "supports CUDA 12.4.*cuda12"),
+        ([(8, 0)], {"sound": ()}, "sum differs"),
     ],
 )
 def test_an_unusable_gpu(gpus, capabilities, settings, reason):
     gpus(*capabilities, **settings)
-    assert reason in open_backend(Device()).description
+    assert re.search(reason, open_backend(Device()).description)
     with pytest.raises(DarknetError, match=f"GPU 0 cannot be used: .*{reason}"):
         open_backend(Device(gpu=0))

@@ -75,6 +75,7 @@ def _plan_network(backend, layers, **settings):
 
 def _plan(backend, build, shape, training=True):
     graph = Graph(training)
+    graph.loss_scaled = training and backend.needs_loss_scaling
     x = graph.input("x", shape)
     outputs = [build(graph, graph.scale(x, 2))]
     if training:
@@ -108,8 +109,7 @@ def plan_everything(backend, folder):
         _plan_network(backend, convolutional(8, stride=8) + head)
     _plan(backend, _every_function, Shape(1, 4, 4, 8))
     _plan(backend, _copying, Shape(2, 4, 4, 8), training=False)
-    sizes = tiling.WGMMA_TILES if backend.gpu.spec.has_wgmma else tiling.MMA_SYNC_TILES
-    for size in sizes:
-        with mock.patch.multiple(tiling, WGMMA_TILES=[size], MMA_SYNC_TILES=[size]):
+    for size in tiling.tiles_for(backend.gpu.spec):
+        with mock.patch.object(tiling, "tiles_for", return_value=[size]):
             _plan(backend, _residual, Shape(8, 32, 32, 256))
             _plan(backend, _residual, Shape(8, 32, 32, 256), training=False)

@@ -26,6 +26,7 @@ def normal(*shape, seed=0):
 def run(backend, build, inputs, parameters=(), training=True, delta=None):
     """`build(graph, *inputs, *parameters)` gives the output."""
     graph = Graph(training)
+    graph.loss_scaled = training and backend.needs_loss_scaling  # By 1.
     values = [graph.input(str(number), Shape(*array.shape)) for number, array in enumerate(inputs)]
     output = build(graph, *values, *(graph.parameter("weights", Shape(*array.shape)) for array in parameters))
     delta, deltas = normal(*output.shape, seed=99) if delta is None else delta, []

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from darknet_cli.backends.base import AllReduce, Backend, BuildOptions, Call, DeviceMemoryError
 from darknet_cli.backends.cuda.conv.gemm import pixel_stride
-from darknet_cli.backends.cuda.formats import NumberFormat, Precision, choose_format
+from darknet_cli.backends.cuda.formats import SCALED_FLOAT16, NumberFormat, Precision, choose_format
 from darknet_cli.backends.cuda.gpu import ALIGNMENT, Gpu
 from darknet_cli.backends.cuda.kernels.threads import LANES
 from darknet_cli.backends.cuda.lowering import lower, with_branches
@@ -27,7 +27,7 @@ MAX_ITEMS = 2**31 - 2**24  # In one value. Kernels index with 32 bits, and their
 
 
 class CudaBackend(Backend):
-    """In half precision, training stores bfloat16, which has float32's range.
+    """In half precision, training stores bfloat16, which has float32's range, or on Turing float16 with loss scaling.
 
     Inference stores float16, which has three more bits. A run in which that overflows is repeated in bfloat16 before
     anything is read, and its program stays so.
@@ -40,9 +40,11 @@ class CudaBackend(Backend):
         self.precision: Precision = precision if gpu.spec.has_mma_sync else "fp32"
         self.description = f"{gpu.name}, {'half precision' if self.precision == 'half' else 'float32'}"
         self.unchecked: CudaExecutable | None = None  # It has run in float16, and nobody has read the overflow flag.
+        self.needs_loss_scaling = self.precision == "half" and not gpu.spec.has_bfloat16_mma
+        self._flag_is_stale = False  # Training in float16 may have raised it.
 
     def layout(self, training: bool) -> Layout:
-        dtype = choose_format(self.precision, repeatable=not training).dtype
+        dtype = choose_format(self.precision, self.gpu.spec, repeatable=not training).dtype
         return Layout(dtype, pixel_stride, LANES, async_weight_gradients=True)
 
     def allocate(self, size: int) -> Buffer:
@@ -63,7 +65,8 @@ class CudaBackend(Backend):
     def build(self, setup: Sequence[Call], step: Sequence[Call], options: BuildOptions) -> "CudaExecutable":
         # A run that changes a state or a parameter cannot be repeated.
         repeatable = not options.training and not any(call.op.has_effects for call in step)
-        return CudaExecutable(self, setup, step, choose_format(self.precision, repeatable))
+        number_format = choose_format(self.precision, self.gpu.spec, repeatable, options.loss_scaled)
+        return CudaExecutable(self, setup, step, number_format)
 
     def nccl_problem(self) -> str:
         """Why NCCL cannot be used, or "" if its library loads. No other rank takes part."""
@@ -96,6 +99,10 @@ class CudaBackend(Backend):
     def start(self, executable: "CudaExecutable", launch: Callable[[], None]) -> None:
         if self.unchecked is not executable:  # Otherwise nothing can read the earlier run's results any more.
             self.check_overflow()
+        if self._flag_is_stale and executable.format.fallback:
+            self.gpu.overflowed()
+            self._flag_is_stale = False
+        self._flag_is_stale |= executable.format is SCALED_FLOAT16
         self.gpu.release_uploads()
         launch()
         self.unchecked = executable if executable.format.fallback else None

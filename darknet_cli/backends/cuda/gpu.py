@@ -1,14 +1,17 @@
 """What the back end needs of a GPU. The driver gives a real one, and the simulator one on the host."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
 from darknet_cli.backends.cuda.kernels.threads import Kernel
+from darknet_cli.errors import DarknetError
 from darknet_cli.kernels.lang.memory import Buffer, Pointer
 
 ALIGNMENT = 256  # Of every allocation, in bytes.
+GENERATIONS = (6, 1), (7, 0), (7, 5), (8, 0)  # Pascal, Volta, Turing and Ampere.
 
 
 class GpuSpec(NamedTuple):
@@ -19,10 +22,23 @@ class GpuSpec(NamedTuple):
     shared_bytes: int  # The most that a block may have.
     block_threads: int = 256  # For kernels that take any number.
     threads_per_sm: int = 2048
+    has_tensor_cores: bool = True  # The GTX 16-series is Turing without them.
+    toolkit: int = 13  # The major version of CUDA that compiles for it.
+    real_capability: tuple[int, int] | None = None  # If it is held to an older generation's kernels.
 
     @property
     def has_mma_sync(self) -> bool:
-        """mma.sync on float16 and bfloat16, with cp.async to feed it: Ampere and later."""
+        """mma.sync on float16, with ldmatrix to feed it: Turing and later."""
+        return self.has_tensor_cores and self.compute_capability >= (7, 5)
+
+    @property
+    def has_bfloat16_mma(self) -> bool:
+        """Ampere and later."""
+        return self.compute_capability >= (8, 0)
+
+    @property
+    def has_cp_async(self) -> bool:
+        """Copies from global to shared memory that bypass the registers, and mma.m16n8k16: Ampere and later."""
         return self.compute_capability >= (8, 0)
 
     @property
@@ -39,6 +55,21 @@ class GpuSpec(NamedTuple):
     def architecture(self) -> tuple[int | str, ...]:
         """What to compile for. wgmma exists only in sm_90a."""
         return (*self.compute_capability, "a") if self.has_wgmma else self.compute_capability
+
+
+def held_back(spec: GpuSpec) -> GpuSpec:
+    """DARKNET_CUDA_ARCH=7.5 runs Turing's kernels on a newer GPU, so that they can be tested there."""
+    wanted = os.environ.get("DARKNET_CUDA_ARCH", "")
+    if wanted in ("", dotted(spec.compute_capability)):
+        return spec
+    older = {dotted(each): each for each in GENERATIONS if each < spec.compute_capability}
+    if wanted not in older:
+        raise DarknetError(f"DARKNET_CUDA_ARCH is {wanted!r}, and the older generations are {', '.join(older)}")
+    return spec._replace(compute_capability=older[wanted], real_capability=spec.compute_capability)
+
+
+def dotted(version: tuple[int, int]) -> str:
+    return f"{version[0]}.{version[1]}"
 
 
 class Branch(NamedTuple):

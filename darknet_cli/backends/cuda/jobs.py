@@ -22,6 +22,8 @@ POINTER, ALIGNED, MISALIGNED = "p", "A", "M"
 
 class Target(NamedTuple):
     architecture: tuple[int | str, ...]
+    real_capability: tuple[int, int] | None  # What to assemble for, if that is newer.
+    toolkit: int
     dependent_launch: bool
     words: str
     noalias: bool  # No thread reads through one pointer what it has written through another.
@@ -39,7 +41,8 @@ def job_for(kernel: Kernel, spec: GpuSpec) -> tuple[Job, list[Any]]:
         _note_alignment(signature, words, letters, iter(range(len(words))))
     threads = kernel.threads if kernel.blocks_per_sm > 1 else max(kernel.threads, MAX_THREADS)
     bounds = threads, kernel.blocks_per_sm
-    target = Target(spec.architecture, spec.has_dependent_launch, "".join(letters), noalias, *bounds)
+    gpu = spec.architecture, spec.real_capability, spec.toolkit
+    target = Target(*gpu, spec.has_dependent_launch, "".join(letters), noalias, *bounds)
     return Job(COMPILER, target, signature), words
 
 

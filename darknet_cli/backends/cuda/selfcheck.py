@@ -12,8 +12,9 @@ from darknet_cli.backends.parameter_store import ParameterStore
 from darknet_cli.backends.program import Program
 from darknet_cli.errors import DarknetError
 from darknet_cli.graph.graph import Graph
-from darknet_cli.graph.values import Shape
+from darknet_cli.graph.values import Shape, Value
 from darknet_cli.graph.window import Span, Window
+from darknet_cli.kernels.lang.memory import downcast, upcast
 from darknet_cli.planner.differentiate import differentiate
 
 SHAPE = Shape(2, 9, 7, 32)
@@ -24,8 +25,35 @@ Array = NDArray[Any]
 
 
 def check_kernels(backend: CudaBackend, shape: Shape = SHAPE) -> None:
+    _check_convolutions(backend, shape, backend.needs_loss_scaling)
+    if backend.needs_loss_scaling:  # Turing also has copies of its own for an image's pixels, and bfloat16 in software.
+        _check_convolutions(backend, shape._replace(channels=3), loss_scaled=True)
+        _check_bfloat16(backend)
+
+
+def _compile(graph: Graph, outputs: list[Value], store: ParameterStore) -> Program:
+    try:
+        return Program(graph, outputs, store)
+    except RuntimeError as error:
+        raise DarknetError(f"its kernels do not compile ({str(error).strip().splitlines()[-1]})") from None
+
+
+def _check_bfloat16(backend: CudaBackend) -> None:
+    """Rounding up, down and to even, in a whole vector and in single items."""
+    values = np.array([*(1 + np.arange(9) / 512), -1e30, np.nan], np.float32)
+    graph = Graph(training=True)
+    y = graph.scale(graph.scale(graph.input("x", Shape(1, 1, 1, values.size)), 2), 0.5)
+    program = _compile(graph, [y], ParameterStore(backend, 0))
+    program.write("x", values)
+    program.run()
+    if not np.array_equal(program.read(y).ravel(), upcast(downcast(values, "bfloat16"), "bfloat16"), equal_nan=True):
+        raise DarknetError("its rounding to bfloat16 differs from the CPU's")
+
+
+def _check_convolutions(backend: CudaBackend, shape: Shape, loss_scaled: bool) -> None:
     """Values of −1, 0 and 1 keep every sum exact in each precision, so results must be equal and not merely close."""
     graph, random = Graph(training=True), np.random.default_rng(0)
+    graph.loss_scaled = loss_scaled
     x, outputs = graph.input("x", shape), []
     for groups in (1, shape.channels // 2, shape.channels):
         weights = graph.parameter("weights", Shape(shape.channels, shape.channels // groups, 3, 3))
@@ -35,10 +63,7 @@ def check_kernels(backend: CudaBackend, shape: Shape = SHAPE) -> None:
     store = ParameterStore(backend, graph.parameters[-1].span.stop)
     flat, inputs, delta = (random.integers(-1, 2, size).astype("f4") for size in (store.parameter_count, shape, shape))
     store.write_weights(flat)
-    try:
-        program = Program(graph, outputs, store)
-    except RuntimeError as error:
-        raise DarknetError(f"its kernels do not compile ({str(error).strip().splitlines()[-1]})") from None
+    program = _compile(graph, outputs, store)
     program.write("x", inputs)
     program.write("delta", delta)
     program.run()

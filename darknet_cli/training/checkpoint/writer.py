@@ -148,6 +148,8 @@ class CheckpointWriter:
 
     def diverged(self, symptom: str) -> DarknetError:
         advice = "Lower learning_rate, or raise burn_in or batch; for [yolo] with an IoU loss, set max_delta=5"
+        if self._network.store.backend.needs_loss_scaling:
+            advice += ". This GPU trains in float16, whose range is small: -precision fp32 may be enough"
         has_last = self._start.continues or self._saved > self._start.done
         kept = f"To go back to iteration {self._saved:,}, {self._how_to_resume()}" if has_last else "Nothing was saved"
         return DivergedError(f"training has diverged: {symptom}. {advice}. {kept}")

@@ -24,6 +24,7 @@ from darknet_cli.backends.compilation.vectors import call
 from darknet_cli.backends.cuda import jobs
 from darknet_cli.backends.cuda.compiler import mma  # noqa: F401 (registers its primitives)
 from darknet_cli.backends.cuda.compiler.lanes import ITEM_TYPES, ThreadLanes, is_aligned
+from darknet_cli.backends.cuda.compiler.legalize import legalize
 from darknet_cli.backends.cuda.compiler.ptx import ptx
 from darknet_cli.backends.cuda.kernels.threads import LANES
 
@@ -34,7 +35,8 @@ dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(7, 5
 
 
 def compile_kernel(job: Job) -> bytes:
-    return assemble_ptx(translate(job))[0]
+    assert isinstance(job.target, jobs.Target)
+    return assemble_ptx(translate(job), job.target.real_capability)[0]
 
 
 def translate(job: Job) -> str:
@@ -57,12 +59,13 @@ def translate(job: Job) -> str:
     kinds = types.void(types.int64, types.Tuple(list(_word_types(job.signature))))
     bounds = target.threads, target.blocks
     text: str = cuda.compile_ptx(kernel, kinds, cc=target.architecture, opt=True, launch_bounds=bounds)[0]
-    return text.replace(_find(r"\.entry (\w+)", text), "kernel")
+    return legalize(text.replace(_find(r"\.entry (\w+)", text), "kernel"), target.architecture)
 
 
-def assemble_ptx(text: str) -> tuple[bytes, str]:
+def assemble_ptx(text: str, capability: tuple[int, int] | None = None) -> tuple[bytes, str]:
     """The cubin, and the assembler's report of registers and spills."""
-    options = ["-arch=" + _find(r"\.target (\w+)", text), "-Xptxas=-v", "-no-cache"]
+    architecture = "sm_{}{}".format(*capability) if capability else _find(r"\.target (\w+)", text)
+    options = [f"-arch={architecture}", "-Xptxas=-v", "-no-cache"]
     linker, source = nvjitlink.create(len(options), options), text.encode()
     try:
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), "kernel")

@@ -1,5 +1,7 @@
 """The machine code of `kernels.mma`."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from numba import types
@@ -41,6 +43,39 @@ def _cp_async(site: Site) -> None:
                 ptx(builder, text, [], _shared_address(site, 0), source, Immediate(size), used)
 
 
+def _words_by_width(site: Site, position: int) -> Iterator[int]:
+    """Emit a branch for a copy of two words and one for four. The width is a constant, so only one remains."""
+    narrow = site.builder.icmp_signed("<", site.cast(position, types.int32), I32(8))
+    with site.builder.if_else(narrow) as branches:
+        for branch, words in zip(branches, (2, 4), strict=True):
+            with branch:
+                yield words
+
+
+@primitive(mma.load_global, types.void)
+def _load_global(site: Site) -> None:
+    builder = site.builder
+    source, count = builder.gep(site.values[2], [site.integer(3)]), site.cast(4, types.int32)
+    for size in _words_by_width(site, 5):
+        load = f"ld.global.v{size}.b32 {register_list(0, size)}, [${2 * size}];"
+        text = f"{{ .reg .pred p; setp.gt.s32 p, ${2 * size + 1}, 0; @p {load} }}"
+        words = ptx(builder, text, [I32] * size, *[I32(0)] * size, source, count, tied=size)
+        for word, place in zip(words, _registers(site, 0, size), strict=True):
+            builder.store(builder.bitcast(word, F32), place)
+
+
+@primitive(mma.store_shared, types.void)
+def _store_shared(site: Site) -> None:
+    builder, count = site.builder, site.cast(3, types.int32)
+    for size in _words_by_width(site, 4):
+        words = []
+        for number, place in enumerate(_registers(site, 1, size)):
+            has_low, has_high = (builder.icmp_signed(">", count, I32(2 * number + half)) for half in (0, 1))
+            mask = builder.select(has_high, I32(-1), builder.select(has_low, I32(0xFFFF), I32(0)))
+            words.append(builder.and_(builder.bitcast(builder.load(place), I32), mask))
+        ptx(builder, f"st.shared.v{size}.b32 [$0], {register_list(1, size)};", [], _shared_address(site, 0), *words)
+
+
 @primitive(mma.cp_async_wait, types.void)
 def _cp_async_wait(site: Site) -> None:
     ptx(site.builder, "cp.async.wait_group $0;", [], Immediate(site.cast(0, types.int32)))
@@ -72,14 +107,17 @@ def _ldmatrix(site: Site) -> None:
                     builder.store(builder.bitcast(word, F32), place)
 
 
-@primitive(mma.mma_sync, types.void)
-def _mma_sync(site: Site) -> None:
+def _mma_sync(depth: int, site: Site) -> None:
     builder, kind, acc = site.builder, site.types[6].dtype, register_list(0, 4)
-    words = [builder.bitcast(builder.load(place), I32) for place in _registers(site, 2, 4) + _registers(site, 4, 2)]
-    name = f"mma.sync.aligned.m16n8k16.row.col.f32.{kind}.{kind}.f32"
-    _update(
-        site, f"{name} {acc}, {register_list(8, 4)}, {register_list(12, 2)}, {acc};", _registers(site, 0, 4), *words
-    )
+    a, b = _registers(site, 2, depth // 4), _registers(site, 4, depth // 8)
+    words = [builder.bitcast(builder.load(place), I32) for place in a + b]
+    name = f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{kind}.{kind}.f32"
+    operands = f"{register_list(8, len(a))}, {register_list(8 + len(a), len(b))}"
+    _update(site, f"{name} {acc}, {operands}, {acc};", _registers(site, 0, 4), *words)
+
+
+primitive(mma.mma_sync, types.void)(partial(_mma_sync, 16))
+primitive(mma.mma_sync_k8, types.void)(partial(_mma_sync, 8))
 
 
 @primitive(mma.shared_address, types.int32)

@@ -59,14 +59,21 @@ MMA_SYNC_TILES = (
     TileConfig(128, 32, 4, 3, 2),
     TileConfig(128, 64, 4, 3, 2),
 )
+# Turing has 64 KiB of shared memory. A larger tile's accumulators would leave room for one block only.
+TURING_TILES = (TileConfig(64, 32, 4, 1, 3), TileConfig(64, 64, 4, 1, 3), TileConfig(128, 32, 4, 1, 3))
 IMAGE_TILE = TileConfig(128, 32, 4, 2, 4)  # With a single step, only many blocks at once can hide its latency.
+
+
+def tiles_for(spec: GpuSpec) -> tuple[TileConfig, ...]:
+    return WGMMA_TILES if spec.has_wgmma else MMA_SYNC_TILES if spec.has_cp_async else TURING_TILES
 
 
 def _stage_bytes(config: TileConfig, transposed: bool) -> int:
     return (config.rows + max(config.columns, gemm_mma.TILE_K * transposed)) * gemm_mma.ROW_BYTES
 
 
-def _mma_tile(config: TileConfig, copy_width: int, transposed: bool, uses_wgmma: bool) -> gemm_mma.MmaTile:
+def _mma_tile(config: TileConfig, copy_width: int, transposed: bool, spec: GpuSpec) -> gemm_mma.MmaTile:
+    uses_wgmma = spec.has_wgmma
     warps_n = 1 if uses_wgmma or config.rows // config.warps >= config.columns // 2 else 2
     warps_m = config.warps // warps_n
     threads, overlap = config.warps * WARP, config.overlap * uses_wgmma
@@ -89,6 +96,8 @@ def _mma_tile(config: TileConfig, copy_width: int, transposed: bool, uses_wgmma:
         transposed=Fixed(transposed),
         uses_wgmma=Fixed(uses_wgmma),
         wgmma_shape=WgmmaShape(config.columns, transposed),
+        main_loop=gemm_mma.multistage_loop if spec.has_cp_async else gemm_mma.prefetching_loop,
+        mma=gemm_mma.one_mma if spec.has_cp_async else gemm_mma.two_mmas,
         load_stage=gemm_mma.load_weight_gradient if transposed else gemm_mma.load_forward,
         start=gemm_mma.issue_wgmma if uses_wgmma else gemm_mma.no_op,
         finish=gemm_mma.wait_wgmma if uses_wgmma else gemm_mma.issue_mma_sync,
@@ -97,7 +106,7 @@ def _mma_tile(config: TileConfig, copy_width: int, transposed: bool, uses_wgmma:
 
 
 def _mma_plan(shape: GemmShape, config: TileConfig, splits: int, copy_width: int, spec: GpuSpec) -> GemmPlan:
-    tile = _mma_tile(config, copy_width, shape.weight_gradient, spec.has_wgmma)
+    tile = _mma_tile(config, copy_width, shape.weight_gradient, spec)
     steps = ceil_div(shape.k, gemm_mma.TILE_K)
     steps_per_split = ceil_div(steps, splits)
     staging = 4 * tile.pitch * (config.columns if shape.weight_gradient else config.rows)
@@ -121,8 +130,12 @@ def plan_mma(shape: GemmShape, copy_width: int, spec: GpuSpec) -> GemmPlan:
 
 def _candidates(shape: GemmShape, copy_width: int, spec: GpuSpec) -> Iterator[tuple[TileConfig, int]]:
     steps = ceil_div(shape.k, gemm_mma.TILE_K)
-    configs = WGMMA_TILES if spec.has_wgmma else MMA_SYNC_TILES
-    for config in [IMAGE_TILE] if steps == 1 and copy_width < LANES and not shape.weight_gradient else configs:
+    configs = tiles_for(spec)
+    if copy_width < LANES and not spec.has_cp_async:
+        configs = configs[:1]  # Twice as many copies are prefetched, and a larger tile's would spill.
+    elif copy_width < LANES and steps == 1 and not shape.weight_gradient:
+        configs = (IMAGE_TILE,)
+    for config in configs:
         # Most GPUs have far less shared memory than those of data centres. Two blocks matter more than a deep ring.
         room = (spec.shared_bytes - 1024) // min(config.blocks_per_sm, 2) // _stage_bytes(config, shape.weight_gradient)
         config = config._replace(stages=min(config.stages, room))

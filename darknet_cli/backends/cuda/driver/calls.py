@@ -1,6 +1,7 @@
 """Checked calls, and what can be asked of the driver before a GPU is opened."""
 
 import ctypes
+import re
 import weakref
 from typing import Any
 
@@ -10,6 +11,10 @@ from numpy.typing import NDArray
 
 from darknet_cli.backends.cuda.gpu import GpuSpec
 from darknet_cli.errors import DarknetError
+
+TOOLKIT = driver.CUDA_VERSION // 1000  # The major version of the installed CUDA packages.
+# Turing GPUs that run tensor-core instructions, but slowly, on other units. The driver tells them apart by name alone.
+_NO_TENSOR_CORES = re.compile(r"GTX 16|\bMX\d|\bT\d{3,4}\b")
 
 
 class DriverError(DarknetError):
@@ -49,13 +54,15 @@ def describe_gpu(index: int) -> tuple[str, GpuSpec, int]:
         key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call(driver.cuDeviceGetAttribute, key, device))
 
+    name = call(driver.cuDeviceGetName, 256, device).split(b"\0")[0].decode()
     spec = GpuSpec(
         (attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
         attribute("MULTIPROCESSOR_COUNT"),
-        attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        max(attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"), attribute("MAX_SHARED_MEMORY_PER_BLOCK")),
         threads_per_sm=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        has_tensor_cores=not _NO_TENSOR_CORES.search(name),
+        toolkit=TOOLKIT,
     )
-    name = call(driver.cuDeviceGetName, 256, device).split(b"\0")[0].decode()
     return name, spec, call(driver.cuDeviceTotalMem, device)
 
 

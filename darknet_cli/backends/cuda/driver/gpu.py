@@ -14,14 +14,13 @@ from darknet_cli.backends.cuda.driver.calls import (
     DriverError,
     Owned,
     call,
-    describe_gpu,
     new_event,
     new_stream,
     pinned,
 )
 from darknet_cli.backends.cuda.driver.graphs import GraphCapture
 from darknet_cli.backends.cuda.driver.uploads import UploadQueue
-from darknet_cli.backends.cuda.gpu import ALIGNMENT, Branch
+from darknet_cli.backends.cuda.gpu import ALIGNMENT, Branch, GpuSpec
 from darknet_cli.backends.cuda.kernels.threads import Kernel, round_up
 from darknet_cli.graph.values import ITEM_BYTES
 from darknet_cli.kernels.lang.memory import Buffer, Pointer
@@ -32,9 +31,8 @@ DOWNLOAD_BYTES = 4 << 20
 class DriverGpu:
     host_memory = False
 
-    def __init__(self, index: int) -> None:
-        name, self.spec, _ = describe_gpu(index)
-        self.name = f"GPU {index}: {name}"
+    def __init__(self, index: int, name: str, spec: GpuSpec) -> None:
+        self.spec, self.name = spec, f"GPU {index}: {name}"
         self._context = call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, index))
         self._make_current()
         self.stream, self._overflow_flag, self._download_buffer = new_stream(), pinned(4), pinned(DOWNLOAD_BYTES)

@@ -3,6 +3,8 @@
 Each step of the main loop multiplies 64 items along k. Copies run some steps ahead, into a ring of stages in shared
 memory. A stage is made of panels with rows of 128 bytes, in which 16-byte chunks are XOR-swizzled against bank
 conflicts. The forward pass sums along those rows. The weight gradient sums over pixels, so it reads panels transposed.
+
+Turing has no cp.async. It has one stage, and prefetches the next step's operands into registers.
 """
 
 from typing import Any, NamedTuple
@@ -16,8 +18,11 @@ from darknet_cli.backends.cuda.kernels.mma import (
     cp_async_wait,
     fence_proxy_async,
     ldmatrix,
+    load_global,
     mma_sync,
+    mma_sync_k8,
     shared_address,
+    store_shared,
     wgmma,
     wgmma_commit,
     wgmma_fence,
@@ -41,6 +46,7 @@ from darknet_cli.kernels.lang.memory import Pointer
 TILE_K = 64
 ROW_BYTES = 2 * TILE_K
 PANEL_BYTES = TILE_K * ROW_BYTES
+ASYNC, TO_REGISTERS, TO_SHARED = range(3)  # A whole copy, or one of its two halves on Turing.
 
 
 class MmaTile(NamedTuple):
@@ -62,6 +68,8 @@ class MmaTile(NamedTuple):
     transposed: Fixed
     uses_wgmma: Fixed
     wgmma_shape: WgmmaShape
+    main_loop: Body
+    mma: Body  # For 16 items along k.
     load_stage: Body
     start: Body  # A step's MMA work before the next stage's copies are issued,
     finish: Body  # and after.
@@ -74,19 +82,45 @@ def _swizzled(panel: int, row: int, item: int) -> int:
     return i32(panel + row * ROW_BYTES + (2 * item ^ (row & 7) << 4))
 
 
+class Copying(NamedTuple):
+    kind: int
+    held: Pointer  # The thread's share of a stage, in registers.
+
+
 @compiled
-def _copy_im2col(a: GemmArgs, group: int, panel: int, rows: int, pixel: int, k: int) -> None:
+def _copy(how: Copying, slot: int, address: int, source: Pointer, index: int, count: int, width: int) -> None:
+    if how.kind == ASYNC:
+        cp_async(address, source, index, count, width)
+    elif how.kind == TO_REGISTERS:
+        load_global(how.held, slot, source, index, count, width)
+    else:
+        store_shared(address, how.held, slot, count, width)
+
+
+@compiled
+def _slot(tile: MmaTile, panel: int, part: int, width: int) -> int:
+    """The first register that holds a copy."""
+    return panel // (4 * tile.threads) + part * width // 2
+
+
+@compiled
+def _copy_im2col(a: GemmArgs, how: Copying, group: int, panel: int, rows: int, pixel: int, k: int) -> None:
     copy_width, thread = a.tile.copy_width, thread_index()
     per_row = TILE_K // copy_width
     item = (thread & per_row - 1) * copy_width
     for part in range(rows * per_row // a.tile.threads):
         row = i32(thread // per_row + part * (a.tile.threads // per_row))
         index, count = im2col_index(a.im2col, group, i32(pixel + row), i32(k + item), copy_width)
-        cp_async(_swizzled(panel, row, item), a.im2col.x.data, index, count, copy_width)
+        if how.kind == TO_SHARED and not a.im2col.taps.has_padding:
+            count = i32(copy_width)  # The registers hold zeros already, wherever the image ends.
+        slot = _slot(a.tile, panel, part, copy_width)
+        _copy(how, slot, _swizzled(panel, row, item), a.im2col.x.data, index, count, copy_width)
 
 
 @compiled
-def _copy_matrix(a: GemmArgs, panel: int, rows: int, width: int, first_row: int, first_column: int) -> None:
+def _copy_matrix(
+    a: GemmArgs, how: Copying, panel: int, rows: int, width: int, first_row: int, first_column: int
+) -> None:
     """Whole chunks: what lies beyond the last column reaches only accumulators that are never stored."""
     thread, per_row = thread_index(), width // LANES
     item = (thread & per_row - 1) * LANES
@@ -94,26 +128,30 @@ def _copy_matrix(a: GemmArgs, panel: int, rows: int, width: int, first_row: int,
         row = i32(thread // per_row + part * (a.tile.threads // per_row))
         if rows * per_row >= a.tile.threads or row < rows:
             index, count = matrix_index(a.matrix, i32(first_row + row), i32(first_column + item), LANES)
-            cp_async(_swizzled(panel, row, item), a.matrix.data, index, LANES if count > 0 else 0, LANES)
+            count = LANES if count > 0 or how.kind == TO_SHARED else 0
+            slot = _slot(a.tile, panel, part, LANES)
+            _copy(how, slot, _swizzled(panel, row, item), a.matrix.data, index, count, LANES)
 
 
 @compiled
-def load_forward(a: GemmArgs, work: BlockWork, stage: int, start: int) -> None:
+def load_forward(a: GemmArgs, how: Copying, work: BlockWork, stage: int, start: int) -> None:
     tile = a.tile
-    _copy_im2col(a, work.group, stage, tile.rows, work.row, start)
+    _copy_im2col(a, how, work.group, stage, tile.rows, work.row, start)
     first_filter = i32(work.group * a.columns + work.column)
-    _copy_matrix(a, i32(stage + tile.rows * ROW_BYTES), tile.columns, TILE_K, first_filter, start)
+    _copy_matrix(a, how, i32(stage + tile.rows * ROW_BYTES), tile.columns, TILE_K, first_filter, start)
 
 
 @compiled
-def load_weight_gradient(a: GemmArgs, work: BlockWork, stage: int, start: int) -> None:
+def load_weight_gradient(a: GemmArgs, how: Copying, work: BlockWork, stage: int, start: int) -> None:
     tile = a.tile
     for panel in range(tile.rows // TILE_K):
-        _copy_im2col(a, work.group, i32(stage + panel * PANEL_BYTES), TILE_K, start, i32(work.row + panel * TILE_K))
+        _copy_im2col(
+            a, how, work.group, i32(stage + panel * PANEL_BYTES), TILE_K, start, i32(work.row + panel * TILE_K)
+        )
     for panel in range(ceil_div(tile.columns, TILE_K)):
         target = i32(stage + tile.rows * ROW_BYTES + panel * PANEL_BYTES)
         first_filter = i32(work.group * a.columns + work.column + panel * TILE_K)
-        _copy_matrix(a, target, TILE_K, min(tile.columns, TILE_K), start, first_filter)
+        _copy_matrix(a, how, target, TILE_K, min(tile.columns, TILE_K), start, first_filter)
 
 
 @compiled
@@ -135,8 +173,19 @@ def _load_fragment(tile: MmaTile, target: Pointer, index: int, panels: int, oute
 
 
 @compiled
+def one_mma(acc: Pointer, index: int, a: Pointer, i: int, b: Pointer, j: int, like: Pointer) -> None:
+    mma_sync(acc, index, a, i, b, j, like)
+
+
+@compiled
+def two_mmas(acc: Pointer, index: int, a: Pointer, i: int, b: Pointer, j: int, like: Pointer) -> None:
+    mma_sync_k8(acc, index, a, i, b, j, like)
+    mma_sync_k8(acc, index, a, i + 2, b, j + 1, like)
+
+
+@compiled
 def issue_mma_sync(tile: MmaTile, acc: Pointer, stage: int, like: Pointer) -> None:
-    """mma.sync, for Ampere and everything later."""
+    """mma.sync, for Turing and everything later."""
     row, column = _place_in_tile(tile)
     odd, upper = thread_index() & 8, thread_index() >> 1 & 8
     a_operand, b_operand = registers(), registers()
@@ -149,8 +198,8 @@ def issue_mma_sync(tile: MmaTile, acc: Pointer, stage: int, like: Pointer) -> No
             _load_fragment(tile, b_operand, 0, i32(stage + tile.rows * ROW_BYTES), outer, k16 * 16 + odd)
             for fragment in range(tile.fragments_m):
                 index = fragment * tile.warp_columns // 2 + pair * 8
-                mma_sync(acc, index, a_operand, 4 * fragment, b_operand, 0, like)
-                mma_sync(acc, index + 4, a_operand, 4 * fragment, b_operand, 2, like)
+                tile.mma(acc, index, a_operand, 4 * fragment, b_operand, 0, like)
+                tile.mma(acc, index + 4, a_operand, 4 * fragment, b_operand, 2, like)
 
 
 @compiled
@@ -189,12 +238,28 @@ def no_op(tile: MmaTile, acc: Pointer, stage: int, like: Pointer) -> None:
 
 
 @compiled
-def _main_loop(a: GemmArgs, work: BlockWork, acc: Pointer) -> None:
-    tile, like = a.tile, a.im2col.x.data
+def prefetching_loop(a: GemmArgs, work: BlockWork, acc: Pointer) -> None:
+    """A step's loads from global memory are under way while the previous step multiplies."""
+    tile, held = a.tile, registers()
+    start, end = i32(work.first_step * TILE_K), i32((work.first_step + work.steps) * TILE_K)
+    tile.load_stage(a, Copying(TO_REGISTERS, held), work, i32(0), start)
+    while start < end:
+        sync_threads()  # Nobody still reads the stage.
+        tile.load_stage(a, Copying(TO_SHARED, held), work, i32(0), start)
+        sync_threads()
+        start = i32(start + TILE_K)
+        if start < end:
+            tile.load_stage(a, Copying(TO_REGISTERS, held), work, i32(0), start)
+        tile.finish(tile, acc, i32(0), a.im2col.x.data)
+
+
+@compiled
+def multistage_loop(a: GemmArgs, work: BlockWork, acc: Pointer) -> None:
+    tile, like, how = a.tile, a.im2col.x.data, Copying(ASYNC, registers())
     ahead, ring_bytes = tile.pending_copies + 1, tile.stages * tile.stage_bytes
     for early in range(ahead):
         if early < work.steps:
-            tile.load_stage(a, work, i32(early * tile.stage_bytes), i32((work.first_step + early) * TILE_K))
+            tile.load_stage(a, how, work, i32(early * tile.stage_bytes), i32((work.first_step + early) * TILE_K))
         cp_async_commit()
     step, read_stage, write_stage = i32(0), i32(0), i32(ahead * tile.stage_bytes)
     while step < work.steps:
@@ -204,7 +269,7 @@ def _main_loop(a: GemmArgs, work: BlockWork, acc: Pointer) -> None:
         sync_threads()  # Everyone's copies for this step have landed, and nobody still reads the stage to be refilled.
         tile.start(tile, acc, read_stage, like)
         if i32(step + ahead) < work.steps:
-            tile.load_stage(a, work, write_stage, i32((work.first_step + step + ahead) * TILE_K))
+            tile.load_stage(a, how, work, write_stage, i32((work.first_step + step + ahead) * TILE_K))
         cp_async_commit()
         tile.finish(tile, acc, read_stage, like)
         step, read_stage, write_stage = (
@@ -250,7 +315,7 @@ def _staged_vector(tile: MmaTile, part: int) -> tuple[int, int, Lanes]:
 @compiled
 def mma_gemm(a: GemmArgs) -> None:
     work, acc = block_work(a), registers()
-    _main_loop(a, work, acc)
+    a.tile.main_loop(a, work, acc)
     _stage_accumulators(a.tile, acc)
     for part in range(a.tile.accumulators // LANES):
         row, column, vector = _staged_vector(a.tile, part)
@@ -261,7 +326,7 @@ def mma_gemm(a: GemmArgs) -> None:
 def mma_weight_gradient(a: Any) -> None:
     """One split's partial weight gradient. The partials have room for whole tiles, with a line for each filter."""
     work, acc, partials = block_work(a), registers(), a.result
-    _main_loop(a, work, acc)
+    a.tile.main_loop(a, work, acc)
     _stage_accumulators(a.tile, acc)
     for part in range(a.tile.accumulators // LANES):
         column, row, vector = _staged_vector(a.tile, part)

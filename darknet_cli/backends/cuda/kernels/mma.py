@@ -34,6 +34,19 @@ def cp_async_wait(pending: int) -> None:
             land()
 
 
+def load_global(target: Pointer, slot: int, source: Pointer, index: int, count: int, width: int) -> None:
+    """ld.global: `width` items from source[index] on into the registers from target[slot] on; zeros if `count` is 0."""
+    assert count == 0 or (source + index).address % (2 * width) == 0
+    (target + slot).view(width // 2).view(np.uint16)[:] = (source + index).view(width).view(np.uint16) if count else 0
+
+
+def store_shared(address: int, source: Pointer, slot: int, count: int, width: int) -> None:
+    """st.shared: fill `width` items with `count` from the registers at source[slot] on, and then zeros."""
+    assert address % (2 * width) == 0
+    items = (source + slot).view(width // 2).view(np.uint16)
+    _shared_items()[address // 2 :][:width] = np.where(np.arange(width) < count, items, 0)
+
+
 def ldmatrix(target: Pointer, index: int, address: int, transposed: int) -> None:
     """ldmatrix: a warp loads four 8 × 8 matrices. Each lane names one row, and gets two items of each matrix."""
     starts = np.array(current.exchange(address)).reshape(4, 8, 1) // 2
@@ -48,6 +61,13 @@ def mma_sync(acc: Pointer, index: int, a: Pointer, i: int, b: Pointer, j: int, l
     blocks = _values(np.array(current.exchange(mine)), like).reshape(8, 4, 6, 2).transpose(2, 0, 1, 3).reshape(6, 8, 8)
     product = np.block([[blocks[0], blocks[2]], [blocks[1], blocks[3]]]) @ np.hstack(list(blocks[4:])).T
     (acc + index).view(4)[:] += _lane_fragment(product)
+
+
+def mma_sync_k8(acc: Pointer, index: int, a: Pointer, i: int, b: Pointer, j: int, like: Pointer) -> None:
+    """mma.sync.m16n8k8, Turing's largest. Its fragments are the first or the second half of those above."""
+    mine = np.concatenate([(a + i).view(2).view(np.uint16), (b + j).view(1).view(np.uint16)])
+    blocks = _values(np.array(current.exchange(mine)), like).reshape(8, 4, 3, 2).transpose(2, 0, 1, 3).reshape(3, 8, 8)
+    (acc + index).view(4)[:] += _lane_fragment(np.vstack(list(blocks[:2])) @ blocks[2].T)
 
 
 @dataclass(frozen=True)
