@@ -34,16 +34,13 @@ def half(gpu):
 
 
 @pytest.fixture
-def turing(request, cuda_extra, monkeypatch):
+def turing(half, monkeypatch):
     """Half precision with Turing's kernels, which every later GPU can run too."""
     monkeypatch.setenv("DARKNET_CUDA_ARCH", "7.5")
     if ON_A_GPU:
         from darknet_cli.backends.cuda.opening import open_gpu
 
-        if not request.getfixturevalue("gpu").spec.has_mma_sync:
-            pytest.skip("this GPU has no half-precision path")
         return CudaBackend(open_gpu(int(os.environ["TEST_GPU"]), "fp32").gpu, "half")
-    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
     return CudaBackend(SimulatedGpu(held_back(SIMULATED._replace(shared_bytes=64 * 1024))), "half")
 
 
