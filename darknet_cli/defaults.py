@@ -6,6 +6,7 @@ HIER = 0.5  # The probability above which a class tree is followed down to a chi
 
 IOU_THRESH = 0.5  # The IoU above which a detection matches a ground-truth box.
 POINTS = 0  # The recall points that AP is sampled at; 0 for the exact area.
+MINUTES = 5  # The budget of a training that is given no cfg.
 MAP_EPOCHS = 4  # Between two measurements of mAP in training.
 
 TOP = 5  # The k of top-k, for `classify` and in training.

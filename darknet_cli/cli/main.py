@@ -41,6 +41,7 @@ FAMILIES = [
         train="train",
         classifier="predict demo valid valid10 validmulti validfull validcrop label test",
         check="check",
+        project="new",
     ),
     _family(
         "yolo", "`detector` with the VOC classes and no data file.", train="train", presets="test demo valid recall"

@@ -97,9 +97,10 @@ segmenter_demo = isegmenter_demo = _demo("segmenter", "Paint the masks over each
 @on_all_ranks
 def tag_train(data: Path, cfg: Path, measure: bool, show_imgs: bool, **flags: Any) -> None:
     """Learn the class ids in each image's label file."""
+    from darknet_cli.layers.architecture import Architecture
     from darknet_cli.tasks.other.tag import train
 
-    train(read_data(data), cfg, read_options(**flags), measure, show_imgs)
+    train(read_data(data), Architecture.read(cfg), read_options(**flags), measure, show_imgs)
 
 
 _top = click.option("-t", "top", type=POSITIVE, default=10, help="How many tags to print.")

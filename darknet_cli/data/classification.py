@@ -29,13 +29,13 @@ class ClassifierSampler:
     def __init__(
         self, images: ClassifiedImages, settings: Augmentation, seed: int, parents: Sequence[int] | None = None
     ) -> None:
-        self._settings, self._mixes = settings, settings.mixes
+        self._settings = settings
         self._outputs = len(images.labels)
         self._classes = images.classes
         # A classifier's contrastive pair differs in everything but the image.
         pairing = replace(settings, contrastive_jit_flip=True, contrastive_color=True)
         self._order = SampleOrder(len(images), pairing, seed)
-        self._cache = cached_images(images.image, settings)
+        self._cache = cached_images(images.image, settings, len(images))
         self._parents = None if parents is None else [int(parent) for parent in parents]
         self._groups = Tree([], np.array(self._parents or [], np.int32)).groups
 
@@ -47,10 +47,11 @@ class ClassifierSampler:
         return {"pixels": blank_pixels(request, self._settings.channels), "targets": targets}
 
     def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
-        canvas, settings = batch["pixels"][row], self._settings
+        canvas, settings = batch["pixels"][row], self._settings.at(request.first + row)
         rng = self._order.rng_for(request.first + row, request.frames)
         first = self._order.image(rng)
-        mix = rng.mixing.choice(self._mixes) if self._mixes and rng.mixing.random() < 0.5 else None
+        mixes = settings.mixes
+        mix = rng.mixing.choice(mixes) if mixes and rng.mixing.random() < 0.5 else None
         if mix == "mosaic":
             shares = self._mosaic(canvas, first, rng)
         else:

@@ -28,11 +28,16 @@ def crop_range(settings: Augmentation) -> tuple[int, int]:
 
 
 def cached_images(
-    load: Callable[[int, int, tuple[int, int]], ImageArray], settings: Augmentation
+    load: Callable[[int, int, tuple[int, int]], ImageArray], settings: Augmentation, count: int = 0
 ) -> LruCache[ImageArray]:
     """`load(index, channels, at_least)`, with no more detail than the largest scale needs."""
     largest = crop_range(settings)[1]
-    return LruCache(lambda index: load(index, settings.channels, (largest, largest)), lambda image: image.nbytes)
+    return LruCache(
+        lambda index: load(index, settings.channels, (largest, largest)),
+        lambda image: image.nbytes,
+        count=count,
+        whole_set_limit=settings.cache_bytes if count else 0,
+    )
 
 
 def random_crop(settings: Augmentation, generator: Random, image: ImageArray, width: int, height: int) -> pixels.Affine:

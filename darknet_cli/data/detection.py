@@ -43,7 +43,10 @@ class DetectionSampler:
         self._images, self._settings = images, settings
         self._order = SampleOrder(len(images), settings, seed)
         self._cache = LruCache(
-            partial(_load, images, classes, settings), lambda entry: entry.image.nbytes + entry.boxes.nbytes, 2 << 30
+            partial(_load, images, classes, settings),
+            lambda entry: entry.image.nbytes + entry.boxes.nbytes,
+            count=len(images),
+            whole_set_limit=settings.cache_bytes,
         )
         # Darknet's detector has no cutmix.
         self._mix = next((mix for mix in settings.mixes if mix != "cutmix"), None)
@@ -65,18 +68,22 @@ class DetectionSampler:
     def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
         canvas, truth = batch["pixels"][row], batch["boxes"][row, 0]
         rng = self._order.rng_for(request.first + row, request.frames)
-        first = self._cache[self._order.image(rng)]
+        first, settings = self._cache[self._order.image(rng)], self._settings.at(request.first + row)
         if first.only_class is not None:
-            self._render(canvas, first, rng)
+            self._render(canvas, first, rng, settings)
             truth[0, :5] = first.only_class, NO_BOX, NO_BOX, NO_BOX, NO_BOX
             return
-        mix = self._mix if rng.mixing.random() < 0.5 and min(request.width, request.height) > 1 else None
+        mix = (
+            self._mix
+            if rng.mixing.random() < 0.5 and min(request.width, request.height) > 1 and settings.mixes
+            else None
+        )
         if mix == "mosaic":
             boxes = self._mosaic(canvas, first, rng)
         elif mix == "mixup":
             boxes = self._mixup(canvas, first, rng)
         else:
-            boxes = self._render(canvas, first, rng)
+            boxes = self._render(canvas, first, rng, settings)
         write_ground_truth(truth, boxes, request, rng.mixing)
 
     def _mosaic(self, canvas: ImageArray, first: LabelledImage, rng: SampleRng) -> Boxes:
@@ -85,12 +92,18 @@ class DetectionSampler:
         sources.insert(int(4 * rng.mixing.random()), first)
         quadrants = [(Cut(x, right), Cut(y, below)) for below in (False, True) for right in (False, True)]
         return np.concatenate(
-            [self._render(canvas, each, rng, cuts) for each, cuts in zip(sources, quadrants, strict=True)]
+            [
+                self._render(canvas, each, rng, self._settings, cuts)
+                for each, cuts in zip(sources, quadrants, strict=True)
+            ]
         )
 
     def _mixup(self, canvas: ImageArray, first: LabelledImage, rng: SampleRng) -> Boxes:
         other = np.empty_like(canvas)
-        boxes = self._render(canvas, first, rng), self._render(other, self._partner(first, rng), rng)
+        boxes = (
+            self._render(canvas, first, rng, self._settings),
+            self._render(other, self._partner(first, rng), rng, self._settings),
+        )
         canvas[:] = pixels.average(canvas, other)
         return np.concatenate(boxes)
 
@@ -100,10 +113,14 @@ class DetectionSampler:
         return partner if partner.only_class is None else first
 
     def _render(
-        self, canvas: ImageArray, source: LabelledImage, rng: SampleRng, cuts: tuple[Cut, Cut] | None = None
+        self,
+        canvas: ImageArray,
+        source: LabelledImage,
+        rng: SampleRng,
+        settings: Augmentation,
+        cuts: tuple[Cut, Cut] | None = None,
     ) -> Boxes:
         """Draw an augmented image over the canvas or one quadrant. Returns its boxes, in the canvas's pixels."""
-        settings = self._settings
         height, width, _ = source.image.shape
         x, y = geometry = random_geometry(settings, rng.geometry, width / height, canvas.shape[1], len(canvas), cuts)
         outside = None if x.covered and y.covered else source.mean

@@ -1,5 +1,6 @@
 """The steps of augmentation that touch pixels. Each is a few OpenCV calls, which run without the interpreter's lock."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from random import Random
@@ -51,6 +52,24 @@ def jitter_hsv(image: ImageArray, settings: Augmentation, generator: Random) -> 
 @lru_cache(maxsize=1024)
 def _scaled_levels(factor_in_256ths: int) -> NDArray[np.uint8]:
     return np.array(np.rint(_LEVELS * (factor_in_256ths / 256)).clip(0, 255), np.uint8)
+
+
+def log_uniform(generator: Random, limit: float) -> float:
+    """A factor between 1 / `limit` and `limit`."""
+    return math.pow(limit or 1, generator.uniform(-1, 1))
+
+
+def jitter_colour_matrix(image: ImageArray, settings: Augmentation, generator: Random) -> ImageArray:
+    """The same kind of change as one matrix about the grey axis, which takes a single pass where HSV takes three."""
+    turn = 2 * math.pi * generator.uniform(-settings.hue, settings.hue)
+    gain, chroma = log_uniform(generator, settings.exposure), log_uniform(generator, settings.saturation)
+    if image.shape[2] == 1:
+        return as_image(cv2.convertScaleAbs(image, None, gain))
+    along, around = gain * chroma * math.cos(turn), gain * chroma * math.sin(turn) / math.sqrt(3)
+    grey = (gain - along) / 3
+    a, b, c = grey + along, grey - around, grey + around
+    matrix = np.array(((a, b, c, 0), (c, a, b, 0), (b, c, a, 0), (0, 0, 0, 1)))
+    return as_image(cv2.transform(image, matrix[: image.shape[2], : image.shape[2]].copy()))
 
 
 def blur(image: ImageArray, size: int) -> ImageArray:

@@ -1,7 +1,11 @@
 """What the samplers need to know from the cfg."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
+
+EASED = 0.4  # The strength that `ease_off` leaves.
+_CROPS = "min_crop", "max_crop"
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,10 @@ class Augmentation:
     mixup: int = 0
     cutmix: bool = False
     mosaic: bool = False
+    # The memory that the decoded images may take, if all of them fit.
+    cache_bytes: int = 0
+    # From this sample on, the settings are `eased`.
+    first_eased_sample: int | None = None
     # Pairs of samples show the same image.
     contrastive: bool = False
     contrastive_jit_flip: bool = False
@@ -32,8 +40,7 @@ class Augmentation:
     letter_box: bool = False
     mosaic_bound: bool = False
     max_boxes: int = 200
-    object_mosaic: float = 0
-    total_samples: int = 0
+    object_mosaic: bool = False
     # How many classes a label with cx = cy = 0 may name; 0 drops such labels.
     boxless_classes: int = 0
     track: bool = False
@@ -53,6 +60,23 @@ class Augmentation:
         """Take each field that `options` (the [net] section) has under the same name, and then `others`."""
         found = {field.name: getattr(options, field.name, None) for field in fields(cls)} | others
         return cls(**{name: value for name, value in found.items() if value is not None})
+
+    @cached_property
+    def eased(self) -> Self:
+        """For the end of a run: weaker distortion, and no mixing or mirroring, so that samples resemble real inputs.
+
+        A model that ends on unmirrored images can still tell left from right where its classes need that.
+        """
+        factors = {key: getattr(self, key) ** EASED for key in ("saturation", "exposure", "resize", "aspect")}
+        amounts = {key: getattr(self, key) * EASED for key in ("hue", "jitter", "angle")}
+        crops: dict[str, Any] = {
+            key: round(self.width + EASED * ((getattr(self, key) or self.width) - self.width)) for key in _CROPS
+        }
+        off: dict[str, Any] = dict.fromkeys(("flip", "mixup", "cutmix", "mosaic", "object_mosaic"), False)
+        return replace(self, **factors, **amounts, **crops, **off)
+
+    def at(self, sample: int) -> Self:
+        return self if self.first_eased_sample is None or sample < self.first_eased_sample else self.eased
 
     @property
     def mixes(self) -> tuple[str, ...]:

@@ -29,6 +29,8 @@ class NetOptions(Options):
     momentum: float = option(default=0.9, minimum=0, maximum=1)
     decay: float = option(default=0.0001, minimum=0)
     optimizer: Literal["darknet", "muon"] = option(default="darknet")  # Darknet's is SGD, or Adam with adam=1.
+    weight_decay: float = option(default=0.0, minimum=0)  # Muon's, which is decoupled from the gradient.
+    mixed_precision: bool = option(default=False)  # Train in 16 bits where the device has them.
     adam: bool = option(default=False)
     b1: float = option("B1", default=0.9, minimum=0, maximum=1)
     b2: float = option("B2", default=0.999, minimum=0, maximum=1)
@@ -65,7 +67,8 @@ class NetOptions(Options):
     cutmix: bool = option(default=False)
     mosaic: bool = option(default=False)
     mosaic_bound: bool = option(default=False)
-    object_mosaic: float = option(default=0.0, minimum=0, maximum=1)  # The share of the run that it lasts for.
+    ease_off: float = option(default=0.0, minimum=0, maximum=1)  # The run's last share, with weaker augmentation.
+    object_mosaic: bool = option(default=False)
     crop_width: int = option(default=0, minimum=1, maximum=MAX_SIDE)  # Its window. Defaults to the width.
     crop_height: int = option(default=0, minimum=1, maximum=MAX_SIDE)
     letter_box: bool = option(default=False)
@@ -131,8 +134,8 @@ class NetOptions(Options):
         return self.mini_batch * self.subdivisions
 
     @property
-    def total_samples(self) -> int:
-        return self.max_batches * self.samples_per_iteration
+    def first_eased_sample(self) -> int | None:
+        return round((1 - self.ease_off) * self.max_batches) * self.samples_per_iteration if self.ease_off else None
 
     def input_shape(self, batch: int, width: int | None = None, height: int | None = None) -> Shape:
         if not self.takes_images:

@@ -1,15 +1,12 @@
 """A trained classifier without its pooling and its last layers, as the start of another network."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from darknet_cli.errors import DarknetError
-from darknet_cli.formats.text import PathName
 from darknet_cli.integers import ceil_div
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.loading import class_layers
-from darknet_cli.network.weights import write_partial
 
 _STRIDES = (4, 8, 16, 32)
 
@@ -17,12 +14,11 @@ _STRIDES = (4, 8, 16, 32)
 @dataclass(frozen=True)
 class Backbone:
     classifier: Architecture
-    weights: Path
     sections: list[tuple[str, dict[str, object]]]  # For `format_cfg`, without [net].
     last_at_stride: dict[int, int]  # The layer that ends each stage, by its stride: 4, 8, 16 and 32, if it has them.
 
     @classmethod
-    def of(cls, classifier: Architecture, weights: Path) -> Self:
+    def of(cls, classifier: Architecture) -> Self:
         if classifier.heads or not (last_layers := class_layers(classifier)):
             raise DarknetError("only a classifier, which ends in [softmax], can serve as a backbone", classifier.path)
         maps = [index for index in range(last_layers[0][0].index) if classifier.shapes[index].pixels > 1]
@@ -42,11 +38,7 @@ class Backbone:
             for index in ends
             if classifier.shapes[index].width == ceil_div(classifier.net.width, stride)
         }
-        return cls(classifier, weights, sections, last_at_stride)
+        return cls(classifier, sections, last_at_stride)
 
     def channels(self, layer: int) -> int:
         return self.classifier.shapes[layer].channels
-
-    def write(self, path: PathName, layers: int | None = None) -> None:
-        """Write the weights of `sections`, or of the first so many, as a file that can start training."""
-        write_partial(self.classifier, self.weights, path, len(self.sections[:layers]))

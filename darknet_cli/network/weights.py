@@ -35,18 +35,19 @@ class HostWeights:
         *,
         resuming: bool = False,
         quiet: bool = False,
+        table: bool = True,
     ) -> Self:
         """Whatever no file supplies is drawn from `seed`.
 
         Only `for_training` may a file end after any layer, or be for another number of classes.
         `resuming` says that the file is this cfg's own checkpoint, to which `dontload` does not apply.
-        Unless `quiet`, the layer table goes to stderr; warnings always do.
+        Unless `quiet`, the layer `table` and what was loaded go to stderr; warnings always do.
         """
         if for_training:
             architecture.check_trainable()
         supplied = None if path is None else _read(architecture, path, for_training, resuming)
         file, arrays = (supplied.file, supplied.arrays) if supplied else (None, [])
-        architecture.announce(table=not quiet)
+        architecture.announce(table=table and not quiet)
         fresh = sorted({parameter.layer for parameter in architecture.parameters} - {array.layer for array in arrays})
         if supplied and not quiet:
             note(_what_was_taken(supplied, fresh))

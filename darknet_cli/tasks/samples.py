@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from darknet_cli.backends.host_memory import free_bytes
 from darknet_cli.data.loader import Batch, BatchRequest, Loader, Sampler
 from darknet_cli.data.settings import Augmentation
 from darknet_cli.formats.images import write_image
@@ -14,6 +15,7 @@ from darknet_cli.media.drawing import draw
 from darknet_cli.progress import note
 from darknet_cli.ranks import ranks
 
+MAX_CACHE_BYTES = 16 << 30
 MAX_SHOWN = 200  # A whole run's samples would fill the disk.
 
 
@@ -23,8 +25,19 @@ def image_channels(net: NetOptions) -> int:
     return net.channels
 
 
+def cache_bytes() -> int:
+    """A set of decoded images stays in memory if it fits in this share of what is free."""
+    return min(free_bytes() // 4 // ranks().world_size, MAX_CACHE_BYTES)
+
+
 def augmentation(net: NetOptions, **others: Any) -> Augmentation:
-    return Augmentation.of(net, channels=image_channels(net), sequences=net.mini_batch // net.time_steps, **others)
+    return Augmentation.of(
+        net,
+        cache_bytes=cache_bytes(),
+        channels=image_channels(net),
+        sequences=net.mini_batch // net.time_steps,
+        **others,
+    )
 
 
 def batch_loader(

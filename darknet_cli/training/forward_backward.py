@@ -1,10 +1,12 @@
 """The forward and backward pass over one mini-batch."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from darknet_cli.backends.base import DeviceMemoryError
+from darknet_cli.backends.device import Device
 from darknet_cli.backends.program import Program
 from darknet_cli.data.loader import Batch, BatchRequest
 from darknet_cli.errors import DarknetError
@@ -31,6 +33,11 @@ class Stage(NamedTuple):
     width: int
     height: int
     backward_stop: int
+
+
+def training_device(net: NetOptions, device: Device) -> Device:
+    """`mixed_precision` settles the precision of training, where the user has not."""
+    return replace(device, precision="half") if net.mixed_precision and device.precision is None else device
 
 
 def lower_for_training(

@@ -17,10 +17,11 @@ from darknet_cli.training.checkpoint.files import Checkpoints
 from darknet_cli.training.checkpoint.resume import open_resume_point
 from darknet_cli.training.checkpoint.side_file import state_name
 from darknet_cli.training.checkpoint.writer import CheckpointWriter, DivergedError
+from darknet_cli.training.console import open_console
 from darknet_cli.training.history import Record
 from darknet_cli.training.interrupts import Interrupts
 from darknet_cli.training.optimizer import Optimizer
-from darknet_cli.training.precise_bn import swapped_in, with_precise_bn
+from darknet_cli.training.precise_bn import with_precise_bn
 from darknet_cli.training.step import StepResult, TrainStep
 from darknet_cli.training.task import Progress, TrainOptions, TrainTask, Validation
 
@@ -45,9 +46,8 @@ class Trainer:
         self.seed, self.iteration = start.state.seed, start.done
         self._start, self._history = start, start.state.history
         self._net, self._device, self._files = architecture.net, options.device, checkpoints
-        self._report = options.report
+        self._options = options
         self._optimizer = Optimizer(self.network, start.state.began)
-        self._on_chart = options.on_chart
         self._interrupts = Interrupts()
         self._stopping = False
         self._validated = self._history.last_scored() or start.state.began
@@ -58,22 +58,25 @@ class Trainer:
     def run(self, task: TrainTask) -> Path:
         """Returns the weights file that the run ends with."""
         net = self._net
-        note(f"Learning Rate: {net.learning_rate:g}, Momentum: {net.momentum:g}, Decay: {net.decay:g}")
+        decay = net.weight_decay if net.optimizer == "muon" else net.decay
+        note(f"Learning Rate: {net.learning_rate:g}, Momentum: {net.momentum:g}, Decay: {decay:g}")
         on_ranks = f" on {ranks().world_size} ranks" * (ranks().world_size > 1)
         note(f"Training{on_ranks} with -srand {self.seed}; checkpoints go to {self._files.folder}")
         precise_bn = partial(with_precise_bn, self.network, task, self.seed)
         self._writer = CheckpointWriter(self.network, self._optimizer, self._start, self._files, precise_bn)
-        self._writer.on_chart = self._on_chart
+        self._writer.on_chart, self._writer.chart_folder = self._options.on_chart, self._options.chart_folder
         if task.validation:
             self._writer.score_name = task.validation.name
         train_step = TrainStep(self.network, self._optimizer, task, self.seed, self.iteration)
-        with self._interrupts, closing(train_step), self._saving_on_failure():
+        self._console = open_console(task, self._options.report, self.iteration, net.max_batches)
+        self._writer.on_save = self._console.saved
+        with self._interrupts, closing(train_step), closing(self._console), self._saving_on_failure():
             ranks().run_on_root(self._writer.begin)
             self._sync_ranks()
             if self._start.continues and self._history:
                 self._validate_if_due(task.validation)  # The run may have been stopped in the middle of one.
             while not self._finished and not self._stopping:
-                self._iterate(train_step, task)
+                self._iterate(train_step)
                 self._validate_if_due(task.validation)
             ranks().run_on_root(self._writer.end)
         return self._files.path("final" if self._finished else "last")
@@ -91,7 +94,7 @@ class Trainer:
     def _finished(self) -> bool:
         return self.iteration == self._net.max_batches > 0
 
-    def _iterate(self, train_step: TrainStep, task: TrainTask) -> None:
+    def _iterate(self, train_step: TrainStep) -> None:
         start = time.perf_counter()
         result = train_step.step()
         seconds = time.perf_counter() - start
@@ -104,7 +107,7 @@ class Trainer:
         if not ranks().is_root:
             return
         try:
-            (self._report or task.report)(
+            self._console.iteration(
                 Progress(*record[:5], result.waited, self.network.seen, self._hours_left(seconds), result.loss_stats)
             )
         except BaseException:  # A callback may stop the run with any exception.
@@ -149,15 +152,15 @@ class Trainer:
         if (self.iteration < due or self._skipped_in_a_row) and not self._finished:
             return
         ranks().run_on_root(self._writer.save)
-        with swapped_in(self.network, ranks().run_on_root(self._writer.inference_weights)), self._interrupts.allowed():
-            score = validation.measure(self.network)
-            print(score.report, flush=True)
+        weights = ranks().run_on_root(self._writer.inference_weights)
+        with self._interrupts.allowed():
+            # A network of its own has the precision of inference, and leaves the recurrent state alone.
+            score = validation.measure(Network(self.network.architecture, weights, self._device, self.network.seen))
             best = self._best_so_far(validation)
         self._validated, self._best = self.iteration, max(best, score.value)
         self._history.score_last(score.value)
         ranks().run_on_root(lambda: self._writer.add_score(score.value >= best))
-        if score.value >= best:
-            print(f"New best {validation.name}!", flush=True)
+        self._console.scored(validation.name, score, best)
 
     def _best_so_far(self, validation: Validation) -> float:
         """A `_best` from before this process is measured again, as a note of its score could be lost or out of date."""

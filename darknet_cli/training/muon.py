@@ -1,7 +1,6 @@
 """Muon (Jordan and others, 2024): replacing each weight matrix's momentum by the nearest semi-orthogonal matrix."""
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,9 +17,7 @@ from darknet_cli.layers.architecture import Architecture
 # Each step maps a singular value s to a·s + b·s³ + c·s⁵, which lifts the small ones and keeps all below about 1.2.
 NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
 STEPS = 4
-MAX_ROWS = int(
-    os.environ.get("X_ROWS", 256)
-)  # The cost grows with the square of the rows, so more filters than this are taken in blocks.
+MAX_ROWS = 64  # The cost grows with the square of the rows, so more filters than this are taken in blocks.
 RATE_FACTOR = 10.0  # An orthogonalised step is this many times `learning_rate` long, for each filter.
 EPSILON = 1e-24  # On the diagonal of a Gram matrix, which may have underflowed.
 

@@ -10,10 +10,12 @@ from darknet_cli.formats.weights import Floats
 from darknet_cli.graph.graph import Graph
 from darknet_cli.graph.optimizer import CHUNK, GradientNorm, NesterovMomentum, OptimizerStep
 from darknet_cli.graph.values import Parameter, Shape, Value
+from darknet_cli.layers.net import NetOptions
 from darknet_cli.network.network import Network
 from darknet_cli.training import muon
 
 AVERAGE = "optimizer/average"
+MUON_MOMENTUM = "optimizer/muon"
 ITERATIONS_AFTER_AVERAGING = 1000
 NEVER = 2**31 - 1
 
@@ -39,7 +41,7 @@ class Optimizer:
         iteration = graph.input("iteration", Shape(1, 1, 1, 1), "int32")
         all_chunks = graph.constant(np.concatenate(list(map(chunks_of, self._learning))), "int32")
         self._norm = graph.apply(GradientNorm(), gradients, all_chunks)
-        velocity = graph.state("optimizer/mean" if self._is_adam else "optimizer/velocity", flat)
+        velocity = graph.state(momentum_state(net), flat)
         average = graph.state(AVERAGE, flat) if net.ema_alpha else None
 
         def update(op: OptimizerStep, tables: tuple[Value, Value], name: str, *moments: Value | None) -> None:
@@ -68,7 +70,7 @@ class Optimizer:
             first = NEVER if layer.index <= last_held else max(layer.dont_update + 1, layer.burnin_update * net.burn_in)
             factor = muon.rate_factor(parameter) if orthogonalized else 1
             if net.optimizer == "muon":  # Decoupled weight decay, as in AdamW, and only for the matrices.
-                decay = net.decay / factor * orthogonalized
+                decay = net.weight_decay / factor * orthogonalized
             else:
                 decay = net.decay * net.samples_per_iteration if is_weights or net.adam else 0
             clip = layer.clip if layer.clip and is_weights else float(np.finfo(np.float32).max)
@@ -111,6 +113,10 @@ class Optimizer:
             if self._architecture.layers[parameter.layer].kind == "convolutional":
                 weights[parameter.span] = average[parameter.span]
         return weights
+
+
+def momentum_state(net: NetOptions) -> str:
+    return MUON_MOMENTUM if net.optimizer == "muon" else "optimizer/mean" if net.adam else "optimizer/velocity"
 
 
 def chunks_of(parameter: Parameter, first_iteration: int = 0) -> NDArray[np.int64]:

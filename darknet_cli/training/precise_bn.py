@@ -21,7 +21,7 @@ SAMPLES, MIN_MINI_BATCHES, MAX_MINI_BATCHES = 128, 8, 32
 
 
 @contextmanager
-def swapped_in(network: Network, weights: Floats) -> Iterator[None]:
+def _swapped_in(network: Network, weights: Floats) -> Iterator[None]:
     """The network has these weights and a blank recurrent state, and gets its own back afterwards."""
     live, state = network.store.read_weights(), network.save_state()
     try:
@@ -49,7 +49,7 @@ def with_precise_bn(network: Network, task: TrainTask, seed: int, weights: Float
     # The ordinary rolling update serves: started from zero, it is a weighted sum whose weights have a known total.
     for parameter in updates:
         result[parameter.span] = 0
-    with swapped_in(network, result), closing(task.load(requests)) as batches:
+    with _swapped_in(network, result), closing(task.load(requests)) as batches:
         program = Program(graph, [], network.store)
         for request in requests:
             for name, values in (common_inputs(net, seed, request) | next(batches)).items():

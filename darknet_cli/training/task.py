@@ -36,6 +36,8 @@ class TrainOptions:
     device: Device = Device()  # noqa: RUF009 (it is frozen)
     report: Callable[[Progress], None] | None = None  # Takes the place of Darknet's lines.
     on_chart: Callable[[bytes], None] | None = None  # Gets each new chart, as a PNG file.
+    chart_folder: Path = Path()
+    show_layers: bool = True
 
 
 class Score(NamedTuple):

@@ -16,7 +16,7 @@ from darknet_cli.inference.forward import Forward
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.backbone import Backbone
 from darknet_cli.network.network import Network
-from darknet_cli.network.weights import HostWeights
+from darknet_cli.network.weights import HostWeights, write_partial
 from darknet_cli.tasks.project.pretrained import find_pretrained
 from tests.files.sets import save_image, write
 from tests.layers.helpers import file_values, write_cfg
@@ -177,14 +177,14 @@ def test_other_tensors_are_refused(publish, darknet, change, message):
 def test_a_backbone_starts_a_detector(publish, bottleneck):
     publish(tiny_resnet(bottleneck))
     found = find_pretrained(NAME)
-    backbone = Backbone.of(Architecture.read(found.cfg), found.weights)
+    backbone = Backbone.of(Architecture.read(found.cfg))
     shortcuts = [index for index, (kind, _) in enumerate(backbone.sections) if kind == "shortcut"]
     assert backbone.last_at_stride == dict(zip((4, 8, 16, 32), shortcuts[1:], strict=True))
     assert len(backbone.sections) == shortcuts[-1] + 1
 
     head = [("conv", {"filters": 6}), ("yolo", {"classes": 1, "num": 1, "anchors": "8,8"})]
     write("net.cfg", format_cfg([("net", {"width": 32, "height": 32, "channels": 3}), *backbone.sections, *head]))
-    backbone.write("start")
+    write_partial(backbone.classifier, found.weights, "start", len(backbone.sections))
     start = HostWeights.load(Architecture.read("net.cfg"), "start", for_training=True)
     assert np.array_equal(start.flat[: -6 * 9], file_values(found.weights)[: -3 * 9])
 

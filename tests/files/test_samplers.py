@@ -147,13 +147,12 @@ def test_each_epoch_shows_every_image_in_a_new_order(shades):
     assert first != second
 
 
-def test_a_crowded_image_keeps_a_random_choice_of_max_boxes(tmp_path):
+def test_a_crowded_image_keeps_every_box_that_shows(tmp_path):
     image = save(
         tmp_path, "a", noise(), [[index, 0.5, 0.5, 0.2, 0.2] for index in range(10)] + [[10, 0.5, 0.5, 0.01, 0.2]]
     )
     boxes = sample(DetectionSampler([image], 11, replace(PLAIN, max_boxes=3), 0), 40)["boxes"]
-    assert boxes.shape == (40, 1, 3, 6)
-    assert set(boxes[..., 0].ravel()) == set(range(10))
+    assert all(sorted(rows[rows[:, 3] > 0, 0]) == list(range(10)) for rows in boxes[:, 0])
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from darknet_cli.layers.heads.yolo import Yolo
 
 
-TOP_K = 10
-WEIGHTS = LossWeights(box=5.0, objectness=1.0, classes=1.0)
+TOP_K = 6
+WEIGHTS = LossWeights(box=10.0, objectness=1.0, classes=1.0)
 OBJECTNESS_PRIOR = -5.0  # A logit. Starting from "nothing here" spares the first steps the background (Lin, 2017).
 
 

@@ -1,9 +1,11 @@
 """`classifier train`."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from darknet_cli import defaults
+from darknet_cli.data.classes import ClassifiedImages
 from darknet_cli.data.classification import ClassifierSampler
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.inference.reading import Skipped
@@ -24,23 +26,32 @@ from darknet_cli.training.task import Score, TrainOptions, TrainTask, Validation
 
 
 def train_classifier(
-    data: DataFile, cfg: Path, options: TrainOptions, validating: bool = False, show_samples: bool = False
+    data: DataFile,
+    architecture: Architecture,
+    options: TrainOptions,
+    validating: bool = False,
+    show_samples: bool = False,
 ) -> Path:
     if data.integer("tag", 0):
-        return tag.train(data, cfg, options, validating, show_samples)
-    architecture = Architecture.read(cfg)
-    net, threads = architecture.net, options.device.threads
-    with open_trainer(architecture, options, Checkpoints.named_in(data, cfg), may_be_endless=True) as trainer:
+        return tag.train(data, architecture, options, validating, show_samples)
+    threads, checkpoints = options.device.threads, Checkpoints.named_in(data, architecture.path)
+    with open_trainer(architecture, options, checkpoints, may_be_endless=True) as trainer:
         images = ranks().run_on_root(
             lambda: checked_classifier_images(data, architecture, threads, options.skip_bad, validating)
         )
-        trees = [layer.tree for layer in architecture.layers if isinstance(layer, Softmax) and layer.tree]
-        settings = augmentation(net)
-        sampler = ClassifierSampler(images, settings, trainer.seed, trees[-1].parents.tolist() if trees else None)
-        iterations = EPOCHS_BETWEEN_VALIDATIONS * len(images) // net.samples_per_iteration
+        task = classifier_task(architecture, images, trainer.seed, threads, show_samples)
+        iterations = EPOCHS_BETWEEN_VALIDATIONS * len(images) // architecture.net.samples_per_iteration
         validation = Validation("top 1", partial(_measure, data), iterations) if validating else None
-        load = batch_loader(sampler, threads, show_samples)
-        return trainer.run(TrainTask(load, partial(report_classifier, len(images)), validation=validation))
+        return trainer.run(replace(task, validation=validation))
+
+
+def classifier_task(
+    architecture: Architecture, images: ClassifiedImages, seed: int, threads: int | None, show_samples: bool
+) -> TrainTask:
+    trees = [layer.tree for layer in architecture.layers if isinstance(layer, Softmax) and layer.tree]
+    parents = trees[-1].parents.tolist() if trees else None
+    sampler = ClassifierSampler(images, augmentation(architecture.net), seed, parents)
+    return TrainTask(batch_loader(sampler, threads, show_samples), partial(report_classifier, len(images)))
 
 
 def _measure(data: DataFile, network: Network) -> Score:

@@ -68,9 +68,13 @@ class _Run(NamedTuple):
         return page
 
 
-def score_valid_list(network: Network, data: DataFile, options: MapOptions) -> Evaluation:
-    """mAP and COCO's figures, the same on every rank. It prints nothing, and goes on past unusable files."""
-    return _run(network, data, options, _PLAIN).scores
+def score_valid_list(
+    network: Network, data: DataFile, options: MapOptions, folder: Path | None = None, title: str = ""
+) -> Evaluation:
+    """For training: scores for every rank, and the report if there is a `folder`. It goes past unusable files."""
+    run = _run(network, data, options, _PLAIN, folder)
+    run.write_report(folder, title, False)
+    return run.scores
 
 
 def evaluate(

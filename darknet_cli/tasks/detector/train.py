@@ -1,5 +1,6 @@
 """`detector train`, and its older forms `yolo train` and `coco train`."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -28,41 +29,40 @@ class MapSettings(NamedTuple):
 
 def train_detector(
     data: DataFile,
-    cfg: Path,
+    architecture: Architecture,
     options: TrainOptions,
     scoring: MapSettings | None = None,
     show_samples: bool = False,
     yolov1_style: bool = False,
 ) -> Path:
     """`yolov1_style` gives the lines and checkpoint intervals of `yolo train`."""
-    architecture = Architecture.read(cfg)
     net, threads = architecture.net, options.device.threads
     every = 1000 if yolov1_style or net.max_batches < 10_000 else 10_000
-    with open_trainer(architecture, options, Checkpoints.named_in(data, cfg, every, yolov1_style)) as trainer:
+    checkpoints = Checkpoints.named_in(data, architecture.path, every, yolov1_style)
+    with open_trainer(architecture, options, checkpoints) as trainer:
         images = ranks().run_on_root(
             lambda: checked_detector_images(data, architecture, threads, options.skip_bad, bool(scoring))
         )
-        head, classes = architecture.heads[-1], min(head.label_classes for head in architecture.heads)
-        settings = augmentation(
-            net,
-            jitter=head.jitter,
-            resize=head.resize,
-            max_boxes=head.max_boxes,
-            boxless_classes=boxless_classes(head),
-        )
-        sampler = (ObjectMosaicSampler if net.object_mosaic else DetectionSampler)(
-            images, classes, settings, trainer.seed
-        )
-        head.max_boxes = sampler.max_boxes
-        names = data.names() if data.has_names() and classes == head.classes else list(map(str, range(classes)))
-        validation = None
+        task = detector_task(data, architecture, images, trainer.seed, threads, show_samples)
         if scoring:
-            data.names(classes=head.classes)  # It fails now, not at the first measurement.
+            data.names(classes=architecture.heads[-1].classes)  # It fails now, not at the first measurement.
             iterations = scoring.epochs * len(images) // net.samples_per_iteration
-            validation = Validation("mAP", partial(_measure, data, scoring.options), iterations)
-        load = batch_loader(sampler, threads, show_samples, names)
-        report = report_first_detector if yolov1_style else report_detector
-        return trainer.run(TrainTask(load, report, head.size_range, validation))
+            task = replace(task, validation=Validation("mAP", partial(_measure, data, scoring.options), iterations))
+        return trainer.run(replace(task, report=report_first_detector) if yolov1_style else task)
+
+
+def detector_task(
+    data: DataFile, architecture: Architecture, images: list[str], seed: int, threads: int | None, show_samples: bool
+) -> TrainTask:
+    net, head = architecture.net, architecture.heads[-1]
+    classes = min(head.label_classes for head in architecture.heads)
+    settings = augmentation(
+        net, jitter=head.jitter, resize=head.resize, max_boxes=head.max_boxes, boxless_classes=boxless_classes(head)
+    )
+    sampler = (ObjectMosaicSampler if net.object_mosaic else DetectionSampler)(images, classes, settings, seed)
+    head.max_boxes = sampler.max_boxes
+    names = data.names() if data.has_names() and classes == head.classes else list(map(str, range(classes)))
+    return TrainTask(batch_loader(sampler, threads, show_samples, names), report_detector, head.size_range)
 
 
 def _measure(data: DataFile, options: MapOptions, network: Network) -> Score:

@@ -15,6 +15,7 @@ from darknet_cli.inference.classifier import Scores, top_k
 from darknet_cli.inference.pipeline import ImageResult
 from darknet_cli.inference.reading import Skipped
 from darknet_cli.inference.views import letterboxed
+from darknet_cli.layers.architecture import Architecture
 from darknet_cli.metrics.map import average_precision
 from darknet_cli.network.network import Network
 from darknet_cli.tasks.other.prediction import (
@@ -25,15 +26,20 @@ from darknet_cli.tasks.other.prediction import (
     valid_images,
     with_targets,
 )
-from darknet_cli.tasks.other.training import read_architecture, run_training
+from darknet_cli.tasks.other.training import run_training
 from darknet_cli.tasks.other.whole_images import vector_sampler
+from darknet_cli.tasks.samples import image_channels
 from darknet_cli.training.task import Score, TrainOptions
 
 
 def train(
-    data: DataFile, cfg: Path, options: TrainOptions, validating: bool = False, show_samples: bool = False
+    data: DataFile,
+    architecture: Architecture,
+    options: TrainOptions,
+    validating: bool = False,
+    show_samples: bool = False,
 ) -> Path:
-    architecture = read_architecture(cfg)
+    image_channels(architecture.net)
     count = len(output_names(data, architecture.shapes[-1].size))
     paths = valid_images(data) if validating else []
 

@@ -93,15 +93,20 @@ def write_project_data(folder: Path, out: Path, options: DataOptions) -> Project
     if not train.objects:
         raise DarknetError("\n".join([NOTHING_TO_LEARN, *findings.lines()]), source.folder)
     lists = {key: out / f"{key}.txt" for key, part in parts.items() if part}
-    real = source.folder.resolve()  # As `out` is, since `..` does not lead back through a link.
     for key, path in lists.items():
-        write_list(path, (_listed(links.get(image, image), source.folder, real, out) for image in parts[key]))
+        write_list(path, listed_from([links.get(image, image) for image in parts[key]], source.folder, out))
     cfg, data, names_file = (out / f"project.{suffix}" for suffix in ("cfg", "data", "names"))
     names = source.labels.names or _numbered_names(train, valid, names_file)
     write_names(names_file, names)
     places = {**lists, "names": names_file, "backup": prepare_folder(out / "backup"), "results": out / "results"}
     write_data_file(data, {"classes": len(names), **{key: BESIDE + place.name for key, place in places.items()}})
-    return ProjectData(data, cfg, names, train, valid, _typical_size(train.usable), findings)
+    return ProjectData(data, cfg, names, train, valid, typical_size(train.usable), findings)
+
+
+def listed_from(images: Sequence[Path], folder: Path, out: Path) -> list[str]:
+    """The lines of a list in `out`, for images that were found by way of `folder`."""
+    real = folder.resolve()  # As `out` is, since `..` does not lead back through a link.
+    return [_listed(image, folder, real, out) for image in images]
 
 
 def _listed(image: Path, folder: Path, real: Path, out: Path) -> str:
@@ -152,6 +157,6 @@ def _numbered_names(train: ListStats, valid: ListStats, path: Path) -> list[str]
     return [f"class{index}" for index in range(count)]
 
 
-def _typical_size(images: Sequence[str]) -> tuple[int, int]:
+def typical_size(images: Sequence[str]) -> tuple[int, int]:
     sizes = [layout.upright_size for layout in map(read_layout, images[:: ceil_div(len(images), 15)]) if layout]
     return median_low(width for width, _ in sizes), median_low(height for _, height in sizes)

@@ -52,9 +52,11 @@ class Checkpoints:
     writes_backup: bool = False  # `_last` is also saved as `<base>.backup`.
 
     @classmethod
-    def named_in(cls, data: DataFile, cfg: Path, every: int = 1000, numbers_early: bool = False) -> Self:
+    def named_in(
+        cls, data: DataFile, cfg: Path, every: int = 1000, numbers_early: bool = False, last_every: int = 100
+    ) -> Self:
         """In the data file's `backup` folder, which is created and tried."""
-        every, last_every = data.integer("saveweights", every), data.integer("savelast", 100)
+        every, last_every = data.integer("saveweights", every), data.integer("savelast", last_every)
         if not (every and last_every):
             key = "savelast" if every else "saveweights"
             raise data.error(key, f"`{key}` counts the iterations between checkpoints, so it must be at least 1")

@@ -9,6 +9,7 @@ import numpy as np
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.weights import Floats, open_weights
 from darknet_cli.layers.architecture import Architecture
+from darknet_cli.layers.net import NetOptions
 from darknet_cli.network.network import Network
 from darknet_cli.network.weights import HostWeights
 from darknet_cli.progress import note
@@ -23,7 +24,9 @@ from darknet_cli.training.checkpoint.side_file import (
     states_of_rank,
 )
 from darknet_cli.training.distributed.data_parallel import own_mini_batches
+from darknet_cli.training.forward_backward import training_device
 from darknet_cli.training.history import History
+from darknet_cli.training.optimizer import MUON_MOMENTUM, momentum_state
 from darknet_cli.training.task import TrainOptions
 
 
@@ -43,7 +46,8 @@ def open_resume_point(
     architecture.check_trainable()
     _check_cfg(architecture, may_be_endless)
     weights, start = ranks().run_on_root(lambda: _read(architecture, options, checkpoints))
-    network = Network(architecture, weights, options.device, start.done * architecture.net.samples_per_iteration)
+    device = training_device(architecture.net, options.device)
+    network = Network(architecture, weights, device, start.done * architecture.net.samples_per_iteration)
     for name, values in states_of_rank(start.state.states, ranks().rank):
         network.store.write_state(name, values)
     return network, start._replace(state=start.state._replace(states=[]))
@@ -55,7 +59,9 @@ def _read(architecture: Architecture, options: TrainOptions, checkpoints: Checkp
         path = checkpoints.path("last")
     seed = secrets.randbelow(2**31) if options.seed is None else options.seed
     resuming = path is not None and not options.clear and checkpoints.is_named_as_one(path)
-    loaded = HostWeights.load(architecture, path, for_training=True, seed=seed, resuming=resuming)
+    loaded = HostWeights.load(
+        architecture, path, for_training=True, seed=seed, resuming=resuming, table=options.show_layers
+    )
     # A copy, as the file behind a mapping may be replaced by a checkpoint.
     weights, done = np.array(loaded.flat), iterations_done(architecture, 0 if options.clear else loaded.seen, path)
     cfg = cfg_checksum(architecture.cfg)
@@ -65,7 +71,7 @@ def _read(architecture: Architecture, options: TrainOptions, checkpoints: Checkp
     continues = checkpoints.is_last(path)
     run = checkpoints if continues else checkpoints.of(path)
     if side_file := find_side_file(path.parent, checksum(weights, loaded.seen)):
-        state = read_side_file(side_file)
+        state = _for_optimizer(read_side_file(side_file), architecture.net, done, side_file)
         note(f"Resuming after iteration {done:,}, with the state in {side_file}")
     else:
         state = RunState(seed, done, History.from_log(run.log) if run else History(), [])
@@ -77,6 +83,17 @@ def _read(architecture: Architecture, options: TrainOptions, checkpoints: Checkp
     builds_on = [path, checkpoints.path("best")] if run is checkpoints else [path]
     earlier_best = run.path("best") if run and run is not checkpoints and run.path("best").is_file() else None
     return weights, ResumePoint(done, state, continues, builds_on, has_same_cfg, earlier_best)
+
+
+def _for_optimizer(state: RunState, net: NetOptions, done: int, side_file: Path) -> RunState:
+    """Another optimiser starts from zero. Leaving Muon, though, is more likely a forgotten flag than a choice."""
+    names = {name for name, _ in state.states}
+    if momentum_state(net) in names:
+        return state
+    if MUON_MOMENTUM in names:
+        remedy = "Add -recipe modern to carry on, or delete this file to change the optimiser"
+        raise DarknetError(f"this run was trained with optimizer=muon, which the cfg lacks. {remedy}", side_file)
+    return state._replace(began=done, states=[each for each in state.states if not each[0].startswith("optimizer/")])
 
 
 def _is_copy_of_last(architecture: Architecture, path: Path, last: Path) -> bool:
@@ -111,7 +128,7 @@ def _check_cfg(architecture: Architecture, may_be_endless: bool) -> None:
         raise DarknetError("this network has no weights that may learn", architecture.path)
     own_mini_batches(net)
     needs_an_end = (
-        net.policy == "poly" or (net.policy == "sgdr" and not net.sgdr_cycle) or net.ema_alpha or net.object_mosaic
+        net.policy == "poly" or (net.policy == "sgdr" and not net.sgdr_cycle) or net.ema_alpha or net.ease_off
     )
     if not net.max_batches and (needs_an_end or not may_be_endless):
         raise net.error("[net] needs max_batches=, the number of iterations to train for", "max_batches")

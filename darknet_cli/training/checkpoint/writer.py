@@ -45,6 +45,7 @@ class CheckpointWriter:
         self._log_is_behind = False
         self._saved_at = self._charted_at = time.monotonic()
         self.score_name = "score"
+        self.chart_folder, self.on_save = Path(), note
         self.on_chart: Callable[[bytes], None] | None = None
         self.others_states: States = []  # What the other ranks' recurrent layers remember.
 
@@ -127,7 +128,7 @@ class CheckpointWriter:
         self._save_last(weights)
         self._saved, self._saved_at = iteration, time.monotonic()
         with suppress(OSError):
-            note(f"Saving weights to {files.path('final') if finished else self._last}")
+            self.on_save(f"Saving weights to {files.path('final') if finished else self._last}")
 
     def _save_last(self, weights: Floats) -> None:
         store = self._network.store
@@ -166,7 +167,7 @@ class CheckpointWriter:
             self.on_chart(image)
         try:
             for name in ("chart.png", f"chart_{base}.png"):
-                write_atomically(Path(name), image, durable=False)
+                write_atomically(self.chart_folder / name, image, durable=False)
         except DarknetError as error:
             note(f"warning: {error}")
         self._charted_at = time.monotonic()

@@ -1,0 +1,130 @@
+"""Designing a network for a data set: its width and depth, input size, heads, anchors and training window."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_cli.errors import DarknetError
+from darknet_cli.formats.cfg import format_cfg
+from darknet_cli.formats.labels import boxes_of
+from darknet_cli.integers import ceil_div
+from darknet_cli.tasks.project import networks
+from darknet_cli.tasks.project.networks import Stages
+from darknet_cli.training import recipe
+
+_STEP = 32  # Inputs are multiples of the coarsest stride.
+_MAX_PIXELS = 2560 * 2560
+_MEASURED_IMAGES = 2000
+_MIN_OBJECT = 12  # Pixels. Images are enlarged only for objects that are smaller than this.
+
+
+class Scale(NamedTuple):
+    """One member of the family. The next costs about three times as much for an iteration."""
+
+    name: str
+    widths: tuple[int, ...]  # The filters at strides 2, 4, 8, 16 and 32.
+    depths: tuple[int, ...]  # The further 3×3 layers at each.
+    min_side: int  # Of the input, as the root of its area.
+    object_side: int  # The pixels that small objects should span.
+    batch: int
+
+
+DETECTORS = (
+    Scale("nano", (16, 32, 64, 128, 128), (0, 0, 2, 2, 2), 192, 24, 8),
+    Scale("small", (16, 48, 96, 128, 192), (0, 1, 2, 4, 2), 256, 32, 8),
+    Scale("medium", (32, 64, 128, 192, 256), (0, 2, 4, 4, 2), 320, 32, 12),
+    Scale("large", (32, 64, 128, 256, 512), (0, 2, 4, 6, 4), 416, 40, 16),
+)
+CLASSIFIERS = (
+    Scale("nano", (32, 64, 128, 256), (0, 2, 2, 0), 64, 0, 64),
+    Scale("small", (48, 96, 192, 256), (0, 2, 2, 2), 96, 0, 64),
+    Scale("medium", (64, 128, 256, 384), (2, 2, 4, 2), 128, 0, 64),
+    Scale("large", (64, 128, 256, 512), (2, 4, 6, 4), 224, 0, 64),
+)
+
+
+class Overrides(NamedTuple):
+    """The user's flags."""
+
+    width: int | None = None
+    height: int | None = None
+    batch: int | None = None
+
+
+def box_sizes(images: Sequence[str]) -> NDArray[np.float64]:
+    """The width and height of the objects in a sample of the images, as fractions, from the smallest to the largest."""
+    for step in ceil_div(len(images), _MEASURED_IMAGES), 1:
+        sizes = np.concatenate([boxes_of(image)[:, 3:] for image in images[::step]]).astype(np.float64)
+        if len(sizes := sizes[sizes.min(axis=1) > 0]):
+            break
+    ordered: NDArray[np.float64] = sizes[sizes.prod(axis=1).argsort(kind="stable")]
+    return ordered
+
+
+def detector_cfg(
+    scale: Scale,
+    classes: int,
+    sizes: NDArray[np.float64],
+    image_size: tuple[int, int],
+    overrides: Overrides,
+    pretrained: Stages | None,
+    rate: float,
+) -> str:
+    """The input is as large as the small objects need. Training sees only windows of it, whatever its size."""
+    small, large = np.percentile(np.sqrt(sizes.prod(axis=1)), (10, 90))
+    native = math.sqrt(math.prod(image_size))
+    side = min(max(scale.min_side, scale.object_side / small), max(native, min(2 * native, _MIN_OBJECT / small)))
+    width, height = _input_size(min(side, math.sqrt(_MAX_PIXELS)), image_size, overrides)
+    small, large = (each * math.sqrt(width * height) for each in (small, large))
+    strides = [stride for stride, needed in ((4, small < 12), (8, small < 48), (16, True), (32, large > 64)) if needed]
+    stages = pretrained or networks.residual_stages(scale.widths, scale.depths)
+    if not stages.outputs:
+        raise DarknetError("this classifier has no map at a stride of 4 to 32, so it cannot be a detector's backbone")
+    strides = [stride for stride in strides if stride in stages.outputs] or [max(stages.outputs)]
+    stages = stages.up_to(max(strides))
+    parts = np.array_split(np.repeat(sizes, len(strides), axis=0) * (width, height), len(strides))
+    anchors = {
+        stride: np.median(part, axis=0).round().clip(1).astype(int).tolist()
+        for stride, part in zip(strides, parts, strict=True)
+    }
+    window = _multiple(max(scale.min_side * 2 / 3, 3 * large))
+    net = _input_keys(width, height, stages, overrides.batch or scale.batch) | recipe.detector_keys(rate)
+    net |= {"crop_width": min(window, width), "crop_height": min(window, height)}
+    neck = dict(zip((2, 4, 8, 16, 32), scale.widths, strict=True))
+    return format_cfg([("net", net), *networks.fpn_detector(stages, neck, anchors, classes, recipe.YOLO_KEYS)])
+
+
+def classifier_cfg(
+    scale: Scale,
+    classes: int,
+    image_size: tuple[int, int],
+    overrides: Overrides,
+    pretrained: Stages | None,
+    rate: float,
+) -> str:
+    """A pretrained network expects objects of some size, so only for it are small images enlarged."""
+    side = scale.min_side if pretrained else min(scale.min_side, max(_STEP, min(image_size) // 8 * 8))
+    width, height = overrides.width or overrides.height or side, overrides.height or overrides.width or side
+    stages = pretrained or networks.pooled_stages(scale.widths, scale.depths, min(width, height))
+    net = _input_keys(width, height, stages, overrides.batch or scale.batch) | recipe.classifier_keys(
+        rate, max(width, height)
+    )
+    return format_cfg([("net", net), *networks.classifier(stages, classes)])
+
+
+def _input_keys(width: int, height: int, stages: Stages, batch: int) -> recipe.Keys:
+    return {"width": width, "height": height, "channels": stages.input_channels, "batch": batch, "subdivisions": 1}
+
+
+def _input_size(side: float, image_size: tuple[int, int], overrides: Overrides) -> tuple[int, int]:
+    """The images' shape, at this side or at the user's width or height."""
+    width, height = image_size
+    zoom = (overrides.width or 0) / width or (overrides.height or 0) / height or side / math.sqrt(width * height)
+    return overrides.width or _multiple(zoom * width), overrides.height or _multiple(zoom * height)
+
+
+def _multiple(length: float) -> int:
+    return max(2, round(length / _STEP)) * _STEP
