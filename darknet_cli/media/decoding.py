@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import av
 import av.logging
@@ -21,7 +21,6 @@ from darknet_cli.errors import DarknetError
 from darknet_cli.formats.images import ImageArray, as_image
 
 STALL_SEC = 10.0  # A stream that sends nothing for so long has dropped.
-_NO_TIMESTAMPS = cast(int, Flags.no_timestamps.value)
 _NOT_A_VIDEO = "this is not a video that FFmpeg can decode"
 
 # A demuxer that steps over damage says so only in FFmpeg's log, which is switched on for that but not printed.
@@ -39,7 +38,8 @@ class Decoded(NamedTuple):
 class Decoder(ABC):
     """Opening raises a `DarknetError`. After that, a failure only ends `frames`."""
 
-    is_live = True
+    is_live = True  # Frames come in their own time, so none is held back for a batch.
+    can_wait = False  # For a slow reader, as a recording or a pipe can, and a camera cannot.
     length = 0  # In frames, if it is known.
     rate: Fraction | None = None
     lost = 0  # How many of a recording's frames could not be given. It is complete once `frames` has ended.
@@ -68,14 +68,17 @@ class CameraDecoder(Decoder):
 
 
 class FfmpegDecoder(Decoder):
-    def __init__(self, source: str) -> None:
-        is_remote = "://" in source
+    def __init__(self, source: Path | str) -> None:
+        """Text is an address."""
+        is_remote = isinstance(source, str)
+        is_device = isinstance(source, Path) and source.is_char_device()
+        is_pipe = isinstance(source, Path) and source.exists() and not (source.is_file() or is_device)
+        if isinstance(source, Path) and not source.exists():
+            source = str(source.absolute())  # Only as text is `frames/%04d.jpg` a sequence of images.
         # Over UDP, RTSP loses packets whenever we are busy. Probing for the rate would hold a camera up for seconds.
         options = {"rtsp_flags": "prefer_tcp", "fpsprobesize": "0"} if is_remote else {}
         try:
-            self._container = av.open(
-                source, "r", options=options, metadata_errors="replace", timeout=STALL_SEC if is_remote else None
-            )
+            self._container = av.open(source, "r", options=options, timeout=STALL_SEC if is_remote else None)
         except av.FFmpegError as error:
             raise DarknetError(_why_not(error, is_remote)) from None
         stream = self._container.streams.best("video")
@@ -85,14 +88,17 @@ class FfmpegDecoder(Decoder):
             raise DarknetError(_NOT_A_VIDEO)
         self._stream, self._reformatter = stream, VideoReformatter()
         seconds = (self._container.duration or 0) / av.time_base
-        self.is_live = not (seconds or self._container.size) if is_remote else not (seconds or Path(source).is_file())
+        self.is_live = not seconds and (not self._container.size if is_remote else is_device or is_pipe)
+        self.can_wait = is_pipe or not self.is_live
         # FFmpeg takes a stream of plain JPEGs, as many cameras send, for 25 frames a second.
         container = self._container.format
-        is_untimed = bool(container.flags & _NO_TIMESTAMPS) or "pipe" in container.name
-        self._by_clock = self.is_live and is_untimed
-        self.rate = None if self._by_clock else stream.guessed_rate or stream.average_rate
+        is_untimed = bool(container.flags & Flags.no_timestamps.value) or "pipe" in container.name
+        self._by_clock = is_untimed and not self.can_wait
+        rate = stream.guessed_rate or stream.average_rate
+        self.rate = Fraction(rate.num, rate.den) if rate and not self._by_clock else None
         self.length = stream.frames or round(seconds * (self.rate or 0))
-        stream.thread_type = "SLICE" if self.is_live else "AUTO"  # Each frame thread delays the output by a frame.
+        # Each frame thread delays the output by a frame.
+        stream.codec_context.thread_type = "SLICE" if self.is_live else "AUTO"
         self._is_damaged = False
 
     def frames(self) -> Iterator[Decoded]:

@@ -17,12 +17,9 @@ from darknet_cli.formats.images import ImageArray
 _H264 = "libx264", {"preset": "superfast", "tune": "zerolatency", "crf": "23"}
 _VP8 = "libvpx", {"deadline": "realtime", "cpu-used": "8", "lag-in-frames": "0", "crf": "10", "b": "20M"}
 # The file grows by whole fragments of half a second. An MP4 becomes an ordinary one when it is closed.
-_CONTAINER_OPTIONS = {
-    "movflags": "hybrid_fragmented",
-    "frag_duration": "500000",
-    "cluster_time_limit": "500",
-    "flush_packets": "1",
-}
+_MP4 = {"movflags": "hybrid_fragmented", "frag_duration": "500000"}
+_MATROSKA = {"cluster_time_limit": "500"}
+_MUXER_OPTIONS = {".mp4": _MP4, ".m4v": _MP4, ".mov": _MP4, ".mkv": _MATROSKA, ".webm": _MATROSKA}
 _TICK = Fraction(1, 90_000)
 _AVI_RATE = Fraction(120)  # An AVI has a slot for each tick, and leaves those between frames empty.
 _SMPTE_170M = 6  # FFmpeg's number for the BT.601 matrix. Without the tag, players guess from the size.
@@ -36,15 +33,15 @@ class VideoWriter:
         self._path, self._reformatter, suffix = path, VideoReformatter(), path.suffix.lower()
         self._tick = 1 / (rate or _AVI_RATE) if suffix == ".avi" else _TICK
         try:
-            # A relative name with a colon in it would be taken for an address.
-            self._container = av.open(str(path.absolute()), "w", container_options=dict(_CONTAINER_OPTIONS))
+            muxer_options = {"flush_packets": "1", **_MUXER_OPTIONS.get(suffix, {})}
+            self._container = av.open(path, "w", container_options=muxer_options)
             codec, options = _VP8 if suffix == ".webm" else _H264
             stream = self._container.add_stream(codec, rate or 25, dict(options), time_base=self._tick)
         except ValueError:
             raise DarknetError("cannot write this video; end the name with .mp4, .mkv, .webm or .avi", path) from None
         assert isinstance(stream, av.VideoStream)
-        self._stream, stream.pix_fmt = stream, "yuv420p"
-        stream.colorspace, stream.color_range = _SMPTE_170M, ColorRange.MPEG
+        self._stream, encoder = stream, stream.codec_context
+        encoder.pix_fmt, encoder.colorspace, encoder.color_range = "yuv420p", _SMPTE_170M, ColorRange.MPEG
         self._pts: int | None = None
         self._has_failed = False  # FFmpeg may crash if it is given more after that.
 
@@ -54,14 +51,14 @@ class VideoWriter:
         height, width = bgr.shape[:2]
         if height % 2 or width % 2:  # 4:2:0 chroma needs even sides.
             bgr = cv2.copyMakeBorder(bgr, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)  # type: ignore[assignment]
-        stream = self._stream
+        stream, encoder = self._stream, self._stream.codec_context
         if self._pts is None:
-            stream.height, stream.width = bgr.shape[:2]
+            encoder.height, encoder.width = bgr.shape[:2]
         with self._reporting():
             frame = self._reformatter.reformat(
                 av.VideoFrame.from_numpy_buffer(bgr, "bgr24"),
-                stream.width,  # A stream may change its size.
-                stream.height,
+                encoder.width,  # A stream may change its size.
+                encoder.height,
                 "yuv420p",
                 dst_colorspace=Colorspace.ITU601,
                 dst_color_range=ColorRange.MPEG,

@@ -29,7 +29,7 @@ class Frame(NamedTuple):
 
 
 class VideoSource:
-    """Decodes in a thread of its own. A recording gives every frame; a live source gives its newest.
+    """Decodes in a thread of its own. A recording or a pipe gives every frame; a camera or a live stream its newest.
 
     `source` is a path, an address or a camera's number. A live source that drops is tried again for `reconnect_sec`.
     """
@@ -42,14 +42,13 @@ class VideoSource:
             self.name, self.path = re.sub(r"(?<=//)[^/]*@|\?.*", "", source), None  # Messages show no password.
         else:
             self.name, self.path = source, Path(locate(source))
-        # FFmpeg would take a relative name with a colon in it for an address.
-        self._source = str(self.path.absolute()) if self.path else source
+        self._source = self.path or source
         decoder = self._open()
         self.is_live, self.length = decoder.is_live, decoder.length
         self.rate = decoder.rate and decoder.rate / (skip + 1)
         self._step, self._reconnect_sec = skip + 1, reconnect_sec
         self._number, self._time, self._arrival = 0, 0.0, 0.0  # Of the latest frame.
-        self._frames: deque[Frame] = deque(maxlen=1 if self.is_live else None)
+        self._frames: deque[Frame] = deque(maxlen=None if decoder.can_wait else 1)
         self._changed = threading.Condition()
         self._ended = False
         self._failure: Exception | None = None
@@ -85,12 +84,11 @@ class VideoSource:
     def _run(self, decoder: Decoder) -> None:
         try:
             self._read(decoder)
-            if self.is_live and (self.path is None or self.path.is_char_device()):  # A pipe's end is final.
-                while not self._ended:
-                    self._reconnect()
+            while not (decoder.can_wait or self._ended):
+                self._reconnect()
             if not self._number and not self._ended:
                 raise DarknetError("no frame could be decoded", self.name)
-            if decoder.lost and not self.is_live:
+            if decoder.lost and decoder.can_wait:
                 frames = f"{decoder.lost} frame{'s' * (decoder.lost > 1)}"
                 raise DarknetError(f"the video is damaged or cut off, and {frames} could not be decoded", self.name)
         except Exception as error:

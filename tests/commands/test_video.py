@@ -1,12 +1,14 @@
 """Video that is damaged, interrupted, turned or oddly timed, in and out of `demo`."""
 
 import json
+import os
 import re
 import signal
 import socket
 import struct
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import av
@@ -18,6 +20,9 @@ from darknet_cli.media import decoding
 from darknet_cli.media.mjpeg import MJPEG, StreamServer
 from darknet_cli.media.video import VideoSource
 from tests.commands import squares, videos
+
+# PyAV warns of unused options on the user's terminal.
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::DeprecationWarning:darknet_cli")
 
 RED, GREEN = (squares.scene((colour, 1, 0)) for colour in (squares.RED, squares.GREEN))
 
@@ -75,6 +80,51 @@ def test_a_local_camera_gives_its_newest_frame(monkeypatch):
     assert [frame.number for frame in source.frames()] == [50]
 
 
+def piped(data):
+    os.mkfifo("pipe")
+    threading.Thread(target=Path("pipe").write_bytes, args=(data,), daemon=True).start()
+    return "pipe"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a FIFO")
+@pytest.mark.parametrize("name, codec", [("in.ts", "libx264"), ("in.h264", "libx264"), ("in.mjpeg", "mjpeg")])
+def test_a_pipe_gives_every_frame_at_the_video_s_own_times(demo, name, codec):
+    records, _ = demo(piped(Path(videos.write(name, noise(200), codec=codec, rate=25)).read_bytes()))
+    assert [record["frame_id"] for record in records] == list(range(1, 201))
+    assert [record["time"] for record in records] == pytest.approx(np.arange(200) / 25, abs=1e-3)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a FIFO")
+def test_damage_in_a_pipe_is_an_error(demo):
+    data = Path(videos.write("in.ts", noise(200), g="10")).read_bytes()
+    middle = len(data) // 2 // 188 * 188  # Whole packets of the transport stream go missing.
+    records, err = demo(piped(data[:middle] + data[middle + 188 * 100 :]), status=1)
+    assert 150 < len(records) < 200
+    assert "damaged or cut off" in err
+
+
+@pytest.mark.parametrize("name", ["100%d.mp4", "pipe:0.mp4", "12:30 %03d.mkv"])
+def test_a_file_s_name_is_no_address_or_pattern(demo, name):
+    if ":" in name and sys.platform == "win32":
+        pytest.skip("Windows allows no colon in a name")
+    demo(videos.write("in.mp4", [RED, GREEN]), "-out_filename", name, "-dontdraw_bbox")
+    assert names(demo(name)[0]) == ["red", "green"]
+
+
+def test_a_pattern_is_a_sequence_of_images(demo):
+    for number, image in enumerate([RED, GREEN, RED], 1):
+        cv2.imwrite(f"{number:03d}.png", image)
+    assert names(demo("%03d.png")[0]) == ["red", "green", "red"]
+
+
+@pytest.mark.parametrize("name", ["in.avi", "in.mkv"])
+def test_metadata_need_not_be_utf_8(demo, name):
+    data = Path(videos.write(name, [RED, GREEN])).read_bytes()
+    assert b"Lavf" in data  # The muxer's name, in the `encoder` tag.
+    Path(name).write_bytes(data.replace(b"Lavf", b"L\xe4\xff\xfe"))
+    assert names(demo(name)[0]) == ["red", "green"]
+
+
 @pytest.mark.parametrize("name, codec", [("in.mp4", "libx264"), ("in.mkv", "libx264"), ("in.avi", "mjpeg")])
 @pytest.mark.parametrize("damage", ["zeroed", "cut off"])
 def test_a_damaged_video_gives_all_that_decodes_and_counts_the_rest(demo, name, codec, damage):
@@ -113,7 +163,8 @@ def test_a_saved_video_keeps_uneven_timing_and_its_colours(demo, name, codec):
     assert saved == pytest.approx(times)
     assert np.abs(images[-1][:63, :65].astype(int) - image).max() <= 4
     with av.open(name) as container:
-        assert (container.streams.video[0].name, container.streams.video[0].pix_fmt) == (codec, "yuv420p")
+        decoder = container.streams.video[0].codec_context
+        assert (decoder.name, decoder.pix_fmt) == (codec, "yuv420p")
 
 
 @pytest.mark.parametrize("turns, mirrored", [(1, False), (2, False), (3, False), (0, True), (1, True)])

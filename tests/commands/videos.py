@@ -5,6 +5,7 @@ import time
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import av
 import cv2
@@ -12,10 +13,10 @@ import cv2
 
 def write(path, images, times=None, codec="libx264", rate=10, rotation=0, mirrored=False, **options):
     tick = Fraction(1, 1000 if times else rate)
-    with av.open(str(path), "w") as container:
+    with av.open(Path(path), "w") as container:
         stream = container.add_stream(codec, rate, options, time_base=tick, thread_count=1)
-        stream.height, stream.width = images[0].shape[:2]
-        stream.pix_fmt = {"mjpeg": "yuvj420p", "png": "rgb24"}.get(codec, "yuv420p")
+        stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]
+        stream.codec_context.pix_fmt = {"mjpeg": "yuvj420p", "png": "rgb24"}.get(codec, "yuv420p")
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
         for index, image in enumerate(images):
@@ -29,7 +30,7 @@ def write(path, images, times=None, codec="libx264", rate=10, rotation=0, mirror
 def read(path):
     """The times and images of all that FFmpeg decodes, on one thread."""
     frames = []
-    with av.open(str(path)) as container:
+    with av.open(Path(path)) as container:
         for packet in container.demux(video=0):
             with suppress(av.FFmpegError):
                 frames += packet.decode()
