@@ -1,5 +1,6 @@
 """The verbs that train detectors and classifiers, and the flags that every `train` shares."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -107,6 +108,7 @@ def _train_project(command: str, source: Path, project: dict[str, Any], options:
     "-thresh", type=FRACTION, default=defaults.THRESH, help="The score above which -map counts hits and misses."
 )
 @click.option("-iou_thresh", type=FRACTION, default=defaults.IOU_THRESH, help="The IoU that -map needs for a match.")
+@click.option("-save_weights", type=POSITIVE, help="Iterations between numbered checkpoints, as `saveweights` sets.")
 @labels_option
 @image_options
 @show_option
@@ -120,6 +122,7 @@ def detector_train(
     every: int,
     thresh: float,
     iou_thresh: float,
+    save_weights: int | None,
     show_imgs: bool,
     **flags: Any,
 ) -> None:
@@ -136,10 +139,15 @@ def detector_train(
 
     project = _project_flags(cfg, flags)
     if cfg is None:
+        if save_weights:
+            raise click.UsageError("-save_weights needs a cfg; for a project, set `saveweights` in its data file")
         _train_project("detector", data, project | {"recipe": recipe}, read_options(**flags), show_imgs)
         return
     scoring = MapSettings(every, MapOptions(thresh, iou_thresh)) if measure else None
-    train_detector(read_data(data), read_architecture(cfg, recipe), read_options(**flags), scoring, show_imgs)
+    data_file = read_data(data)
+    if save_weights:
+        data_file = replace(data_file, values={**data_file.values, "saveweights": str(save_weights)})
+    train_detector(data_file, read_architecture(cfg, recipe), read_options(**flags), scoring, show_imgs)
 
 
 def _preset_train(preset: Preset) -> click.Command:

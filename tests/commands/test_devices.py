@@ -16,9 +16,9 @@ from tests.commands.squares import GREEN, RED, labelled, write_lines
 @pytest.fixture
 def pool_sizes(darknet, monkeypatch):
     """The size of each thread pool that is made, on a machine that seems to have 8 cores."""
-    sizes, executor = [], threads.ThreadPoolExecutor
+    sizes, pool = [], threads._Pool
     monkeypatch.setattr(threads, "usable_cores", lambda: 8)
-    monkeypatch.setattr(threads, "ThreadPoolExecutor", lambda size, name: sizes.append(size) or executor(size, name))
+    monkeypatch.setattr(threads, "_Pool", lambda size: sizes.append(size) or pool(size))
     write_lines("list.txt", [labelled("red.png", [(RED, 0, 0)]), labelled("green.png", [(GREEN, 1, 0)])])
     return sizes
 

@@ -83,7 +83,7 @@ def test_the_cfg_fits_the_classes_and_images(darknet, model, size):
         save_image(f"set/{index}.jpg", size=(540, 960))
         write(f"set/{index}.txt", BOXES * 150)
     write("set/classes.txt", "a\nb\nc\nd\n")
-    _, architecture, _ = new(darknet, "-model", model)
+    _, architecture, _ = new(darknet, "-model", model, "-recipe", "darknet")
     net = architecture.net
     assert {(head.classes, head.max_boxes) for head in architecture.heads} == {(4, 300)}
     assert (net.max_batches, net.steps) == (8000, (6400, 7200))
@@ -153,7 +153,7 @@ def test_coco(darknet, place):
         (None, [], "found no labels"),
         (voc()[:-9], [], "not valid XML"),
         (voc().replace("<xmin>12", "<xmin>left"), [], "four numbers"),
-        (voc(), ["-model", "yolov99"], "one of yolov1-tiny"),
+        (voc(), ["-model", "yolov99"], "large, yolov1-tiny"),
         (voc(), ["-model", "darknet19"], "not a detector"),
         (voc(), ["-width", 100, "-height", 100], "nearest that fit"),
     ],
