@@ -18,6 +18,10 @@ T = TypeVar("T")
 _COUNTS = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
 
 
+class RankFailedError(DarknetError):
+    """One rank's failure, raised on all of them at the same place."""
+
+
 class Ranks:
     """A process on its own."""
 
@@ -38,6 +42,9 @@ class Ranks:
     def run_on_root(self, work: Callable[[], T]) -> T:
         """Only the root rank does the work, and all get its result."""
         return work()
+
+    def share_failure(self, failure: Exception | None) -> None:
+        """If there are several ranks and any gives a failure, all raise `RankFailedError`."""
 
     def all_reduce(self, array: Any) -> None:
         """Replace a contiguous array by its sum over the ranks."""
@@ -82,6 +89,11 @@ class _MpiRanks(Ranks):
         result: T = self._world.bcast(found)
         return result
 
+    def share_failure(self, failure: Exception | None) -> None:
+        for rank, cause in enumerate(self.all_gather(describe_failure(failure) if failure else None)):
+            if cause is not None:
+                raise RankFailedError(f"on rank {rank}: {cause}" if rank else cause)
+
     def all_reduce(self, array: Any) -> None:
         self._world.Allreduce(self._mpi.IN_PLACE, array)
 
@@ -94,6 +106,15 @@ _ranks = Ranks()
 
 def ranks() -> Ranks:
     return _ranks
+
+
+def describe_failure(error: BaseException) -> str:
+    """The message of a failure that a user can mend, and the traceback of any other."""
+    if isinstance(error, DarknetError | OSError | MemoryError):
+        return str(error)
+    import traceback
+
+    return "".join(traceback.format_exception(error))
 
 
 def launched_world_size() -> int:

@@ -15,7 +15,7 @@ import click
 from darknet_cli.cli.common import chosen_device
 from darknet_cli.errors import DarknetError
 from darknet_cli.installation import mpi_command
-from darknet_cli.ranks import Ranks, join_ranks, launched_world_size
+from darknet_cli.ranks import Ranks, describe_failure, join_ranks, launched_world_size
 
 if TYPE_CHECKING:
     from darknet_cli.backends.device import Device
@@ -101,8 +101,4 @@ def _describe(error: BaseException, ranks: Ranks) -> str:
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted."
     heading = "Error" if ranks.is_root else f"Error on rank {ranks.rank}"
-    if isinstance(error, DarknetError | OSError | MemoryError | click.ClickException):
-        return f"{heading}: {error}"
-    import traceback
-
-    return f"{heading}:\n{''.join(traceback.format_exception(error))}"
+    return f"{heading}: {error if isinstance(error, click.ClickException) else describe_failure(error)}"

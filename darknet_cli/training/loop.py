@@ -12,7 +12,7 @@ from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
 from darknet_cli.network.weights import HostWeights
 from darknet_cli.progress import note
-from darknet_cli.ranks import ranks
+from darknet_cli.ranks import RankFailedError, ranks
 from darknet_cli.training.checkpoint.files import Checkpoints
 from darknet_cli.training.checkpoint.resume import open_resume_point
 from darknet_cli.training.checkpoint.side_file import state_name
@@ -85,6 +85,10 @@ class Trainer:
     def _saving_on_failure(self) -> Iterator[None]:
         try:
             yield
+        except RankFailedError:
+            if not self._skipped_in_a_row:
+                ranks().run_on_root(self._writer.rescue)  # The others wait, as the first to leave ends all.
+            raise
         except Exception as error:
             if ranks().is_root and not self._skipped_in_a_row and not isinstance(error, DivergedError):
                 self._writer.rescue()

@@ -61,7 +61,7 @@ class TrainStep:
         self._waited, loss_stats = 0.0, []
         while True:
             assert self._next
-            current, running = self._next, self._ready(self._next)
+            current, running = self._next, self._ready_on_all_ranks(self._next)
             running.run(current.is_first, current.is_last)
             if current.is_last:
                 rate = rate_at(self._net, current.iteration, self._seed)
@@ -84,6 +84,17 @@ class TrainStep:
                 if self._loss_scale:
                     self._loss_scale.update(current.iteration, skipped)
                 return StepResult(loss, rate, self._waited, skipped, loss_stats)
+
+    def _ready_on_all_ranks(self, mini_batch: _MiniBatch) -> ForwardBackward:
+        """The last mini-batch sums gradients, where a rank that has failed would leave the root unable to save."""
+        try:
+            running = self._ready(mini_batch)
+        except Exception as error:
+            ranks().share_failure(error)
+            raise
+        if mini_batch.is_last:
+            ranks().share_failure(None)
+        return running
 
     def _ready(self, mini_batch: _MiniBatch) -> ForwardBackward:
         """The pass for this mini-batch, with its inputs written."""

@@ -132,6 +132,30 @@ def test_the_end_of_one_rank_ends_all_and_loses_nothing(darknet, name, savelast)
     np.testing.assert_allclose(resumed, values(FINAL), rtol=1e-4, atol=1e-5)
 
 
+FAILING_LOADER = """
+from darknet_cli.cli.main import main
+from darknet_cli.data.detection import DetectionSampler
+fill = DetectionSampler.fill
+def failing(self, batch, row, request):
+    if request.first + row == {}:
+        raise OSError("this image is gone")
+    fill(self, batch, row, request)
+DetectionSampler.fill = failing
+main()
+"""
+
+
+@needs_mpi
+@pytest.mark.usefixtures("darknet")
+@pytest.mark.parametrize(("place", "heading"), [(0, "Error:"), (4, "Error: on rank 1:"), (7, "Error: on rank 1:")])
+def test_a_failing_loader_on_any_rank_costs_no_iteration(monkeypatch, place, heading):
+    write_squares()
+    write_cfg(subdivisions=4)
+    monkeypatch.setitem(globals(), "PROGRAM", (sys.executable, "-c", FAILING_LOADER.format(3 * 8 + place)))
+    assert f"{heading} this image is gone" in on_ranks(*TRAIN, fails=True)[1]
+    assert seen(LAST) == 3 * 8
+
+
 @needs_mpi
 @pytest.mark.usefixtures("darknet")
 def test_a_batch_that_cannot_be_shared():
