@@ -333,7 +333,7 @@ def lstm() -> Net:
 
 def small(about: str, width: int, height: int, batch: int, length: int, channels: int = 3, **keys: object) -> Net:
     """For the tasks of docs/tasks.md."""
-    schedule = {"optimizer": "muon", "learning_rate": 0.004, "decay": 0, "burn_in": 30, "max_batches": length}
+    schedule = {"optimizer": "muon", "learning_rate": 0.004, "weight_decay": 0, "burn_in": 30, "max_batches": length}
     options = schedule | {"policy": "poly", "power": 1} | keys
     return Net(about, width=width, height=height, channels=channels, batch=batch, **options)
 

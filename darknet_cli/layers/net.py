@@ -111,6 +111,9 @@ class NetOptions(Options):
         self.sequential_subdivisions = min(self.sequential_subdivisions or self.subdivisions, self.subdivisions)
         if self.cutmix or self.mosaic:
             self.mixup = 1 + self.cutmix + 2 * self.mosaic
+        used, unused = ("weight_decay", "decay") if self.optimizer == "muon" else ("decay", "weight_decay")
+        if self.given(unused) and getattr(self, unused) and not self.given(used):
+            self.warn(f"optimizer={self.optimizer} takes {used}=, so {unused}= is ignored", unused)
 
     def check_trainable(self) -> None:
         super().check_trainable()

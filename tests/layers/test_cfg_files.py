@@ -119,6 +119,20 @@ def test_doubtful_lines_warn_and_read_as_in_darknet(darknet):
 
 
 @pytest.mark.parametrize(
+    ("keys", "warning"),
+    [
+        ("optimizer=muon\ndecay=0.001", "takes weight_decay="),
+        ("weight_decay=0.1", "takes decay="),
+        ("optimizer=muon\ndecay=0.001\nweight_decay=0.1", None),
+    ],
+)
+def test_the_other_optimizer_s_decay_is_pointed_out(darknet, keys, warning):
+    Path("net.cfg").write_text(cfg_text("conv").replace("[net]", f"[net]\n{keys}"))
+    err = darknet("ops", "net.cfg").err
+    assert warning in err if warning else "warning" not in err
+
+
+@pytest.mark.parametrize(
     ("line", "meant", "warning"),
     [
         ("stride=2,1", "stride=2", "stride_x= and stride_y="),
