@@ -107,6 +107,11 @@ def test_ops_and_the_layer_table_give_darknets_figures(darknet):
     assert "Total BFLOPS 6.910 \n" in outcome.err
 
 
+def test_ops_counts_groups(darknet):
+    out = darknet("ops", write_cfg("net.cfg", "conv filters=6 size=1 groups=3", NET)).out
+    assert f"Operations: {2 * 6 * 6 * 4}\n" in out
+
+
 def test_visualize(darknet):
     cfg = write_cfg("net.cfg", "conv filters=2 | maxpool", NET)
     darknet("visualize", cfg, write_weights("w", [0, 0, 5, 1, 1, -2, -2, 3]))

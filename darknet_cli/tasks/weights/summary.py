@@ -23,12 +23,9 @@ _MAX_TILES = 1024
 
 
 def count_operations(architecture: Architecture) -> int:
-    """As Darknet's `ops` counts them: convolutions as if they had no groups, and connected blocks."""
-    total = 0
-    for layer, operations in zip(architecture.layers, architecture.outline.operations, strict=True):
-        if hasattr(layer, "batch_normalize") or layer.kind == "local":
-            total += operations * getattr(layer, "groups", 1)
-    return total
+    """Those of convolutions and connected blocks. As in Darknet, pooling and shortcuts do not count."""
+    layers = zip(architecture.layers, architecture.outline.operations, strict=True)
+    return sum(operations for layer, operations in layers if hasattr(layer, "batch_normalize") or layer.kind == "local")
 
 
 def statistics(weights: Weights) -> Iterator[str]:
