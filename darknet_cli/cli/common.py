@@ -115,8 +115,11 @@ def read_data(path: Path) -> "DataFile":
 
 def load_network(cfg: Path, weights: Path | None, device: "Device | None" = None) -> "Network":
     """A network for inference, by default on the device that the global flags ask for."""
+    from darknet_cli.layers.architecture import Architecture
     from darknet_cli.network.network import Network
 
+    if weights is None and Architecture.read(cfg).parameters:
+        raise DarknetError("name a weights file after the cfg; without one the results would be random", cfg)
     return Network.load(cfg, weights, open_device(device))
 
 

@@ -149,10 +149,6 @@ class DataFile:
     def images(self, key: str) -> list[str]:
         return [image for place in self.files(key) for image in read_list(place)]
 
-    def is_training_list(self, key: str = "valid") -> bool:
-        """Whether `key` leads to the training images, so that a score of it says nothing about new ones."""
-        return self.training_share(key) == 1
-
     def training_share(self, key: str = "valid") -> float:
         """The share of `key`'s images that the `train` list has too."""
         try:

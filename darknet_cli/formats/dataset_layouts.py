@@ -2,6 +2,7 @@
 
 import glob
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from os.path import exists
@@ -122,7 +123,7 @@ def describe_yaml(path: Path) -> Description:
         names = [f"class_{index}" for index in range(int(count))]
     if isinstance(shape := document.get("kpt_shape"), list) and shape[1:] == ["2"]:
         raise DarknetError("key points without a visibility would be taken for polygons; export the boxes alone", path)
-    return Description(values, _texts(names, "names", path))
+    return Description(values, [unicodedata.normalize("NFC", name) for name in _texts(names, "names", path)])
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
@@ -130,7 +131,7 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
     try:
         # This loader leaves every value as text, so that a class called `no` or `007` keeps its name.
-        document = yaml.load(read_text(path).expandtabs(2), yaml.BaseLoader)
+        document = yaml.load(read_text(path).expandtabs(2).replace("\N{NO-BREAK SPACE}", " "), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or "it cannot be parsed"
         raise DarknetError(f"this is not valid YAML: {problem}", path, mark and mark.line + 1) from None

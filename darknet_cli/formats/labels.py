@@ -24,6 +24,8 @@ _LARGEST_FRACTION = 2.0
 _MAX_CLASSES = 1 << 24
 # In these layouts Darknet never looks beside the image.
 _LABELS_APART = re.compile(r"JPEGImages|images[/\\](train|val)201[47]")
+# A spreadsheet's #N/A or #DIV/0! stands for a value, and begins no comment.
+_COMMENT = re.compile(r"#(?!N/?[AV]\b|[A-Z/0]+[!?])")
 
 
 def label_path(image: PathName, folder_name: str = "labels") -> str:
@@ -77,7 +79,7 @@ def holds_boxes(path: PathName) -> bool:
 def read_records(path: PathName, columns: int | None = 5) -> Iterator[tuple[int, list[str]]]:
     """The number and the fields of each line. Blanks, commas and semicolons part the fields."""
     for number, line in read_lines(path):
-        text = line.partition("#")[0].replace(";", " ")
+        text = (_COMMENT.split(line, maxsplit=1)[0] if "#" in line else line).replace(";", " ")
         fields = text.split()
         if "," in text:
             # If the columns are all there without the help of commas, those are decimal commas.

@@ -1,5 +1,6 @@
 """Class names: one per line, in the order of the class ids."""
 
+import unicodedata
 from collections.abc import Iterable
 
 from darknet_cli.errors import DarknetError
@@ -15,7 +16,7 @@ def read_names(path: PathName) -> list[str]:
     names = [name for _, line in read_lines(path) if (name := line if line == "#" else without_comment(line))]
     if not names:
         raise DarknetError("the file holds no class names; write one per line", path)
-    return names
+    return [unicodedata.normalize("NFC", name) for name in names]
 
 
 def write_names(path: PathName, names: Iterable[str]) -> None:

@@ -1,5 +1,6 @@
 """The labels of the tasks other than detection and classification."""
 
+import re
 import unicodedata
 from pathlib import Path
 
@@ -115,8 +116,10 @@ def runs_of(image: PathName, pixels: int, classes: int) -> list[tuple[int, NDArr
     Runs go along the rows, outside and inside the object in turn. The one returned last reaches the image's end.
     """
     path = label_path(image, "mask")
-    objects = []
+    objects, texts = [], dict(read_lines(path))
     for line, fields in read_records(path, None):
+        if re.search(r"[,;]\s*([,;]|\d+\s)\s*\d", texts[line].partition("#")[0]):  # Later runs would change sides.
+            raise DarknetError("there must be one run length between each two separators", path, line)
         try:
             numbers = np.array(fields, np.int64)
         except (ValueError, OverflowError):

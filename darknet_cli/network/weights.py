@@ -51,9 +51,8 @@ class HostWeights:
         fresh = sorted({parameter.layer for parameter in architecture.parameters} - {array.layer for array in arrays})
         if supplied and not quiet:
             note(_what_was_taken(supplied, fresh))
-        if fresh and not for_training and (file or not quiet):
-            missing = f"layer {fresh[0]} has dontload=1" if file else "no weights file was given"
-            note(f"warning: {missing}, so the results come from random weights")
+        if fresh and file and not for_training:
+            note(f"warning: layer {fresh[0]} has dontload=1, so the results come from random weights")
         flat = initial_weights(architecture, file, arrays, seed, for_training)
         return cls(architecture, flat, file.header.seen if file else 0)
 

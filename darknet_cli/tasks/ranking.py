@@ -24,6 +24,14 @@ def training_remarks(share: float) -> list[str]:
     return [TRAINING_LIST if share == 1 else partly] if share else []
 
 
+def unlabelled_remarks(unlabelled: Sequence[str], images: int) -> list[str]:
+    """The mark of a score for which some images had no label file."""
+    return [
+        f"Images without a label file count as showing nothing: {len(unlabelled):,} of {images:,}, such as {first}."
+        for first in unlabelled[:1]
+    ]
+
+
 def rank(scores: Sequence[float], images: Sequence[int], p_value: Callable[[int, int], float]) -> list[Place]:
     """Best first. Any pair of models could have ended at the extremes, so Bonferroni's correction counts all pairs."""
     if len(set(images)) > 1:

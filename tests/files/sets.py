@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from darknet_cli.formats.images import write_image
+from darknet_cli.layers.architecture import Architecture
+from darknet_cli.network.weights import HostWeights
 
 BOXES = "0 0.5 0.5 0.25 0.5\n1 0.875 0.25 0.25 0.25\n"
 DATA = "classes = 2\ntrain = train.txt\nvalid = valid.txt\nnames = pets.names\nbackup = backup\n"
@@ -57,6 +59,12 @@ def detector_set():
     write("pets.names", "cat\ndog\n")
     write("pets.data", DATA)
     write("net.cfg", DETECTOR)
+
+
+def seeded(cfg="net.cfg"):
+    """A weights file, for where its values do not matter."""
+    HostWeights.load(Architecture.read(cfg), seed=0, quiet=True).save("seeded.weights")
+    return "seeded.weights"
 
 
 def trained(darknet, data="pets.data", *flags, family="detector"):

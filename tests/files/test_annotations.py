@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from darknet_cli.formats.datafile import DataFile
 from darknet_cli.formats.images import read_image
 from tests.commands import squares
 from tests.files.annotated import CAT, CORNERS, DOG, EXPECTED, assert_labels, coco, labels, names, new, voc
-from tests.files.sets import BOXES, detector_set, labelled, save_image, write
+from tests.files.sets import BOXES, detector_set, labelled, save_image, seeded, write
 
 STEMS = ["frame_000000", "frame_000001"]
 PETS = "<meta><task><labels><label><name>cat</name></label><label><name>dog</name></label></labels>{}</task></meta>"
@@ -174,8 +175,12 @@ def test_a_labelme_circle_is_its_centre_and_a_point_on_it(darknet):
         ({"a.csv": table("filename,class,xmin,ymin,xmax,ymax", "{},cat,1,2,3")}, "a.csv:2: the row of 'frame_000000'"),
         (sidecars("images/{}.xml", voc({"cat": (1, 20, 9, 30)}, (24, 32))), "is 24×32, but it is 32×24"),
         ({f"images/{STEMS[0]}.txt": BOXES, f"images/{STEMS[1]}.xml": voc()}, "give a names file with -names"),
+        ({"a.json": ""}, "a.json is not read, as it is empty"),
+        ({"a.json": in_coco(CAT).replace("categories", "classes")}, "a.json is not read, as it needs COCO's"),
+        ({"a.csv": table("filename,xmin,ymin,xmax,ymax", "{},1,2,3,4")}, "a.csv is not read, as it needs rows under"),
+        ({"a.csv": table("filename,class,xmin,ymin,xmax,ymax", '{},cat,12,2,"1,200",4')}, "without thousands"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_a_bad_entry_is_named_with_its_image(darknet, files, message):
     export(files)
@@ -249,7 +254,7 @@ def test_training_and_scoring_do_not_take_an_annotated_image_for_background(dark
     write("annotations/0.xml", voc())
     assert "labels in another format (1)" in darknet("detector", "train", "pets.data", "net.cfg", status=1).err
     write("valid.txt", "img/0.png\nimg/4.png\n")
-    assert "0.xml, and it would count" in darknet("detector", "map", "pets.data", "net.cfg", status=1).err
+    assert "0.xml, and it would count" in darknet("detector", "map", "pets.data", "net.cfg", seeded(), status=1).err
 
 
 @pytest.mark.parametrize("verb", ["map", "recall"])
@@ -257,7 +262,8 @@ def test_scoring_tells_of_missing_label_files(darknet, verb):
     detector_set()
     Path("img/0.txt").unlink()
     write("valid.txt", "img/0.png\nimg/4.png\n")
-    assert "1 of the 2 images have no label file" in darknet("detector", verb, "pets.data", "net.cfg").err
+    outcome = darknet("detector", verb, "pets.data", "net.cfg", seeded())
+    assert (outcome.out + outcome.err).count("1 of 2, such as img/0.png") == 1
 
 
 def check(darknet, project="set/darknet", status=0):
@@ -277,7 +283,7 @@ def test_a_correction_after_new_counts(darknet, monkeypatch, tmp_path, out, has_
     export(sidecars("Annotations/{}.xml", voc()))
     new(darknet, out=out)
     if not has_manifest:
-        Path(out, "converted-labels/sources.json").unlink()
+        Path(out, "sources.json").unlink()
     monkeypatch.chdir(tmp_path)
     shutil.copytree("old", "moved")
     monkeypatch.chdir("moved")
@@ -290,8 +296,58 @@ def test_a_correction_after_new_counts(darknet, monkeypatch, tmp_path, out, has_
     later(f"set/Annotations/{STEMS[1]}.xml", voc({"dog": CORNERS["dog"]}))
     assert "both this copy and" in check(darknet, out, status=1).out
     Path(f"{out}/converted-labels/{STEMS[1]}.txt").unlink()
-    darknet("detector", "map", f"{out}/project.data", f"{out}/project.cfg")
+    darknet("detector", "map", f"{out}/project.data", f"{out}/project.cfg", seeded(f"{out}/project.cfg"))
     assert_labels(STEMS, EXPECTED[1:], out)
+
+
+@pytest.mark.parametrize(("mark", "decimal"), [(",", "."), (".", ","), ("\xa0", ",")])
+def test_a_table_with_thousands_separators(darknet, mark, decimal):
+    rows = "{};3_200;2_400;cat;1_200;600;2_000^0;1_800", "{};3_200;2_400;dog;2_400;300^000;3_200;900"
+    rows = (row.replace("_", mark).replace("^", decimal) for row in rows)
+    export({"a.csv": table("filename;width;height;class;xmin;ymin;xmax;ymax", *rows)})
+    new(darknet)
+    assert_labels(STEMS)
+
+
+def test_an_accent_is_one_class_however_it_is_composed(darknet):
+    export({"classes.txt": "cat\ncafe\u0301\n", **sidecars("images/{}.xml", voc({"caf\xe9": CORNERS["dog"]}))})
+    new(darknet)
+    assert names() == ["cat", "caf\xe9"]
+
+
+def sides(project):
+    data = DataFile.read(f"{project}/project.data")
+    return {key: sorted(Path(image).stem for image in data.images(key)) for key in ("train", "valid")}
+
+
+@pytest.mark.parametrize(("suffix", "text"), [("txt", BOXES), ("xml", voc())], ids=["darknet", "voc"])
+def test_a_project_follows_its_folder(darknet, suffix, text):
+    write("set/classes.txt", "cat\ndog\n")
+    for number in range(40):
+        save_image(f"set/{number}.png")
+    for number in range(20):
+        write(f"set/{number}.{suffix}", text)
+    new(darknet, "-srand", 5)
+    before = sides("set/darknet")
+    for number in range(20, 40):
+        write(f"set/{number}.{suffix}", text)
+    deleted, unlabelled, reformatted = before["train"][:3]
+    Path(f"set/{deleted}.png").unlink()
+    for stem in unlabelled, reformatted:
+        Path(f"set/{stem}.{suffix}").unlink()
+    write(*((f"set/{reformatted}.txt", BOXES) if suffix == "xml" else (f"set/{reformatted}.xml", voc())))
+    pruned, *lines = Path("set/darknet/valid.txt").read_text().splitlines(keepends=True)
+    write("set/darknet/valid.txt", "".join(lines))
+    assert "and loses 2 that are gone" in check(darknet).err
+
+    new(darknet, "-srand", 5, out="afresh")
+    expected = sides("afresh")
+    expected["valid"].remove(Path(pruned.strip()).stem)
+    assert sides("set/darknet") == expected
+    assert set(expected["valid"]) - set(before["valid"])
+    assert_labels(expected["train"] + expected["valid"])
+    assert len(labels()) == 37
+    assert "gains" not in check(darknet).err
 
 
 def test_a_correction_reaches_a_project_that_was_made_from_another(darknet):
@@ -325,7 +381,7 @@ def test_a_project_works_without_its_sources(darknet, has_manifest):
     export(EXPORTS["cvat"])
     new(darknet, out="alone")
     if not has_manifest:
-        Path("alone/converted-labels/sources.json").unlink()
+        Path("alone/sources.json").unlink()
     shutil.rmtree("set")
     assert "is used as it is" in check(darknet, "alone").err
     assert_labels(STEMS, project="alone")

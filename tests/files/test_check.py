@@ -244,3 +244,23 @@ def test_classifier_check(darknet):
         "3 class names, but the network has 2" in darknet("classifier", "check", "pets.data", "net.cfg", status=1).out
     )
     assert "no [yolo]" in darknet("detector", "check", "pets.data", "net.cfg", status=1).out
+
+
+@pytest.mark.parametrize(
+    "command", ["detector test", "detector map", "detector valid", "classifier predict", "regressor valid"]
+)
+def test_nothing_is_predicted_from_random_weights(darknet, command):
+    detector_set()
+    outcome = darknet(*command.split(), "pets.data", "net.cfg", stdin="img/0.png\n", status=1)
+    assert "name a weights file after the cfg" in outcome.err
+    assert not outcome.out
+
+
+def test_another_task_s_score_of_training_images_says_so(darknet):
+    detector_set()
+    write("net.cfg", "[net]\nwidth=16\nheight=16\nchannels=1\n[avgpool]\n")
+    write("pets.data", "train = train.txt\nvalid = valid.txt\n")
+    write("valid.txt", "img/3.png\nimg/4.png\n")
+    for number in 3, 4:
+        write(f"img/{number}.txt", "0.5")
+    assert "50% of these images are training images too" in darknet("regressor", "valid", "pets.data", "net.cfg").err

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.files.sets import BOXES, CLASSIFIER, DATA, detector_set, labelled, save_image, trained, write
+from tests.files.sets import BOXES, CLASSIFIER, DATA, detector_set, labelled, save_image, seeded, trained, write
 
 TEXT_FORMS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -38,7 +38,8 @@ def test_text_forms(darknet, clean, form):
 @pytest.mark.parametrize("form", TEXT_FORMS)
 def test_text_forms_on_standard_input(darknet, form):
     detector_set()
-    out = darknet("detector", "test", "pets.data", "net.cfg", stdin=TEXT_FORMS[form]("img/0.png\nimg/1.png\n")).out
+    paths = TEXT_FORMS[form]("img/0.png\nimg/1.png\n")
+    out = darknet("detector", "test", "pets.data", "net.cfg", seeded(), stdin=paths).out
     assert out.count("Predicted in") == 2
 
 

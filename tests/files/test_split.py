@@ -64,6 +64,13 @@ def test_a_given_split_loses_its_training_copies_of_validation_images(darknet):
     assert sides("set/darknet") == {"a": "train", "c": "valid"}
 
 
+def test_so_does_a_classifier_s(darknet):
+    for name, like in ("train/cat/a", "x"), ("train/dog/b", "y"), ("train/dog/c", "z"), ("val/dog/d", "z"):
+        save_image(f"set/{name}.png", like=like)
+    darknet("classifier", "new", "set", "-model", "nano", "-max_batches", 1)
+    assert sides("set/darknet") == {"a": "train", "b": "train", "d": "valid"}
+
+
 def test_derived_copies_are_not_taken_for_originals(darknet):
     for name in "a", "b", "darkmark_image_cache/resize/0", "darkmark_image_cache/tiles/1":
         labelled(f"set/{name}.png")

@@ -1,15 +1,19 @@
-"""The labels of `tag`, `compare`, `swag` and `captcha`."""
+"""The labels of `tag`, `compare`, `swag`, `captcha` and `segmenter`."""
 
 import pytest
 
 from darknet_cli.errors import DarknetError
-from darknet_cli.formats.targets import box_of, scores_of, tags_of, text_of
+from darknet_cli.formats.targets import box_of, runs_of, scores_of, tags_of, text_of
+
+
+def mask_of(image, classes):
+    return runs_of(image, 5000, classes)
 
 
 @pytest.fixture
 def labelled(tmp_path):
     def write(text):
-        (tmp_path / "a.txt").write_text(text)
+        (tmp_path / "a.txt").write_text(text, encoding="utf-8")
         return tmp_path / "a.jpg"
 
     return write
@@ -37,11 +41,20 @@ def test_scores(labelled, text, scores):
         (scores_of, "0 1 2", "a class id and its score"),
         (scores_of, "1,5", "1,5"),
         (box_of, "", "no box"),
+        (box_of, "#N/A 0.5 0.5 0.1 0.1\n0 0.5 0.5 0.1 0.1", "not a class id"),
+        (scores_of, "1 #DIV/0!", "not a row of numbers"),
+        *((mask_of, f"0 120,{cell},98", "run length") for cell in ("", "#N/A", "1\xa0200")),
     ],
 )
 def test_mistakes_are_named(labelled, read, text, message):
     with pytest.raises(DarknetError, match=message):
         read(labelled(text), 2)
+
+
+@pytest.mark.parametrize("text", ["1 120,30,98", "1,120, 30 ,98,,", "1 120 30 98 # a, 1 2"])
+def test_masks(labelled, text):
+    ((label, runs),) = mask_of(labelled(text), 2)
+    assert (label, runs.tolist()) == (1, [120, 30, 98, 4752])
 
 
 def test_the_largest_box_counts(labelled):

@@ -17,6 +17,8 @@ from tests.training.projects import (
     LAST,
     TRAIN,
     convolution,
+    linear,
+    section,
     seen,
     values,
     write_cfg,
@@ -30,20 +32,36 @@ def statistics(path, layer):
     return [values(path)[each.span] for each in parameters if each.layer == layer and each.role in ("mean", "variance")]
 
 
+def pixels(squares):
+    return np.stack([cv2.imread(str(path))[..., ::-1].transpose(2, 0, 1) / 255 for path, *_ in squares])
+
+
+def first_layer_statistics(squares, path):
+    padded = np.pad(pixels(squares), ((0, 0), (0, 0), (1, 1), (1, 1)))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::2, ::2]
+    sums = np.einsum("bchwij,fcij->fbhw", windows, values(path)[32:248].reshape(8, 3, 3, 3)).reshape(8, -1)
+    return [sums.mean(1), sums.var(1)]
+
+
 def test_saved_statistics_are_those_of_the_saved_weights(darknet):
     squares = write_squares(8, saveweights=3)
     layers = convolution(8) + convolution(16) + convolution(16) + yolo(jitter=0)
     write_cfg(layers, flip=0, ema_alpha=0.1, learning_rate=0.001)
     darknet(*TRAIN, "-map")
-    images = np.stack([cv2.imread(str(path))[..., ::-1].transpose(2, 0, 1) / 255 for path, *_ in squares])
-    padded = np.pad(images, ((0, 0), (0, 0), (1, 1), (1, 1)))
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::2, ::2]
     for path in FINAL, BEST, Path("backup/net_3.weights"), Path("backup/net_ema.weights"):
-        sums = np.einsum("bchwij,fcij->fbhw", windows, values(path)[32:248].reshape(8, 3, 3, 3)).reshape(8, -1)
-        np.testing.assert_allclose(statistics(path, 0), [sums.mean(1), sums.var(1)], rtol=1e-3, atol=1e-5)
+        np.testing.assert_allclose(statistics(path, 0), first_layer_statistics(squares, path), rtol=1e-3, atol=1e-5)
     # Six rolling steps from zero have covered 6% of the way.
     assert (statistics(LAST, 0)[1] < 0.1 * statistics(FINAL, 0)[1]).all()
-    assert np.abs(Network("net.cfg", FINAL).forward(images, layer=2)).max() < 20
+    assert np.abs(Network("net.cfg", FINAL).forward(pixels(squares), layer=2)).max() < 20
+
+
+def test_so_are_a_classifier_s(darknet):
+    squares = write_squares(8, valid="images")
+    layers = convolution(8) + linear(2) + section("avgpool") + section("softmax")
+    write_cfg(layers, flip=0, min_crop=32, max_crop=32)
+    darknet("classifier", *TRAIN[1:], "-topk")
+    for path in FINAL, BEST:
+        np.testing.assert_allclose(statistics(path, 0), first_layer_statistics(squares, path), rtol=1e-3, atol=1e-5)
 
 
 def test_frozen_layers_keep_their_statistics(darknet):

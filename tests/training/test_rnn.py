@@ -9,6 +9,7 @@ from darknet_cli.inference.forward import Forward
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
 from darknet_cli.tasks.rnn.train import TextSequences
+from tests.files.sets import seeded
 from tests.training.projects import FINAL, LAST, numbers, section, write_squares
 
 # Knowing only the last byte gives a perplexity of 1.26.
@@ -82,7 +83,7 @@ def test_valid_scores_as_one_step_at_a_time_does(darknet, seed):
 def test_a_text_model_takes_no_images(darknet, verb):
     write_squares()
     write_model()
-    assert "works on images" in darknet("regressor", verb, "net.data", "net.cfg", status=1).err
+    assert "works on images" in darknet("regressor", verb, "net.data", "net.cfg", seeded(), status=1).err
 
 
 def test_resumes_exactly(darknet, ctrl_c):

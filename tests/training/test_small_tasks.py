@@ -93,7 +93,9 @@ def test_tag(darknet):
     write_cfg(BACKBONE + section("avgpool") + linear(3) + section("logistic"), **SHORT)
     assert "missing label file" in darknet("classifier", "train", *FILES, "-topk", "-srand", 1).err
     darknet("classifier", "check", *FILES)
-    assert numbers(r"mAP over 3 tags = ([\d.]+)", darknet("tag", "valid", *FILES, BEST).out) == [1]
+    out = darknet("tag", "valid", *FILES, BEST).out
+    assert numbers(r"mAP over 3 tags = ([\d.]+)", out) == [1]
+    assert ("without a label file" in out) == any(not tags for _, tags in tagged)
     for path, tags in tagged:
         out = darknet("tag", "test", *FILES, FINAL, path).out
         shares = [numbers(rf"([\d.]+)%: {name}", out)[0] for name in ("blue", "green", "red")]

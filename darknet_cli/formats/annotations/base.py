@@ -61,7 +61,7 @@ def entry(path: Path, what: str, needs: str, line: int | None = None) -> Iterato
 
 
 def class_name(text: object) -> str:
-    if text is None or not (name := " ".join(str(text).split())):
+    if text is None or not (name := " ".join(str(text).replace("\0", "").split())):
         raise ValueError
     return unicodedata.normalize("NFC", name)
 

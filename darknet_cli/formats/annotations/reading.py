@@ -18,6 +18,11 @@ from darknet_cli.formats.text import read_bytes, read_text
 SUFFIXES = ".txt", ".xml", ".json", ".csv"
 
 _KEYWORD = re.compile(rb'<annotation|"(?:annotations|categories|file_name|shapes)"|\b[xX][mM]in\b')
+_NEEDS = {
+    ".xml": "an <annotation> at its root, or <annotations> with an <image> or a <track>",
+    ".json": "COCO's `images`, `annotations` and `categories`, or LabelMe's `shapes`",
+    ".csv": "rows under the headings xmin, ymin, xmax and ymax, with filename and class or with ImageID and LabelName",
+}
 
 
 def read_annotations(path: Path) -> AnnotationFile | None:
@@ -26,10 +31,23 @@ def read_annotations(path: Path) -> AnnotationFile | None:
     try:
         return {".txt": read_kitti, ".xml": _read_xml, ".json": _read_json, ".csv": read_table}[suffix](path)
     except DarknetError as error:
-        # Without its zero bytes, UTF-16 can be searched like ASCII.
-        if error.line if suffix == ".txt" else _KEYWORD.search(read_bytes(path).replace(b"\0", b"")):
+        if error.line if suffix == ".txt" else _has_keyword(path):
             raise
         return None
+
+
+def why_unread(path: Path) -> str | None:
+    """What a file lacks that gave no annotation, if it may have been meant to."""
+    if not (needs := _NEEDS.get(path.suffix.lower())):
+        return None
+    if not read_bytes(path).strip():
+        return "it is empty"
+    return f"it needs {needs}" if _has_keyword(path) else None
+
+
+def _has_keyword(path: Path) -> bool:
+    # Without its zero bytes, UTF-16 can be searched like ASCII.
+    return bool(_KEYWORD.search(read_bytes(path).replace(b"\0", b"")))
 
 
 def _read_xml(path: Path) -> AnnotationFile | None:

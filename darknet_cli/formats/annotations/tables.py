@@ -1,6 +1,7 @@
 """CSV with a box in each row: Open Images' in fractions, and the TensorFlow Object Detection one in pixels."""
 
 import csv
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -20,6 +21,7 @@ from darknet_cli.formats.text import read_lines
 
 _EDGES = "xmin", "ymin", "xmax", "ymax"
 _MAX_TITLE_ROWS = 10
+_GROUPED = re.compile(r"[1-9]([.,])\d{3}(?:[.,]\d+)?")
 
 
 def read_table(path: Path) -> AnnotationFile | None:
@@ -39,6 +41,8 @@ def read_table(path: Path) -> AnnotationFile | None:
         if _key(name) == image_key:
             continue  # Tables that were joined repeat their header.
         with entry(path, f"the row of {name!r}", "an image, a class and four numbers", line):
+            if not open_images:
+                row |= _without_thousands_separators(row, path, line)
             size = FRACTIONS if open_images else stated_size(row.get("width"), row.get("height"))
             image = images.setdefault(name, Annotation(name, size))
             if number(row.get("confidence") or 1) == 0 or not any(map(row.get, (class_key, *_EDGES))):
@@ -46,6 +50,18 @@ def read_table(path: Path) -> AnnotationFile | None:
             box = enclosing_box(shown.get(row[class_key], row[class_key]), (row[edge] for edge in _EDGES))
         (image.ignored if is_set(row.get("isgroupof")) else image.boxes).append(box)
     return AnnotationFile(path, "csv", list(images.values()))
+
+
+def _without_thousands_separators(row: dict[str, str], path: Path, line: int) -> dict[str, str]:
+    """1,920 is as a rule a decimal comma. But no image is under ten pixels wide, so its size shows a separator."""
+    cells = {key: "".join(row.get(key, "").split()) for key in ("width", "height", *_EDGES)}
+    if grouped := _GROUPED.fullmatch(cells["width"]) or _GROUPED.fullmatch(cells["height"]):
+        return {key: re.sub(rf"[{grouped[1]}](?=\d{{3}}(?!\d))", "", cell) for key, cell in cells.items()}
+    for low, high in ("xmin", "xmax"), ("ymin", "ymax"):
+        if _GROUPED.fullmatch(cells[high]) and number(cells[high]) < number(cells[low]):
+            message = f"{high} is {cells[high]}, which is less than {low}; save the table without thousands separators"
+            raise DarknetError(message, path, line)
+    return cells
 
 
 def _key(heading: str) -> str:
@@ -57,7 +73,7 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     lines = list(read_lines(path))
     sample = "".join(line for _, line in lines[:_MAX_TITLE_ROWS] if "xmin" in _key(line)) or str(lines[:1])
     delimiter = max(",;\t", key=sample.count)
-    reader = csv.reader((line for _, line in lines), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader((f"{line}\n" for _, line in lines), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]) and not cells[0].startswith("# "):

@@ -10,7 +10,7 @@ import numpy as np
 from darknet_cli.metrics.coco import CocoScores
 from darknet_cli.metrics.curves import OperatingPoint
 from darknet_cli.metrics.map import MapScores
-from darknet_cli.tasks.ranking import training_remarks
+from darknet_cli.tasks.ranking import training_remarks, unlabelled_remarks
 
 _CLASS_FIELDS = "class_id", "name", "ap", "objects", "true_positives", "false_positives"
 
@@ -44,11 +44,8 @@ class Evaluation(MapScores):
     def remarks(self) -> list[str]:
         """What flatters or lowers these scores."""
         remarks = training_remarks(self.training_share)
-        if first := next(iter(self.unlabelled.values()), None):
-            remarks.append(
-                f"Images without a label file count as showing nothing: {len(self.unlabelled):,} of {self.images:,}, "
-                f"such as {first}. Without them, mAP is {100 * self.labelled_mean:.2f} %."
-            )
+        for remark in unlabelled_remarks(list(self.unlabelled.values()), self.images):
+            remarks.append(f"{remark} Without them, mAP is {100 * self.labelled_mean:.2f} %.")
         aps = [score.ap for score in self.classes if score.objects]
         if 0 < len(aps) < len(self.classes):
             remarks.append(

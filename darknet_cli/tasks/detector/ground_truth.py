@@ -14,22 +14,16 @@ from darknet_cli.inference.detections import Detections
 from darknet_cli.inference.detector import DetectionPredictor
 from darknet_cli.inference.pipeline import ImageResult, predict_files
 from darknet_cli.inference.reading import Skipped
-from darknet_cli.progress import note
+from darknet_cli.ranks import ranks
 from darknet_cli.tasks.project.refresh import refresh_labels
 
 
 def labelled_images(data: DataFile, key: str) -> list[str]:
-    """A list's images. Missing label files lower every figure, so they are never passed over in silence."""
-    refresh_labels(data)
+    """A list's images, of which some must have a label file. Every rank calls it."""
+    ranks().run_on_root(lambda: refresh_labels(data))
     paths = data.images(key)
-    unlabelled = [path for path in paths if not exists(label_path(path))]  # noqa: PTH110
-    if len(unlabelled) == len(paths):
+    if not any(exists(label_path(path)) for path in paths):  # noqa: PTH110
         raise DarknetError(f"no image has a label file; the first would be {label_path(paths[0])}", data.file(key))
-    if unlabelled and data.first_time(f"missing labels of {key}"):
-        note(
-            f"warning: {len(unlabelled):,} of the {len(paths):,} images have no label file, such as {unlabelled[0]}. "
-            "They count as showing no object, so whatever is found in them lowers the score"
-        )
     return paths
 
 

@@ -1,14 +1,17 @@
 """`detector recall`: proposal recall, the share of objects that any box matches, whatever its class."""
 
+from pathlib import Path
+
 from darknet_cli import defaults
 from darknet_cli.formats.datafile import DataFile
+from darknet_cli.formats.labels import label_path
 from darknet_cli.inference.boxes import iou
 from darknet_cli.inference.detector import DetectionPredictor, DetectOptions
 from darknet_cli.inference.reading import Skipped
 from darknet_cli.network.network import Network
 from darknet_cli.progress import note
 from darknet_cli.tasks.detector.ground_truth import detect_with_truth, labelled_images
-from darknet_cli.tasks.ranking import training_remarks
+from darknet_cli.tasks.ranking import training_remarks, unlabelled_remarks
 
 PROPOSALS = DetectOptions(thresh=0.001, nms=0.4)
 
@@ -16,7 +19,8 @@ PROPOSALS = DetectOptions(thresh=0.001, nms=0.4)
 def report_recall(network: Network, data: DataFile) -> None:
     """Print running totals on stderr after each image."""
     paths = labelled_images(data, "valid")
-    for remark in training_remarks(data.training_share()):
+    unlabelled = [path for path in paths if not Path(label_path(path)).exists()]
+    for remark in training_remarks(data.training_share()) + unlabelled_remarks(unlabelled, len(paths)):
         note(remark)
     predictor = DetectionPredictor(network, PROPOSALS, len(paths), letter_box=False, by_objectness=True)
     proposals, objects, recalled, summed_iou = 0, 0, 0, 0.0

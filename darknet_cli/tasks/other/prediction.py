@@ -16,6 +16,7 @@ from darknet_cli.network.network import Network
 from darknet_cli.progress import note
 from darknet_cli.tasks.file_names import FileNames
 from darknet_cli.tasks.image_paths import ImagePaths
+from darknet_cli.tasks.ranking import training_remarks
 from darknet_cli.tasks.samples import image_channels
 
 Target = TypeVar("Target")
@@ -42,8 +43,8 @@ def timing_line(result: ImageResult[Output]) -> str:
 
 
 def valid_images(data: DataFile) -> list[str]:
-    if data.is_training_list():
-        note("warning: the scores are those of the training images, and flatter the model; name others as `valid`")
+    for remark in training_remarks(data.training_share()):
+        note(remark)
     return data.images("valid")
 
 

@@ -10,7 +10,7 @@ from darknet_cli.data.loader import Sampler
 from darknet_cli.data.validate import tag_reader
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.datafile import DataFile
-from darknet_cli.formats.targets import tags_of
+from darknet_cli.formats.targets import tag_file, tags_of
 from darknet_cli.inference.classifier import Scores, top_k
 from darknet_cli.inference.pipeline import ImageResult
 from darknet_cli.inference.reading import Skipped
@@ -28,6 +28,7 @@ from darknet_cli.tasks.other.prediction import (
 )
 from darknet_cli.tasks.other.training import run_training
 from darknet_cli.tasks.other.whole_images import vector_sampler
+from darknet_cli.tasks.ranking import unlabelled_remarks
 from darknet_cli.tasks.samples import image_channels
 from darknet_cli.training.task import Score, TrainOptions
 
@@ -84,4 +85,6 @@ def _measure(network: Network, data: DataFile, paths: Sequence[str], skipped: Sk
     if not aps:
         raise DarknetError("none of these images has a tag", data.file("valid"))
     mean = sum(aps) / len(aps)
+    unlabelled = [path for path in paths if not tag_file(path).exists()]
+    lines += [f"{remark}\n" for remark in unlabelled_remarks(unlabelled, len(paths))]
     return Score(mean, f"{''.join(lines)}mAP over {len(aps)} tags = {mean:f}, or {100 * mean:.2f} %")

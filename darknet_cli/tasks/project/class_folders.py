@@ -13,7 +13,8 @@ from darknet_cli.formats.datafile import DataFile, write_data_file
 from darknet_cli.formats.lists import Entry, write_list
 from darknet_cli.formats.names import read_names, write_names
 from darknet_cli.formats.paths import BESIDE
-from darknet_cli.tasks.project.dataset import DataOptions, ProjectData, listed_from, typical_size
+from darknet_cli.tasks.project.dataset import DataOptions, ProjectData, typical_size
+from darknet_cli.tasks.project.lists import listed_from, without_copies
 
 _CIFAR_SIZE = 32, 32
 
@@ -62,7 +63,11 @@ def _write_lists(
         key: list(check_images((Entry(image, data.path) for image in images), class_reader(labels), options.threads))
         for key, images in _listed_parts(data).items()
     }
-    if not parts["valid"]:
+    if parts["valid"]:
+        by_image = {Path(each.image): each for each in parts["train"]}
+        kept = without_copies(by_image, parts["valid"], findings)
+        parts["train"] = [each for each in parts["train"] if Path(each.image) in kept]  # A list may repeat images.
+    else:
         pool = parts["train"]
         classes = [each.classes[0] if each.classes else None for each in pool]
         fingerprints = [each.fingerprint for each in pool]

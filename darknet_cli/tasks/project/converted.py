@@ -16,7 +16,7 @@ from pathlib import Path
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import prepare_folder, write_atomically
 from darknet_cli.formats.labels import boxes_text
-from darknet_cli.formats.lists import CONVERTED
+from darknet_cli.formats.lists import CONVERTED, files_under, is_image_name
 from darknet_cli.formats.text import read_text
 from darknet_cli.progress import progress
 from darknet_cli.tasks.project.placement import Labelling
@@ -27,7 +27,7 @@ _MANIFEST = "sources.json"
 
 @dataclass
 class Manifest:
-    """What converting the labels again needs."""
+    """What bringing a project up to date with its source needs."""
 
     # The argument of `new`: from the project's folder, for when the two move together, and in full.
     sources: list[str]
@@ -35,14 +35,18 @@ class Manifest:
     # The classes as the sources call them, and whether -names gave them.
     names: list[str]
     names_are_final: bool
-    # A checksum of the source files' names, sizes and times.
+    # A checksum of the label files' names, sizes and times, and of the images' paths.
     stamp: int = 0
     # By the link's name: the image's path from the source folder, and a checksum of the labels that were written.
     images: dict[str, tuple[str, int]] = field(default_factory=dict)
+    # By the image's path from the source folder: its line in the lists. Empty if the lists do not follow the source.
+    lines: dict[str, str] = field(default_factory=dict)
+    # Of the split.
+    seed: int = 0
 
     @classmethod
     def read(cls, project: Path) -> "Manifest | None":
-        if not (path := project / CONVERTED / _MANIFEST).exists():
+        if not (path := project / _MANIFEST).exists():
             return None
         try:
             return cls(**json.loads(read_text(path)))
@@ -50,7 +54,7 @@ class Manifest:
             raise DarknetError("the file is damaged; delete it", path) from None
 
     def write(self, project: Path) -> None:
-        write_atomically(project / CONVERTED / _MANIFEST, json.dumps(asdict(self), indent=0))
+        write_atomically(project / _MANIFEST, json.dumps(asdict(self), indent=0))
 
 
 def source_paths(source: Path, project: Path) -> list[str]:
@@ -64,10 +68,11 @@ def relative_path(path: Path, start: Path) -> str:
 
 
 def source_stamp(folder: Path) -> int:
-    stamps = (
+    stamps = [
         (file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in label_files(folder) if file.exists()
-    )
-    return checksum(ascii(list(stamps)))
+    ]
+    images = [file.removeprefix(str(folder)) for file in files_under(folder) if is_image_name(file)]
+    return checksum(ascii([stamps, images]))
 
 
 def checksum(text: str) -> int:
@@ -75,10 +80,17 @@ def checksum(text: str) -> int:
 
 
 def write_converted(source: LabelledFolder, project: Path, manifest: Manifest) -> dict[Path, Path]:
-    """The link that stands for each converted image."""
-    folder, links = prepare_folder(project / CONVERTED), {}
-    stems: set[str] = set()
-    for image, labelling in progress(source.labels.to_convert.items(), label="Converting"):
+    """Convert the images that the manifest lacks, and add them to it. Returns the link that stands for each of all."""
+    folder = project / CONVERTED
+    known = {image: folder / name for name, (image, _) in manifest.images.items()}
+    stems = {link.stem.casefold() for link in known.values()}
+    links = {
+        image: link for image in source.labels.to_convert if (link := known.get(relative_path(image, source.folder)))
+    }
+    if not (fresh := {image: each for image, each in source.labels.to_convert.items() if image not in links}):
+        return links
+    prepare_folder(folder)
+    for image, labelling in progress(fresh.items(), label="Converting"):
         stem = image.stem
         while stem.casefold() in stems:
             stem = f"{len(stems)}_{stem}"
@@ -87,7 +99,6 @@ def write_converted(source: LabelledFolder, project: Path, manifest: Manifest) -
         link_image(image, link)
         write_atomically(folder / f"{stem}.txt", text := label_text(labelling, manifest.names), durable=False)
         manifest.images[link.name] = relative_path(image, source.folder), checksum(text)
-    manifest.write(project)
     return links
 
 

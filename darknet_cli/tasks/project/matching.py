@@ -3,13 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
 from darknet_cli.data.findings import Findings
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.annotations.base import AnnotationFile
-from darknet_cli.formats.annotations.reading import read_annotations
+from darknet_cli.formats.annotations.reading import read_annotations, why_unread
 from darknet_cli.formats.dataset_layouts import split_named
 from darknet_cli.formats.labels import holds_boxes, label_path
 from darknet_cli.formats.lists import image_stem
@@ -20,6 +21,7 @@ from darknet_cli.tasks.project.placement import Labelling
 _NOT_PHOTOGRAPHS = re.compile(r"Segmentation\w+|semantic(_rgb)?|instance|image_3|masks?", re.IGNORECASE)
 # COCO's own download has these for the same images as its `instances` files.
 _OTHER_COCO_TASKS = "person_keypoints", "captions", "stuff", "panoptic"
+_SHOWN_UNREAD = 3
 
 
 class Matches:
@@ -39,6 +41,7 @@ class Matches:
                 self._owners[file].append(image)
         self._owned = {image for owners in self._owners.values() for image in owners}
         self._strays: list[str] = []
+        self._unread: list[str] = []
         self._renamed: list[Labelling] = []
         for file in dict.fromkeys([*self._owners, *_without_other_tasks(files)]):
             with findings.catching():
@@ -46,6 +49,7 @@ class Matches:
         # A file that names another image than its own name does is often a leftover, so it yields to any other.
         labelled = {each.image for each in self.labellings} | self.darknet.keys()
         self.labellings += [each for each in self._renamed if each.image not in labelled]
+        findings.warnings += self._unread[:_SHOWN_UNREAD]
         if self._strays:
             findings.warnings.append(f"{len(self._strays):,} labelled images are not there, such as {self._strays[0]}")
 
@@ -53,7 +57,7 @@ class Matches:
         namesakes, suffix = self._by_stem.get(image_stem(path.stem), []), path.suffix.lower()
         if suffix == ".txt" and not namesakes:
             return
-        if file := read_annotations(path):
+        if (file := read_annotations(path)) and file.annotations:
             self.declared_names += file.names
             self.labellings += self._match(file, namesakes)
         elif path in self._owners:
@@ -65,6 +69,9 @@ class Matches:
                 raise DarknetError(f"its labels in {first} and {path} disagree. Delete one", image)
         elif namesakes and suffix in (".xml", ".json") and not read_bytes(path).strip():
             raise DarknetError("the file is empty; save the image's labels again", path)
+        else:
+            with suppress(DarknetError):  # It cannot be opened, so nothing says that it holds labels.
+                self._unread += [f"{path} is not read, as {cause}"] if (cause := why_unread(path)) else []
 
     def _match(self, file: AnnotationFile, namesakes: list[Path]) -> Iterator[Labelling]:
         for annotation in file.annotations:

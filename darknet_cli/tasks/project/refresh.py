@@ -1,4 +1,4 @@
-"""Converting a project's labels again when the files that they came from have changed."""
+"""Bringing a project's converted labels and its lists up to date when the files that they came from have changed."""
 
 import filecmp
 import os
@@ -11,12 +11,14 @@ from pathlib import Path
 
 import numpy as np
 
+from darknet_cli.data.findings import Findings
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import write_atomically
 from darknet_cli.formats.datafile import DataFile
-from darknet_cli.formats.labels import read_records
-from darknet_cli.formats.lists import CONVERTED, images_under
-from darknet_cli.formats.text import read_bytes, read_text
+from darknet_cli.formats.labels import label_path, read_records
+from darknet_cli.formats.lists import CONVERTED, images_under, is_project, write_list
+from darknet_cli.formats.paths import locate
+from darknet_cli.formats.text import read_bytes, read_lines, read_text
 from darknet_cli.progress import note
 from darknet_cli.tasks.project.converted import (
     Manifest,
@@ -26,7 +28,9 @@ from darknet_cli.tasks.project.converted import (
     relative_path,
     source_paths,
     source_stamp,
+    write_converted,
 )
+from darknet_cli.tasks.project.lists import checked_parts, list_lines
 from darknet_cli.tasks.project.merging import NEWEST
 from darknet_cli.tasks.project.sources import LabelledFolder, folder_of, read_labelled_folder
 
@@ -42,37 +46,47 @@ def refresh_labels(data: DataFile) -> None:
 
 
 def _projects_of(data: DataFile) -> list[Path]:
-    """The projects whose converted images the lists name. Mistakes in the lists are for their readers to report."""
-    folders = {folder_of(data.path) / CONVERTED}
+    """The data file's own, and those whose converted images its lists name. Their readers report mistakes in those."""
+    folders: set[Path] = set()
     for key in data.values.keys() & {"train", "valid"}:
         with suppress(DarknetError):
             if any(file.is_file() and CONVERTED.encode() in read_bytes(file) for file in data.files(key)):
                 folders.update(Path(image).absolute().parent for image in data.images(key))
-    return sorted({each.parent.resolve() for each in folders if each.name == CONVERTED and each.is_dir()})
+    projects = {each.parent.resolve() for each in folders if each.name == CONVERTED and each.is_dir()}
+    if is_project(own := folder_of(data.path)) or (own / CONVERTED).is_dir():
+        projects.add(own.resolve())
+    return sorted(projects)
 
 
 def _refresh(project: Path, data: DataFile) -> None:
     if (manifest := Manifest.read(project)) is None:
+        if not (project / CONVERTED).is_dir():
+            return
         try:
             manifest = _adopted(project, data)
         except DarknetError as error:
             note(f"warning: {project / CONVERTED} is used as it is, without corrections to its sources: {error}")
             return
     places = (Path(os.path.normpath(project.resolve() / each)) for each in manifest.sources)
-    some = [image for image, _ in islice(manifest.images.values(), 20)]
+    some = [*manifest.lines] or [image for image, _ in manifest.images.values()]
     path = next((each for each in places if each.exists() and any((folder_of(each) / n).exists() for n in some)), None)
     if path is None:
-        note(f"{project / CONVERTED} is used as it is, since {manifest.sources[-1]} is no longer there.")
+        note(f"{project} is used as it is, since {manifest.sources[-1]} is no longer there.")
     elif (stamp := source_stamp(folder_of(path))) != manifest.stamp:
         source = read_labelled_folder(path, manifest.names, manifest.names_are_final, [*manifest.prefer, NEWEST])
-        if _convert_again(source, project, manifest):
+        gone, fresh = _convert_again(source, project, manifest)
+        if manifest.lines:
+            _update_lists(source, project, manifest)
+        else:
+            _tell_of_fixed_lists(gone, fresh)
+        if manifest.lines or not (gone or fresh):
             manifest.stamp = stamp
         with suppress(DarknetError):  # A read-only project only costs the time.
             manifest.write(project)
 
 
-def _convert_again(source: LabelledFolder, project: Path, manifest: Manifest) -> bool:
-    """Whether the project now has all of the source's labels, and no others."""
+def _convert_again(source: LabelledFolder, project: Path, manifest: Manifest) -> tuple[list[str], list[str]]:
+    """Returns the images that the source no longer has labels to convert for, and those that are new to it."""
     labellings = {relative_path(image, source.folder): each for image, each in source.labels.to_convert.items()}
     changed, gone = [], []
     for name, (image, written) in manifest.images.items():
@@ -92,14 +106,45 @@ def _convert_again(source: LabelledFolder, project: Path, manifest: Manifest) ->
         manifest.images[name] = image, checksum(text)
     if changed:
         note(f"Converted the labels of {len(changed):,} images again, as {changed[0]} has changed.")
-    for images, what in (
-        (gone, "no longer have their labels, and keep the old ones"),
-        (labellings, "were labelled since"),
-    ):
+    return gone, list(labellings)
+
+
+def _update_lists(source: LabelledFolder, project: Path, manifest: Manifest) -> None:
+    """Only the lines of images that have come, gone or changed format are touched, so edits of the lists are kept."""
+    links = write_converted(source, project, manifest)
+    old, new = manifest.lines, list_lines(source, links, project)
+    added: dict[str, list[str]] = {}
+    if new.keys() - old.keys():
+        for key, part in checked_parts(source, links, manifest.seed, None, Findings()).items():
+            added[key] = [new[name] for image in part if (name := relative_path(image, source.folder)) not in old]
+    # An image that is still labelled where it lies may only have dropped out of a list that the folder holds.
+    gone = {name for name in old.keys() - new.keys() if not _is_labelled(locate(old[name], project / "train.txt"))}
+    successors = {line: new.get(name, "" if name in gone else line) for name, line in old.items()}
+    for key in "train", "valid", "test":
+        if not (file := project / f"{key}.txt").exists():
+            continue
+        before = [line for _, line in read_lines(file)]
+        kept = list(filter(None, (successors.get(line, line) for line in before)))
+        present = set(kept)
+        fresh = [line for line in added.get(key, ()) if line not in present]
+        if kept + fresh != before:
+            write_list(file, kept + fresh)
+        if fresh or len(kept) < len(before):
+            counts = f"gains {len(fresh):,} newly labelled images, and loses {len(before) - len(kept):,}"
+            note(f"{file} {counts} that are gone or no longer labelled.")
+    manifest.lines = {name: line for name, line in (old | new).items() if name not in gone}
+
+
+def _is_labelled(image: str) -> bool:
+    return Path(image).parent.name != CONVERTED and Path(image).exists() and Path(label_path(image)).exists()
+
+
+def _tell_of_fixed_lists(gone: list[str], fresh: list[str]) -> None:
+    """The lists of a project that has no record of how it was split, or that was made from a .data file's."""
+    for images, what in (gone, "no longer have their labels, and keep the old ones"), (fresh, "were labelled since"):
         if images:
             advice = "`darknet detector new` makes a project of the folder as it is now"
             note(f"warning: {len(images):,} images {what}, such as {min(images)}. {advice}")
-    return not gone and not labellings
 
 
 def _adopted(project: Path, data: DataFile) -> Manifest:
