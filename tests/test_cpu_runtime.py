@@ -124,6 +124,8 @@ def test_the_pool_works_after_a_fork():
         ("avx2 avx512bw avx512vnni avx512bf16", "avx512-vnni"),
         ("avx2 avxvnni", "avx2-vnni"),
         ("avx2 sse4a", "avx2"),
+        ("neon dotprod fullfp16", "neon-dotprod"),
+        ("neon fullfp16", "neon"),  # Jetson Xavier.
         ("", "generic"),
     ],
 )
@@ -132,7 +134,7 @@ def test_an_instruction_set_needs_every_feature_that_it_emits(features, best):
 
 
 def test_every_kind_of_kernel_compiles_for_neon_and_links_as_mach_o(monkeypatch):
-    neon, signatures = Machine(INSTRUCTION_SETS["neon"], "arm64-apple-darwin23.0.0", "apple-m1", ""), []
+    neon, signatures = Machine(INSTRUCTION_SETS["neon-dotprod"], "arm64-apple-darwin23.0.0", "apple-m1", ""), []
     backend = CpuBackend(2)
     backend.machine = neon
 

@@ -11,7 +11,7 @@ from darknet_cli.backends.cpu.conv.weight_gradient import GemmGradient
 from darknet_cli.backends.cpu.conv.winograd.conv import WinogradConv
 from darknet_cli.backends.cpu.conv.winograd.fused_filter import FusedFilterConv
 from darknet_cli.backends.cpu.conv.winograd.matrices import F4X3
-from darknet_cli.backends.cpu.gemm.formats import BFLOAT16, FLOAT32, INT8
+from darknet_cli.backends.cpu.gemm.formats import BFLOAT16, FLOAT16, FLOAT32, INT8
 from darknet_cli.graph.activation import ACTIVATIONS
 from darknet_cli.graph.window import Span, Window
 from darknet_cli.kernels.lang.memory import downcast, upcast
@@ -36,7 +36,8 @@ def force(cpu, monkeypatch):
 
     def choose(algorithm, half=False, fused_filter=False, format=None):
         format = format or (cpu.machine.instructions.half_format if half else FLOAT32)
-        methods, gradients = [Im2colConv(format), DirectConv(format.unpaired)], [GemmGradient(None, format)]
+        direct = FLOAT32 if format == FLOAT16 else format.unpaired  # float16 has no direct method.
+        methods, gradients = [Im2colConv(format), DirectConv(direct)], [GemmGradient(None, format)]
         if algorithm:
             methods.insert(0, WinogradConv(algorithm.for_format(format), format))
             gradients.insert(0, GemmGradient(algorithm.for_format(format), format))
@@ -104,8 +105,8 @@ def test_winograd_around_every_panel_width_and_block_size(cpu, force):
 
 @pytest.mark.parametrize("half", [False, True])
 def test_winograd_with_a_fused_filter_transform(cpu, force, half):
-    if half and not cpu.machine.instructions.half_format:
-        pytest.skip("this processor has no fast 16-bit GEMM")
+    if not cpu.machine.instructions.int16_dot:
+        pytest.skip("this method is built on pmaddwd, and is never offered without it")
     force(F4X3, half, fused_filter=True)
     for height, width in [(1, 1), (7, 8), (4, 20), (8, 13), (13, 13), (19, 20), (5, 5), (9, 9), (13, 1), (17, 6)]:
         for channels, filters in [(17, 1), (20, 64), (32, 65), (31, 130)]:
@@ -143,7 +144,9 @@ def test_sparse_inputs_and_their_weight_gradient(cpu, channels, filters):
 
 @pytest.mark.parametrize("algorithm", [None, F4X3], ids=str)
 @pytest.mark.parametrize("half", [False, True])
-def test_fused_pooling(half_cpu, force, algorithm, half):
+def test_fused_pooling(cpu, force, algorithm, half, request):
+    if half:
+        request.getfixturevalue("half_cpu")
     force(algorithm, half)
     window, block = square(3), Window(*[Span(2, 2, 0, 1)] * 2)
 
@@ -153,7 +156,7 @@ def test_fused_pooling(half_cpu, force, algorithm, half):
     for height, width in [(2, 2), (4, 6), (6, 10), (10, 44), (5, 6)]:
         x, weights = normal(2, height, width, 3), normal(31, 3, 3, 3)
         wanted = reference.pool(reference.ACTIVATIONS["leaky"](reference.convolve(x, weights, window)), block, "max")
-        got = run(half_cpu, build, [x], [weights], training=False).output
+        got = run(cpu, build, [x], [weights], training=False).output
         assert_close(got, wanted, HALF_TOLERANCE if half else 2e-5)
 
 
@@ -171,6 +174,19 @@ def test_half_precision(half_cpu, force, size, algorithm):
         x, weights = normal(*shape), normal(filters, shape[3], size, size)
         wanted = reference.convolve(x, weights, square(size))
         assert_close(forward(half_cpu, x, weights, square(size)), wanted, HALF_TOLERANCE)
+
+
+@pytest.mark.parametrize("algorithm", selection.WINOGRADS, ids=str)
+def test_half_precision_in_float16_with_each_winograd_that_it_takes(cpu, force, algorithm):
+    if cpu.machine.instructions.half_format != FLOAT16:
+        pytest.skip("this processor has no float16 GEMM")
+    force(algorithm, half=True)
+    window = square(algorithm.taps, algorithm.stride)
+    for channels in (33, 150):  # Within a block of steps, and across several.
+        x, weights = normal(2, 7, 9, channels), normal(61, channels, algorithm.taps, algorithm.taps)
+        got, wanted = forward(cpu, x, weights, window), reference.convolve(x, weights, window)
+        assert_close(got, wanted, HALF_TOLERANCE)
+        assert relative_error(got, wanted) > 1e-4
 
 
 @pytest.mark.parametrize("value", [0, 1e-12, -1, 1e30, np.nan])
@@ -255,7 +271,7 @@ def test_half_training_through_bfloat16_maps(bfloat16_cpu):
 @pytest.fixture
 def int8_cpu(cpu):
     if not cpu.machine.instructions.int8_dot:
-        pytest.skip("this processor has no VNNI")
+        pytest.skip("this processor has no int8 dot product")
     return cpu
 
 

@@ -39,7 +39,7 @@ def like(value: Any, number: float, item: Any = F32) -> Any:
 def llvm_name(kind: Any) -> str:
     if isinstance(kind, ir.VectorType):
         return f"v{kind.count}{llvm_name(kind.element)}"
-    return "f32" if kind == F32 else str(kind)
+    return {"float": "f32", "half": "f16"}.get(str(kind), str(kind))
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:

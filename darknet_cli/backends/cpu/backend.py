@@ -95,7 +95,7 @@ class CpuBackend(Backend):
             inference, training = (f"{32 // each[-1].per_word} bits" if each else "float32" for each in self._formats)
             self.description += f", inference in {inference}, training in {training}"
             if precision == "int8" and not instructions.int8_dot:
-                self.description += " (int8 needs VNNI, which this processor lacks)"
+                self.description += " (int8 needs VNNI or Arm's dot product, which this processor lacks)"
         self._loader = KernelLoader(self.machine)
         self._pool = ThreadPool(self.threads, self._loader)
         self._pools = {(self.threads, 0): self._pool}

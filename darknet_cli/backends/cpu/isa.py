@@ -1,6 +1,8 @@
 """Instruction sets with their capabilities, and the processor that kernels are compiled for."""
 
+import ctypes
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -8,10 +10,11 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from darknet_cli.backends.cpu.gemm.formats import BFLOAT16, FLOAT32, INT8, INT16, INT16_PAIRED, GemmFormat
+from darknet_cli.backends.cpu.gemm.formats import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, INT16_PAIRED, GemmFormat
 from darknet_cli.errors import DarknetError
 
 TileShapes = tuple[tuple[int, int], ...]  # mr, and nr in vectors, best first. Each leaves registers for the operands.
+AT_HWCAP, HWCAP_BITS = 16, {"fullfp16": 10, "dotprod": 20}  # Linux's HWCAP_ASIMDHP and HWCAP_ASIMDDP.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +29,9 @@ class InstructionSet:
     half_training_format: GemmFormat | None = None  # The same in training. Weight gradients take no quantized one.
     int16_dot: str = ""  # LLVM's intrinsic that multiplies int16 and adds adjacent products (pmaddwd).
     int8_dot: str = ""  # The instruction that adds four products of unsigned and signed bytes to an int32.
+    signed_int8: bool = False  # It takes only signed bytes, so A's are stored less 128. `int8_dot` is an intrinsic.
+    by_element: bool = False  # A multiply can take one lane of a register for all lanes, which saves the broadcast.
+    masked_memory: bool = True  # It has masked loads and stores, or LLVM's emulation of them will do.
     fast_masked_loads: bool = False  # They cost no more than plain ones.
     fast_masked_stores: bool = False
     bfloat16_storage: bool = False  # It can mask 16-bit lanes, as the last vector of a bfloat16 pixel needs.
@@ -95,13 +101,32 @@ _AVX2_VNNI = replace(
     microkernels=(*_AVX2.microkernels, (INT8, _16_REGISTERS)),
     int8_dot="{vex} vpdpbusd",
 )
+_BY_ELEMENT = (6, 4), (6, 3), (8, 2), (12, 1)  # Each row of A takes a register too.
 _NEON = InstructionSet(
-    name="neon", features="neon", triple=_ARM, model="generic", lanes=4, microkernels=((FLOAT32, _32_REGISTERS),)
+    name="neon",
+    features="neon",
+    triple=_ARM,
+    model="generic",
+    lanes=4,
+    microkernels=((FLOAT32, _BY_ELEMENT),),
+    by_element=True,
+    masked_memory=False,
+)
+# Armv8.2's two options, which cores have together: Cortex-A55, A75 and later, and Apple's.
+_NEON_DOTPROD = replace(
+    _NEON,
+    name="neon-dotprod",
+    features="neon dotprod fullfp16",
+    model="cortex-a76",
+    microkernels=(*_NEON.microkernels, (FLOAT16, ((5, 4), (6, 3), (6, 2), (12, 1))), (INT8, _BY_ELEMENT)),
+    half_format=FLOAT16,
+    int8_dot="llvm.aarch64.neon.sdot.v4i32.v16i8",
+    signed_int8=True,
 )
 _GENERIC = InstructionSet(
     name="generic", features="", triple=_X86, model="x86-64", lanes=4, microkernels=((FLOAT32, _16_REGISTERS),)
 )
-_BEST_FIRST = _AVX512_AMD, _AVX512_VNNI, _AVX512, _AVX2_VNNI, _AVX2, _NEON, _GENERIC
+_BEST_FIRST = _AVX512_AMD, _AVX512_VNNI, _AVX512, _AVX2_VNNI, _AVX2, _NEON_DOTPROD, _NEON, _GENERIC
 INSTRUCTION_SETS = {each.name: each for each in _BEST_FIRST}
 
 
@@ -137,11 +162,21 @@ def this_machine() -> Machine:
     return _machine(os.environ.get("DARKNET_ISA", ""))
 
 
+def _arm_features() -> dict[str, bool]:
+    """LLVM does not report all of these. Every 64-bit Arm has NEON, and every Mac both options."""
+    if sys.platform == "linux":
+        hwcap = ctypes.CDLL(None).getauxval(ctypes.c_ulong(AT_HWCAP))
+        options = [name for name, bit in HWCAP_BITS.items() if hwcap >> bit & 1]
+    else:
+        options = list(HWCAP_BITS) if sys.platform == "darwin" else []
+    return dict.fromkeys(["neon", *options], True)
+
+
 @cache
 def _machine(wanted: str) -> Machine:
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
     if triple.startswith(("aarch64", "arm64")):
-        features["neon"] = True  # Every 64-bit Arm has it, though not every system says so.
+        features.update(_arm_features())
     usable = supported_instruction_sets(features)
     best = next(iter(usable.values()))
     if wanted in ("", best.name):

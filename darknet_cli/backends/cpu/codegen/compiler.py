@@ -7,6 +7,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 from numba import types
+from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
@@ -23,9 +24,16 @@ from darknet_cli.backends.cpu.isa import Machine
 ENTRY = types.void(types.CPointer(types.int64), types.int64, types.CPointer(types.float32))
 
 
+def _stop_at_llvm_ir() -> None:
+    """Numba would make the host's machine code for every helper. None is run, and the target may be another."""
+    JITCodeLibrary._finalize_specific = lambda library: None
+    JITCPUCodegen.set_env = lambda *_: None
+
+
 @cache
 def _install(machine: Machine) -> None:
     llvm.initialize_native_asmparser()
+    _stop_at_llvm_ir()
     vectors = CpuVectors(machine)
     vectors.install()
     install_microkernel(vectors)
@@ -37,9 +45,13 @@ def _install(machine: Machine) -> None:
 
 def compile_kernel(job: Job) -> bytes:
     """Its one symbol calls `kernel(arguments, task, scratch)`, reading the arguments from an array of words."""
-    machine = job.target
-    assert isinstance(machine, Machine)
-    _install(machine)
+    assert isinstance(job.target, Machine)
+    return _optimised(*translate(job), f"kernel_{key_of(job)}", job.target)
+
+
+def translate(job: Job) -> tuple[str, str]:
+    """The kernel's LLVM IR, and the name of its entry."""
+    _install(job.target)
     register_bodies()
     cpu_target.target_context.refresh()
     kernel: Any = job.signature.fields[0].detail
@@ -58,7 +70,7 @@ def compile_kernel(job: Job) -> bytes:
         kernel(unpack(words), task, scratch)
 
     (result,) = numba.njit(ENTRY, no_cpython_wrapper=True, **OPTIONS)(entry).overloads.values()
-    return _optimised(result.library.get_llvm_str(), result.fndesc.mangled_name, f"kernel_{key_of(job)}", machine)
+    return result.library.get_llvm_str(), result.fndesc.mangled_name
 
 
 def _optimised(text: str, entry: str, symbol: str, machine: Machine) -> bytes:

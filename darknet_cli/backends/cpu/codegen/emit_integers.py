@@ -1,4 +1,4 @@
-"""LLVM IR for quantizing to int16 and int8, and multiplying int16. Runs in compiler processes only."""
+"""LLVM IR for quantizing to 16 and 8 bits, and multiplying int16. Runs in compiler processes only."""
 
 from functools import partial, reduce
 from typing import Any
@@ -11,6 +11,10 @@ from darknet_cli.backends.compilation.vectors import call, like
 from darknet_cli.backends.cpu.codegen import intrinsics
 from darknet_cli.backends.cpu.codegen.emit_math import ROUNDING_BIAS
 from darknet_cli.backends.cpu.codegen.emit_memory import CpuVectors
+from darknet_cli.backends.cpu.gemm.formats import FLOAT16
+
+FLOAT16_UNIT = 2.0**-8  # Of both operands. Sums that int32 would hold are then below 32,768.
+INT8_OFFSET = 128
 
 
 def install_integers(vectors: CpuVectors) -> None:
@@ -54,24 +58,34 @@ def _install_shuffles(vectors: CpuVectors) -> None:
 
 
 def _install_stores(vectors: CpuVectors) -> None:
-    def nearest(site: Site, position: int) -> Any:
-        value = site.values[position]
-        rounded = site.builder.fadd(value, like(value, ROUNDING_BIAS), flags=["contract"])
-        return site.builder.bitcast(rounded, vectors.integers)  # Its low bits are the integer.
+    def nearest(site: Site, position: int, bits: int, offset: int = 0) -> Any:
+        """The low bits of each lane are the item."""
+        builder, value = site.builder, site.values[position]
+        if bits == 16 and vectors.instructions.half_format == FLOAT16:
+            halves, shorts = (ir.VectorType(item, vectors.count) for item in (ir.HalfType(), ir.IntType(16)))
+            rounded = builder.fptrunc(builder.fmul(value, like(value, FLOAT16_UNIT)), halves)
+            return builder.zext(builder.bitcast(rounded, shorts), vectors.integers)
+        rounded = builder.fadd(value, like(value, ROUNDING_BIAS - offset), flags=["contract"])
+        return builder.bitcast(rounded, vectors.integers)
 
     def store_at(site: Site, value: Any) -> None:
         site.builder.store(value, site.builder.bitcast(site.address(), value.type.as_pointer()), align=4)
 
-    def store_narrow(bits: int, site: Site) -> None:
-        store_at(site, site.builder.trunc(nearest(site, 2), ir.VectorType(ir.IntType(bits), vectors.count)))
+    def store_narrow(bits: int, offset: int, site: Site) -> None:
+        store_at(
+            site, site.builder.trunc(nearest(site, 2, bits, offset), ir.VectorType(ir.IntType(bits), vectors.count))
+        )
 
-    primitive(intrinsics.store_int16, types.void)(partial(store_narrow, 16))
-    primitive(intrinsics.store_uint8, types.void)(partial(store_narrow, 8))
+    primitive(intrinsics.store_int16, types.void)(partial(store_narrow, 16, 0))
+    primitive(intrinsics.store_uint8, types.void)(
+        partial(store_narrow, 8, INT8_OFFSET * vectors.instructions.signed_int8)
+    )
 
     @primitive(intrinsics.store_interleaved, types.void)
     def store_interleaved(site: Site) -> None:
-        builder, parts = site.builder, [nearest(site, position) for position in range(2, len(site.values))]
-        bits = 32 // len(parts)
+        builder, positions = site.builder, range(2, len(site.values))
+        bits = 32 // len(positions)
+        parts = [nearest(site, position, bits) for position in positions]
         fields = (builder.and_(part, like(part, 2**bits - 1, I32)) for part in parts)
         store_at(
             site, reduce(builder.or_, (builder.shl(each, like(each, n * bits, I32)) for n, each in enumerate(fields)))

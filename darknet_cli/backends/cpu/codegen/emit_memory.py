@@ -14,7 +14,7 @@ from darknet_cli.backends.compilation.extending import F32, I32, I64, Site, prim
 from darknet_cli.backends.compilation.vectors import Vectors, call, like, llvm_name, spread
 from darknet_cli.backends.cpu.codegen import intrinsics
 from darknet_cli.backends.cpu.codegen.emit_math import MathEmitter
-from darknet_cli.backends.cpu.gemm.formats import INT16, GemmFormat
+from darknet_cli.backends.cpu.gemm.formats import FLOAT16, INT16, GemmFormat
 from darknet_cli.backends.cpu.isa import Machine
 from darknet_cli.kernels.lang.lanes import exp, get, maximum, minimum, put
 
@@ -63,6 +63,38 @@ def _convert_to_bfloat16(builder: Any, vector: Any) -> Any:
     return builder.asm(kind, "vcvtneps2bf16 $1, $0", "=v,v", [vector], side_effect=False)
 
 
+def _as_pair(builder: Any, pointer: Any) -> Any:
+    return builder.bitcast(pointer, ir.VectorType(pointer.type.pointee.element, 2).as_pointer())
+
+
+def _lane_address(builder: Any, pointer: Any, lane: int) -> Any:
+    return builder.gep(builder.bitcast(pointer, pointer.type.pointee.element.as_pointer()), [I64(lane)])
+
+
+def _load_tail(builder: Any, pointer: Any, count: Any) -> Any:
+    """Fewer than four lanes with no mask: a half-width load, and one lane if the count is odd."""
+    kind = pointer.type.pointee
+    slot = cgutils.alloca_once_value(builder, ir.Constant(kind, None))
+    with builder.if_then(builder.icmp_signed(">=", count, I64(2))):
+        pair = builder.load(_as_pair(builder, pointer), align=1)
+        order = ir.Constant(ir.VectorType(I32, 4), [0, 1, 2, 3])
+        builder.store(builder.shuffle_vector(pair, ir.Constant(pair.type, None), order), slot)
+    for lane in (0, 2):
+        with builder.if_then(builder.icmp_signed("==", count, I64(lane + 1))):
+            item = builder.load(_lane_address(builder, pointer, lane), align=1)
+            builder.store(builder.insert_element(builder.load(slot), item, I32(lane)), slot)
+    return builder.load(slot)
+
+
+def _store_tail(builder: Any, pointer: Any, count: Any, value: Any) -> None:
+    with builder.if_then(builder.icmp_signed(">=", count, I64(2))):
+        pair = builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(I32, 2), [0, 1]))
+        builder.store(pair, _as_pair(builder, pointer), align=1)
+    for lane in (0, 2):
+        with builder.if_then(builder.icmp_signed("==", count, I64(lane + 1))):
+            builder.store(builder.extract_element(value, I32(lane)), _lane_address(builder, pointer, lane), align=1)
+
+
 class CpuVectors(Vectors):
     def __init__(self, machine: Machine) -> None:
         instructions, self._native_bfloat16 = machine.instructions, machine.native_bfloat16
@@ -75,11 +107,8 @@ class CpuVectors(Vectors):
 
     def operand_type(self, format: GemmFormat) -> Any:
         """The LLVM type of a vector of this format's values."""
-        return (
-            ir.VectorType(ir.IntType(32 // format.per_word), self.count * format.per_word)
-            if format.quantized
-            else self.floats.llvm
-        )
+        item = ir.HalfType() if format == FLOAT16 else ir.IntType(32 // format.per_word)
+        return ir.VectorType(item, self.count * format.per_word) if format.quantized else self.floats.llvm
 
     def _downcast(self, builder: Any, value: Any, item: Any) -> Any:
         if item == types.float32:
@@ -101,6 +130,8 @@ class CpuVectors(Vectors):
         pointer = builder.bitcast(address, kind.as_pointer())
 
         def masked() -> Any:
+            if not self.instructions.masked_memory:
+                return _load_tail(builder, pointer, count)
             mask, zeros = self.lanes_below(builder, count), ir.Constant(kind, None)
             return call(builder, f"llvm.masked.load.{llvm_name(kind)}.p0", kind, pointer, I32(1), mask, zeros)
 
@@ -121,6 +152,9 @@ class CpuVectors(Vectors):
         pointer = builder.bitcast(address, value.type.as_pointer())
 
         def masked() -> None:
+            if not self.instructions.masked_memory:
+                _store_tail(builder, pointer, count, value)
+                return
             name = f"llvm.masked.store.{llvm_name(value.type)}.p0"
             call(builder, name, ir.VoidType(), value, pointer, I32(1), self.lanes_below(builder, count))
 

@@ -112,12 +112,15 @@ def reduce_four(function: Body, vectors: Pointer) -> Lanes:
 
 
 def store_int16(data: Pointer, index: int, lanes: Lanes) -> None:
-    """The nearest int16 to each lane, into half as many words from data[index] on."""
+    """The nearest int16 to each lane, into half as many words from data[index] on.
+
+    Where half precision is float16, this and `store_interleaved` store that instead, in units of `FLOAT16_UNIT`.
+    """
     raise NotImplementedError
 
 
 def store_uint8(data: Pointer, index: int, lanes: Lanes) -> None:
-    """The nearest byte to each lane, into a quarter as many words."""
+    """The nearest byte to each lane, into a quarter as many words. With `signed_int8`, less 128."""
     raise NotImplementedError
 
 

@@ -4,6 +4,9 @@ Each row of inputs and each column of weights is scaled to a fixed L2 norm and r
 inequality no sum of products can then leave int32, whatever the data, so nothing needs calibrating. A value keeps
 about 11 bits, where bfloat16 would keep 8: enough for Winograd's transforms too.
 
+Arm multiplies int16 no faster than float32, so there the same scaled values are stored as float16. The bound on a sum
+keeps it within float16's range too.
+
 The paired format uses Winograd's fast inner product (1968), x₀y₀ + x₁y₁ = (x₀ + y₁)(x₁ + y₀) − x₀x₁ − y₀y₁, which
 moves work from the multipliers to adders that would stand idle. Of every four steps along k, the first two are a pair.
 The sums of the last two terms are the offsets of a row and of a column.

@@ -20,7 +20,7 @@ from darknet_cli.backends.cpu.conv.winograd.output_transform import (
     output_transform_args,
     transform_outputs,
 )
-from darknet_cli.backends.cpu.gemm.formats import GemmFormat
+from darknet_cli.backends.cpu.gemm.formats import FLOAT16, GemmFormat
 from darknet_cli.backends.cpu.gemm.macrokernel import gemm, store_c
 from darknet_cli.backends.cpu.gemm.packed import PackedWeights
 from darknet_cli.backends.cpu.gemm.prefetch import nth_slice
@@ -89,6 +89,8 @@ class WinogradConv:
     format: GemmFormat
 
     def supports(self, problem: ConvProblem, context: BuildContext) -> bool:
+        if self.format == FLOAT16 and self.algorithm.magnifies_rounding:  # Its sums are rounded too.
+            return False
         splits_pool_windows = problem.fused_pool and self.algorithm.outputs % 2
         return self.algorithm.suits(problem.patches) and problem.filters.fit(self.format) and not splits_pool_windows
 

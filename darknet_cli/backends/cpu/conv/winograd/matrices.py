@@ -60,9 +60,14 @@ class Winograd:
     def positions(self) -> int:
         return self.side**2
 
+    @property
+    def magnifies_rounding(self) -> bool:
+        """Whether it needs more points than 0, ±1 and infinity."""
+        return self.stride == 1 and self.side > 4
+
     def for_format(self, format: GemmFormat) -> "Winograd":
         """With the interpolation points that suit the format's precision. Up to three, the usual ones are the best."""
-        needs_balance = format in (BFLOAT16, INT8) and self.stride == 1 and self.side > 4
+        needs_balance = format in (BFLOAT16, INT8) and self.magnifies_rounding
         return replace(self, points=BALANCED_POINTS) if needs_balance else self
 
     def suits(self, patches: Patches) -> bool:
