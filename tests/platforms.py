@@ -3,6 +3,9 @@
 The platforms are cortex-a72 and cortex-a76 (qemu) and wine. The parts are `commands`, whose results must be this
 machine's, and `tests`. It installs the emulators with apt-get, and into build/platforms a Python from conda-forge
 (with micromamba) and our dependencies for each. Emulation shows neither speed nor Arm's weaker memory order.
+
+A compiler under qemu is ten times slower. So only the Cortex-A72's commands use one, and this machine's Python
+cross-compiles all other kernels for Arm, with the same Numba and LLVM.
 """
 
 import json
@@ -15,7 +18,9 @@ import time
 import tomllib
 from contextlib import chdir
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +43,13 @@ class Python(NamedTuple):
 
     def run(self, *arguments):
         environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | self.environment
-        subprocess.run([*self.command, *map(str, arguments)], env=environment, check=True, stdin=subprocess.DEVNULL)
+        command = [*self.command, *map(str, arguments)]
+        # Under Wine 8, Python does not start if its output is an ordinary file.
+        with subprocess.Popen(command, env=environment, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT) as process:
+            while output := process.stdout.read1():
+                os.write(sys.stdout.fileno(), output)
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
 
 
 def apt_install(*packages):
@@ -59,6 +70,7 @@ def install_python(platform, site, tags, markers, *more):
     if not (stamp := prefix / "installed.toml").exists() or stamp.read_text() != project:
         listed = map(Requirement, [*tomllib.loads(project)["project"]["dependencies"], "pytest", "hypothesis", *more])
         wanted = [f"{each.name}{each.specifier}" for each in listed if not each.marker or each.marker.evaluate(markers)]
+        wanted += [f"{name}=={version(name)}" for name in ("numba", "llvmlite")]
         pip = [sys.executable, "-m", "pip", "install", "-q", "--upgrade", "--no-compile", "--target", prefix / site]
         foreign = ["--only-binary=:all:", f"--python-version={PYTHON}", *(f"--platform={tag}" for tag in tags)]
         subprocess.run([*pip, *foreign, *wanted], check=True)
@@ -67,19 +79,23 @@ def install_python(platform, site, tags, markers, *more):
     return prefix
 
 
-def arm(processor):
+def arm(processor, part):
     apt_install("qemu-user", "libc6-arm64-cross", "libstdc++6-arm64-cross")
     tags = [f"manylinux_2_{minor}_aarch64" for minor in range(17, 35)] + ["manylinux2014_aarch64"]
     prefix = install_python("linux-aarch64", f"lib/python{PYTHON}/site-packages", tags, LINUX_ARM)
-    # With -0 this script is `sys.executable`, so that the compiler processes are emulated too.
+    # With -0 this script is `sys.executable`, so it also starts the compiler processes, which alone have -P.
     script = prefix / "bin" / processor
     qemu = f'qemu-aarch64 -cpu {processor} -L {ARM_LIBRARIES} -0 "$0"'
-    script.write_text(f'#!/bin/sh\nexec {qemu} "{prefix}/bin/python{PYTHON}" "$@"\n')
+    native = f'[ "$1" = -P ] && exec env -u PYTHONHOME PYTHONPATH="{ROOT}" "{sys.executable}" -m tests.cross_compiler\n'
+    native *= (processor, part) != ("cortex-a72", "commands")
+    script.write_text(f'#!/bin/sh\n{native}exec {qemu} "{prefix}/bin/python{PYTHON}" "$@"\n')
     script.chmod(0o755)
-    return Python([script], {"PYTHONHOME": str(prefix), "PYTHONPATH": str(ROOT), "DARKNET_CACHE": f"{prefix}/cache"})
+    environment = {"PYTHONHOME": str(prefix), "PYTHONPATH": str(ROOT), "DARKNET_CACHE": f"{prefix}/cache"}
+    # Demanded, or the tests of half and int8 would skip if the features went unseen.
+    return Python([script], environment | {"DARKNET_ISA": "neon-dotprod" * (processor == "cortex-a76")})
 
 
-def wine():
+def wine(_):
     def windows(path):
         return "Z:" + str(path).replace("/", "\\")
 
@@ -122,7 +138,7 @@ def commands(python, _):
 
 def tests(python, arguments):
     with chdir(ROOT):
-        python.run("-m", "pytest", "-q", "-p", "no:cacheprovider", *(arguments or TESTS))
+        python.run("-m", "pytest", "-q", "-p", "no:cacheprovider", "--durations=5", *(arguments or TESTS))
 
 
 PLATFORMS = {"cortex-a72": partial(arm, "cortex-a72"), "cortex-a76": partial(arm, "cortex-a76"), "wine": wine}
@@ -132,8 +148,8 @@ PARTS = {"commands": commands, "tests": tests}
 def main(*words):
     failed, arguments = [], [word for word in words if word not in PLATFORMS | PARTS]
     for platform in [word for word in words if word in PLATFORMS] or PLATFORMS:
-        python = PLATFORMS[platform]()
         for part in [word for word in words if word in PARTS] or PARTS:
+            python = PLATFORMS[platform](part)
             start, verdict = time.perf_counter(), "passed"
             try:
                 PARTS[part](python, arguments)
