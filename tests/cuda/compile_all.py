@@ -25,6 +25,7 @@ EXPECTED = {
     "sm_75": ["ldmatrix", "m16n8k8", "st.shared.v4.b32"],
     "sm_80": ["cp.async.cg", "ldmatrix", "mma.sync"],
     "sm_90": ["cp.async.cg", "wgmma.mma_async"],
+    "sm_120": ["cp.async.cg", "mma.sync", "griddepcontrol.wait"],
 }
 
 

@@ -12,6 +12,7 @@ SPECS = {
     "sm_75": GpuSpec((7, 5), 40, 64 * 1024, threads_per_sm=1024),
     "sm_80": GpuSpec((8, 0), 108, 163 * 1024),
     "sm_90": GpuSpec((9, 0), 132, 227 * 1024),
+    "sm_120": GpuSpec((12, 0), 84, 99 * 1024, threads_per_sm=1536),
 }
 
 

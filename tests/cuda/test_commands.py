@@ -77,3 +77,22 @@ def test_training_and_detection_agree_with_the_cpu(cuda_extra, folder, monkeypat
     wanted, got = boxes(folder, "-nogpu"), boxes(folder, *flags)
     assert len(wanted) > 1
     np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("precision", "generation", "tolerance"), [("fp32", "", 1e-4), ("", "", 0.03), ("", "7.5", 0.03)]
+)
+def test_the_modern_recipe_agrees_with_the_cpu(cuda_extra, folder, monkeypatch, precision, generation, tolerance):
+    """The task-aligned loss, Muon and precise BN, and with no flag `mixed_precision`. Each kind of value by itself."""
+    monkeypatch.setenv("DARKNET_CUDA_ARCH", generation)
+    modern = CFG.replace("[net]\n", "[net]\noptimizer=muon\nmixed_precision=1\n") + "assigner=task_aligned\n"
+    modern = modern.replace("maxpool", "local_avgpool").replace("leaky", "mish")  # No kink for a rounding to cross.
+    (folder / "net.cfg").write_text(modern.replace("learning_rate=0.02", "learning_rate=1e-12"))
+    start = trained(folder, "start", "-nogpu", "-precision", "fp32")
+    (folder / "net.cfg").write_text(modern.replace("learning_rate=0.02", "learning_rate=0.005"))
+    wanted = trained(folder, "cpu", "-nogpu", "-precision", "fp32")
+    got = trained(folder, "gpu", "-i", "0", *["-precision", precision] * bool(precision))
+    rolling = np.fromfile(folder / "gpu" / "net_last.weights", np.float32, offset=20)
+    statistics, orthogonalized, head = slice(16, 32), slice(32, 32 + 8 * 27), slice(-6 * 9, None)
+    for part, before in (statistics, rolling), (orthogonalized, start), (head, start):
+        assert np.linalg.norm(got[part] - wanted[part]) < tolerance * np.linalg.norm(wanted[part] - before[part])

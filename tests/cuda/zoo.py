@@ -16,7 +16,7 @@ from darknet_cli.kernels.ops.unary import FORMULAS
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
 from darknet_cli.planner.differentiate import differentiate
-from darknet_cli.training.forward_backward import ForwardBackward, Stage
+from darknet_cli.training.forward_backward import ForwardBackward, Stage, lower_for_training
 from darknet_cli.training.optimizer import Optimizer
 from tests.heads.geometry import write_tree
 from tests.heads.harness import section
@@ -69,6 +69,8 @@ def _plan_network(backend, layers, **settings):
         network = Network.load(architecture, for_training=True, seed=0, quiet=True)
     ForwardBackward(network, Stage(64, 64, -1), 1)
     Optimizer(network, 0)
+    if architecture.net.optimizer == "muon":  # Precise BN's pass, which has no backward half.
+        Program(lower_for_training(architecture, 64, 64).graph, [], network.store)
     if architecture.heads:
         DetectProgram(network)
 

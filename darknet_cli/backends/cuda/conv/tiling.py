@@ -60,7 +60,8 @@ MMA_SYNC_TILES = (
     TileConfig(128, 64, 4, 3, 2),
 )
 # Turing has 64 KiB of shared memory. A larger tile's accumulators would leave room for one block only.
-TURING_TILES = (TileConfig(64, 32, 4, 1, 3), TileConfig(64, 64, 4, 1, 3), TileConfig(128, 32, 4, 1, 3))
+# With three blocks, the last tile would spill the operands that it prefetches.
+TURING_TILES = (TileConfig(64, 32, 4, 1, 3), TileConfig(64, 64, 4, 1, 3), TileConfig(128, 32, 4, 1, 2))
 IMAGE_TILE = TileConfig(128, 32, 4, 2, 4)  # With a single step, only many blocks at once can hide its latency.
 
 
