@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
+ULTRALYTICS ?= .venv-ultralytics
 BIN := $(VENV)/bin
 SHARED ?= ../shared
 
@@ -23,8 +24,9 @@ conformance: $(VENV)/.package
 	$(BIN)/python tests/conformance.py $(SHARED) $(BIN)/darknet -nogpu
 
 # C_DARKNET=path also times a C Darknet. BENCH passes on parts and options: make bench BENCH="forward --batch 16"
-bench: $(VENV)/.dev $(PEERS)/.peers
-	$(BIN)/python -m benchmarks.cpu $(BENCH) --peers $(PEERS)/bin/python $(if $(C_DARKNET),--c-darknet $(C_DARKNET))
+bench: $(VENV)/.dev $(PEERS)/.peers $(if $(filter accuracy,$(BENCH)),$(ULTRALYTICS)/.peers)
+	$(BIN)/python -m benchmarks.cpu $(BENCH) --peers $(PEERS)/bin/python --ultralytics $(ULTRALYTICS)/bin/python \
+		$(if $(C_DARKNET),--c-darknet $(C_DARKNET))
 
 # It installs nothing, so that it runs with no network: PYTHON needs the dev and cuda extras, torch and torchvision.
 gpu-check:
@@ -52,4 +54,10 @@ $(PEERS)/.peers: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install -q -r $<
 	$(PEERS)/bin/pip install -q --no-deps openvino nncf
+	touch $@
+
+$(ULTRALYTICS)/.peers: benchmarks/ultralytics.txt
+	$(PYTHON) -m venv $(ULTRALYTICS)
+	$(ULTRALYTICS)/bin/pip install -q -r $<
+	$(ULTRALYTICS)/bin/pip install -q --no-deps ultralytics
 	touch $@

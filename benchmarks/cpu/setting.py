@@ -29,6 +29,13 @@ class Setting:
     batch: int
     threads: int
     rounds: int
+    ultralytics: Path | None
+    sets: list[Path] | None
+    minutes: float
+    seeds: int
+    peer_minutes: float
+    peer_model: str
+    darknet_recipe: bool
 
     @property
     def held_to_avx2(self):
