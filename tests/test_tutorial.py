@@ -1,4 +1,4 @@
-"""The README's tutorial, run as it is written, but for a smaller model and fewer iterations."""
+"""The README's tutorial, run as it is written, but for a smaller input and fewer iterations."""
 
 import os
 import re
@@ -13,12 +13,7 @@ import onnx
 import pytest
 
 README = Path(__file__).parents[1] / "README.md"
-SHORTER = "-model small.cfg -max_batches 600"
-SMALL = (
-    "[net]\nwidth=64\nheight=64\nchannels=3\nbatch=8\nlearning_rate=0.003\nburn_in=50\n"
-    + "[convolutional]\nbatch_normalize=1\nfilters=16\nsize=3\nstride=2\npad=1\nactivation=leaky\n" * 5
-    + "[convolutional]\nfilters=7\nsize=1\nactivation=linear\n[yolo]\nclasses=2\nanchors=32,32\njitter=.1\n"
-)
+SHORTER = "-width 64 -max_batches 150 -srand 1"
 
 
 def blocks():
@@ -42,10 +37,8 @@ def write_images(folder):
 def test_from_a_folder_of_images_to_detections_in_python(tmp_path):
     text = blocks()
     assert list(text) == ["sh", "python"]
-    (model,) = re.findall(r"-model (\S+)", text["sh"])
-    commands = text["sh"].replace(f"-model {model}", SHORTER)
-    assert (README.parent / f"cfg/{model}.cfg").is_file()
-    (tmp_path / "small.cfg").write_text(SMALL)
+    assert "-minutes 1" in text["sh"]
+    commands = text["sh"].replace("-minutes 1", SHORTER)
     write_images(tmp_path / "images")
     done = subprocess.run(
         ["sh", "-ec", f'{commands}\necho "From Python:"\n"$0" -c "$1"', sys.executable, text["python"]],
@@ -58,6 +51,7 @@ def test_from_a_folder_of_images_to_detections_in_python(tmp_path):
     printed, found = done.stdout.split("From Python:\n")
     project = tmp_path / "images/darknet"
     assert float(re.findall(r"mAP@0.50\) = ([\d.]+)", printed)[-1]) > 0.5
+    assert (project / "boxes.csv").read_text(encoding="utf-8").count("class0") >= 100
     assert "class0" in (project / "results/report.html").read_text(encoding="utf-8")
     assert [output.name for output in onnx.load(project / "model.onnx").graph.output] == ["boxes", "scores"]
     assert re.search(r"^\d+\.jpg class0 [\d.]+ \(", found, re.MULTILINE)

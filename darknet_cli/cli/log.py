@@ -17,9 +17,12 @@ class _Tee:
         self._stream, self.log = stream, log
 
     def write(self, text: str) -> int:
-        if "\r" not in text:  # Progress bars redraw themselves.
-            self.log.write(text)
+        self.log.write(text)
         return self._stream.write(text)
+
+    def isatty(self) -> bool:
+        """A log wants Darknet's lines, which a terminal's progress bar would replace."""
+        return False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)

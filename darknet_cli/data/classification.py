@@ -47,7 +47,7 @@ class ClassifierSampler:
         return {"pixels": blank_pixels(request, self._settings.channels), "targets": targets}
 
     def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
-        canvas, settings = batch["pixels"][row], self._settings.at(request.first + row)
+        canvas, settings = batch["pixels"][row], self._settings.eased_if(request.eased)
         rng = self._order.rng_for(request.first + row, request.frames)
         first = self._order.image(rng)
         mixes = settings.mixes

@@ -68,7 +68,7 @@ class DetectionSampler:
     def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
         canvas, truth = batch["pixels"][row], batch["boxes"][row, 0]
         rng = self._order.rng_for(request.first + row, request.frames)
-        first, settings = self._cache[self._order.image(rng)], self._settings.at(request.first + row)
+        first, settings = self._cache[self._order.image(rng)], self._settings.eased_if(request.eased)
         if first.only_class is not None:
             self._render(canvas, first, rng, settings)
             truth[0, :5] = first.only_class, NO_BOX, NO_BOX, NO_BOX, NO_BOX

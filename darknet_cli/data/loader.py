@@ -12,6 +12,8 @@ from darknet_cli.integers import ceil_div
 # Arrays keyed by the name of the graph input that they feed. The first axis counts samples.
 Batch = dict[str, NDArray[Any]]
 
+_MIN_CHUNK_PIXELS = 400_000
+
 
 class BatchRequest(NamedTuple):
     """One mini-batch: the samples numbered `first` to `first + count - 1`."""
@@ -22,10 +24,11 @@ class BatchRequest(NamedTuple):
     height: int
     # With `track`, the length of a sequence: time_steps · subdivisions // sequential_subdivisions.
     frames: int = 1
+    eased: bool = False  # It lies in the part of the run that `ease_off` names.
 
 
 class Sampler(Protocol):
-    """A sample depends on the seed, its number and the request's size alone, never on threads or earlier calls."""
+    """A sample depends on the seed, its number and the request alone, never on threads or earlier calls."""
 
     def __len__(self) -> int:
         """The number of images in the data set."""
@@ -70,10 +73,10 @@ class Loader:
         self._done.close()
 
     def _chunks(self, requests: Iterable[BatchRequest]) -> Iterator[_Chunk]:
-        """One chunk of rows for each thread: a task for each small image would cost more than the image."""
+        """One chunk of rows for each thread. Small images stay together, or the threads would queue for the GIL."""
         for request in requests:
             batch = self._sampler.allocate(request)
-            step = ceil_div(request.count, self._threads)
+            step = max(ceil_div(request.count, self._threads), _MIN_CHUNK_PIXELS // (request.width * request.height))
             for start in range(0, request.count, step):
                 yield _Chunk(batch, request, range(start, min(start + step, request.count)))
 

@@ -2,7 +2,7 @@
 
 A sample is a window at about the scale at which the network will see images. It is a mosaic (Bochkovskiy and others,
 2020) of four crops, most of them around an object. With `ease_off` the run ends on plain windows, as in YOLOX (Ge and
-others, 2021), so that the network also learns whole scenes.
+others, 2021), so that the network also learns whole scenes. Images of large objects get plain windows throughout.
 """
 
 import math
@@ -21,6 +21,7 @@ from darknet_cli.formats.images import ImageArray
 ON_OBJECT = 0.8  # The share of a mosaic's crops that are placed on an object.
 PLAIN_ON_OBJECT = 0.5  # The same for plain windows.
 MIN_VISIBLE = 0.3  # A box with less of its area in the crop is dropped.
+MAX_MOSAIC_OBJECT = 0.5  # Of the window's side. A mosaic would show larger objects only in part, or too small.
 
 
 class Tile(NamedTuple):
@@ -37,28 +38,35 @@ class ObjectMosaicSampler(DetectionSampler):
 
     def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
         canvas, number, width, height = batch["pixels"][row], request.first + row, request.width, request.height
-        rng, settings = self._order.rng_for(number, request.frames), self._settings.at(number)
+        rng, settings = self._order.rng_for(number, request.frames), self._settings.eased_if(request.eased)
         sources, tiles = [self._cache[self._order.image(rng)]], [Tile(0, 0, width, height)]
-        if settings.object_mosaic and min(width, height) > 1:
+        if settings.object_mosaic and _suits_mosaic(sources[0].boxes, settings, width, height):
             x, y = (max(1, int(length * rng.mixing.uniform(0.35, 0.65))) for length in (width, height))
             sources += [self._partner(sources[0], rng) for _ in range(3)]
             tiles = [
                 Tile(left, top, w, h) for top, h in ((0, y), (y, height - y)) for left, w in ((0, x), (x, width - x))
             ]
-        on_object = ON_OBJECT if len(tiles) > 1 else PLAIN_ON_OBJECT
-        boxes = [_crop(canvas, *each, rng, settings, on_object) for each in zip(tiles, sources, strict=True)]
+        boxes = [_crop(canvas, *each, rng, settings, len(tiles) > 1) for each in zip(tiles, sources, strict=True)]
         write_ground_truth(batch["boxes"][row, 0], np.concatenate(boxes), request, rng.mixing)
 
 
+def _suits_mosaic(boxes: Boxes, settings: Augmentation, width: int, height: int) -> bool:
+    area = float((boxes[:, 2] - boxes[:, 0]) @ (boxes[:, 3] - boxes[:, 1])) / max(len(boxes), 1)
+    return min(width, height) > 1 and area * settings.width * settings.height < MAX_MOSAIC_OBJECT**2 * width * height
+
+
 def _crop(
-    canvas: ImageArray, tile: Tile, source: LabelledImage, rng: SampleRng, settings: Augmentation, on_object: float
+    canvas: ImageArray, tile: Tile, source: LabelledImage, rng: SampleRng, settings: Augmentation, in_mosaic: bool
 ) -> Boxes:
     """Fill a tile of the canvas. Gives the boxes that it shows, in the canvas's pixels."""
     random, (rows, columns, _) = rng.geometry, source.image.shape
     width, height = _random_size(settings, random, columns / rows)
     target = None
-    if len(source.boxes) and random.random() < on_object:
-        target = source.boxes[random.randrange(len(source.boxes))].tolist()
+    if len(source.boxes) and random.random() < (ON_OBJECT if in_mosaic else PLAIN_ON_OBJECT):
+        left, top, right, bottom, *_ = target = source.boxes[random.randrange(len(source.boxes))].tolist()
+        if in_mosaic:  # Zoom out until the object fits.
+            excess = max(1, (right - left) * width / tile.width, (bottom - top) * height / tile.height)
+            width, height = width / excess, height / excess
     x = _random_offset(random, width, tile.width, target and target[0:4:2], settings.jitter)
     y = _random_offset(random, height, tile.height, target and target[1:4:2], settings.jitter)
     if settings.flip and random.random() < 0.5:

@@ -27,8 +27,6 @@ class Augmentation:
     mosaic: bool = False
     # The memory that the decoded images may take, if all of them fit.
     cache_bytes: int = 0
-    # From this sample on, the settings are `eased`.
-    first_eased_sample: int | None = None
     # Pairs of samples show the same image.
     contrastive: bool = False
     contrastive_jit_flip: bool = False
@@ -75,8 +73,8 @@ class Augmentation:
         off: dict[str, Any] = dict.fromkeys(("flip", "mixup", "cutmix", "mosaic", "object_mosaic"), False)
         return replace(self, **factors, **amounts, **crops, **off)
 
-    def at(self, sample: int) -> Self:
-        return self if self.first_eased_sample is None or sample < self.first_eased_sample else self.eased
+    def eased_if(self, condition: bool) -> Self:
+        return self.eased if condition else self
 
     @property
     def mixes(self) -> tuple[str, ...]:

@@ -41,6 +41,7 @@ class NetOptions(Options):
     policy: Policy = option(default="constant")
     burn_in: int = option(default=0, minimum=0)
     power: float = option(default=4.0)
+    cooldown: float = option(default=1.0, minimum=0, maximum=1)  # The run's last share, over which `poly` decays.
     step: int = option(default=1, minimum=1)
     scale: float = option(default=1.0)
     steps: tuple[int, ...] = option(default=())
@@ -136,9 +137,8 @@ class NetOptions(Options):
     def samples_per_iteration(self) -> int:
         return self.mini_batch * self.subdivisions
 
-    @property
-    def first_eased_sample(self) -> int | None:
-        return round((1 - self.ease_off) * self.max_batches) * self.samples_per_iteration if self.ease_off else None
+    def eases_off_at(self, iteration: int) -> bool:
+        return self.ease_off > 0 and iteration > round((1 - self.ease_off) * self.max_batches)
 
     def input_shape(self, batch: int, width: int | None = None, height: int | None = None) -> Shape:
         if not self.takes_images:

@@ -53,6 +53,9 @@ class Console:
     def saved(self, message: str) -> None:
         note(message)
 
+    def set_length(self, iterations: int) -> None:
+        note(f"To end on time, the run now has {iterations:,} iterations.")
+
     def scored(self, name: str, score: Score, best: float) -> None:
         print(score.report + f"\nNew best {name}!" * (score.value >= best), flush=True)
 
@@ -79,6 +82,9 @@ class ProgressBar(Console):
         self._bar.set_postfix_str(self._loss + self._best, refresh=False)
 
     def saved(self, message: str) -> None: ...
+
+    def set_length(self, iterations: int) -> None:
+        self._bar.total = iterations
 
     def scored(self, name: str, score: Score, best: float) -> None:
         self._best, self._last_report = f", best {name} {max(best, score.value):.1%}", score.report

@@ -18,6 +18,7 @@ from darknet_cli.training.checkpoint.resume import open_resume_point
 from darknet_cli.training.checkpoint.side_file import state_name
 from darknet_cli.training.checkpoint.writer import CheckpointWriter, DivergedError
 from darknet_cli.training.console import open_console
+from darknet_cli.training.deadline import Deadline
 from darknet_cli.training.history import Record
 from darknet_cli.training.interrupts import Interrupts
 from darknet_cli.training.optimizer import Optimizer
@@ -108,6 +109,8 @@ class Trainer:
         record = Record(self.iteration, result.loss, self._history.average_with(result.loss), result.rate, seconds)
         self._history.add(record)
         self._sync_ranks()
+        if self._options.deadline:
+            self._keep_to(self._options.deadline, seconds)
         if not ranks().is_root:
             return
         try:
@@ -118,6 +121,16 @@ class Trainer:
             self._writer.save()
             raise
         self._writer.add(record, suspect=result.skipped)
+
+    def _keep_to(self, deadline: Deadline, seconds: float) -> None:
+        def refit() -> int | None:
+            if length := deadline.new_length(self._net, self.iteration, seconds):
+                self._writer.set_cfg(deadline.rewrite(length))
+            return length
+
+        if length := ranks().run_on_root(refit):
+            self._net.max_batches = length
+            self._console.set_length(length)
 
     def _sync_ranks(self) -> None:
         """Agree on whether to stop, and give the root rank the states that only the others have."""

@@ -42,8 +42,9 @@ def with_precise_bn(network: Network, task: TrainTask, seed: int, weights: Float
         return result
     end = iteration * net.subdivisions
     count = min(end, max(MIN_MINI_BATCHES, min(ceil_div(SAMPLES, net.mini_batch), MAX_MINI_BATCHES)))
+    frames, eased = frames_at(net, iteration), net.eases_off_at(iteration)
     requests = [
-        BatchRequest(number * net.mini_batch, net.mini_batch, width, height, frames_at(net, iteration))
+        BatchRequest(number * net.mini_batch, net.mini_batch, width, height, frames, eased)
         for number in range(end - count, end)
     ]
     # The ordinary rolling update serves: started from zero, it is a weighted sum whose weights have a known total.

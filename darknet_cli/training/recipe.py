@@ -8,8 +8,8 @@ from darknet_cli.layers.architecture import Architecture
 Keys = dict[str, object]
 Edits = list[tuple[Section, Keys]]
 
-# From nothing, a small network takes large steps. Trained weights, and the larger networks of most cfgs, need less.
-SCRATCH_RATE, GENTLE_RATE = 0.008, 0.002
+# From nothing, a small network takes large steps. The larger networks of most cfgs need less, and a backbone least.
+SCRATCH_RATE, GENTLE_RATE, BACKBONE_RATE = 0.012, 0.004, 0.0002
 SHORT_RUN_BATCH = 8  # A detector learns more from many small steps than from a few large ones.
 
 _OPTIMIZER: Keys = {
@@ -20,23 +20,34 @@ _OPTIMIZER: Keys = {
     "weight_decay": 0.1,
     "policy": "poly",
     "power": 1,
+    "cooldown": 0.6,
 }
 _COLOUR: Keys = {"hue": 0.015, "saturation": 1.4, "exposure": 1.4, "ease_off": 0.2}
 YOLO_KEYS: Keys = {"assigner": "task_aligned", "resize": 1.5, "jitter": 0.15}
 
 
 def length_keys(iterations: int) -> Keys:
-    """A linear warm-up. The policy then decays the rate linearly to zero."""
+    """A linear warm-up. The policy then holds the rate, and at last decays it linearly to zero."""
     return {"max_batches": iterations, "burn_in": min(iterations // 10, max(30, iterations // 100))}
+
+
+def rate_for(filter_norm: float | None) -> float:
+    """For a whole cfg. `filter_norm` is that of its trained weights, if it starts from some."""
+    return round(min(max(GENTLE_RATE * (filter_norm or 1), GENTLE_RATE / 2), SCRATCH_RATE), 4)
+
+
+def backbone_rate_factor(filter_norm: float | None) -> float:
+    """A backbone's layers' own `learning_rate`, in a network whose others learn from nothing."""
+    return round((BACKBONE_RATE * filter_norm if filter_norm else GENTLE_RATE) / SCRATCH_RATE, 3)
 
 
 def detector_keys(rate: float) -> Keys:
     return {"learning_rate": rate, **_OPTIMIZER, **_COLOUR, "object_mosaic": 1, "aspect": 1.2}
 
 
-def classifier_keys(rate: float, side: int) -> Keys:
-    crops = {"min_crop": side, "max_crop": side * 5 // 4, "aspect": 1.1}
-    return {"learning_rate": rate, **_OPTIMIZER, **_COLOUR, **crops, "label_smooth_eps": 0.1}
+def classifier_keys(side: int) -> Keys:
+    crops = {"min_crop": side, "max_crop": side * 6 // 5, "aspect": 1.1}
+    return {"learning_rate": SCRATCH_RATE, **_OPTIMIZER, **_COLOUR, **crops, "label_smooth_eps": 0.1}
 
 
 def recipe_edits(model: Architecture, rate: float = GENTLE_RATE) -> Edits:

@@ -38,7 +38,8 @@ def _factor(net: NetOptions, iteration: int, seed: int) -> float:
         case "sigmoid":
             return 1 / (1 + math.exp(min(net.gamma * (iteration - net.step), 700)))
         case "poly":
-            return math.pow(1 - iteration / net.max_batches, net.power)
+            left = 1 - iteration / net.max_batches
+            return math.pow(left / net.cooldown, net.power) if left < net.cooldown else 1.0
         case "random":
             return math.pow(generator(seed, "rate", iteration).random(), net.power)
         case _:

@@ -117,13 +117,15 @@ class TrainStep:
 
     def _mini_batches(self, done: int) -> Iterator[_MiniBatch]:
         net, own = self._net, own_mini_batches(self._net)
-        for iteration in range(done + 1, net.max_batches + 1) if net.max_batches else itertools.count(done + 1):
+        for iteration in itertools.count(done + 1):
+            if iteration > net.max_batches > 0:  # A `Deadline` may move the end.
+                return
             width, height = size_at(net, self._task.size_range, iteration, self._seed)
             stage = Stage(width, height, self._network.architecture.backward_stop(iteration))
             frames = frames_at(net, iteration)
             for part in own:
                 first = ((iteration - 1) * net.subdivisions + part) * net.mini_batch
-                request = BatchRequest(first, net.mini_batch, width, height, frames)
+                request = BatchRequest(first, net.mini_batch, width, height, frames, net.eases_off_at(iteration))
                 yield _MiniBatch(iteration, stage, request, part == own[0], part == own[-1])
 
     def _check_sizes(self) -> None:

@@ -9,6 +9,7 @@ from darknet_cli.backends.device import Device
 from darknet_cli.data.loader import Batch, BatchRequest
 from darknet_cli.layers.loss import LossStats
 from darknet_cli.network.network import Network
+from darknet_cli.training.deadline import Deadline
 
 
 class Progress(NamedTuple):
@@ -38,6 +39,7 @@ class TrainOptions:
     on_chart: Callable[[bytes], None] | None = None  # Gets each new chart, as a PNG file.
     chart_folder: Path = Path()
     show_layers: bool = True
+    deadline: Deadline | None = None
 
 
 class Score(NamedTuple):

@@ -17,6 +17,8 @@ from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.backbone import Backbone
 from darknet_cli.network.network import Network
 from darknet_cli.network.weights import HostWeights, write_partial
+from darknet_cli.tasks.project import create, design
+from darknet_cli.tasks.project.model import parsed_cfg
 from darknet_cli.tasks.project.pretrained import find_pretrained
 from tests.files.sets import save_image, write
 from tests.layers.helpers import file_values, write_cfg
@@ -187,6 +189,18 @@ def test_a_backbone_starts_a_detector(publish, bottleneck):
     write_partial(backbone.classifier, found.weights, "start", len(backbone.sections))
     start = HostWeights.load(Architecture.read("net.cfg"), "start", for_training=True)
     assert np.array_equal(start.flat[: -6 * 9], file_values(found.weights)[: -3 * 9])
+
+
+@pytest.mark.parametrize(("scale", "frozen_stride"), [(design.DETECTORS[0], 16), (design.DETECTORS[-1], None)])
+def test_a_short_run_freezes_a_general_backbone_and_the_rest_of_it_learns_slowly(publish, scale, frozen_stride):
+    publish(tiny_resnet())
+    stages = create._stages(Architecture.read(find_pretrained(NAME).cfg), 1.0)
+    assert not stages.may_freeze  # It knows only a few classes.
+    sizes, general = np.full((9, 2), 0.5), stages._replace(may_freeze=True)
+    layers = parsed_cfg(design.detector_cfg(scale, 2, sizes, (640, 480), design.Overrides(), general)).layers
+    stops = [layer.index for layer in layers[1:] if layer.given("stopbackward")]
+    assert stops == ([stages.outputs[frozen_stride][0] + 1] if frozen_stride else [])
+    assert layers[0].learning_rate == 0 < layers[1].learning_rate < 0.1 < layers[-2].learning_rate
 
 
 def test_a_file_comes_with_the_cfg_that_fits_it(publish):

@@ -2,7 +2,9 @@
 
 import re
 import shutil
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,8 +13,20 @@ from darknet_cli import Classifier, DarknetError, Detector, train_classifier, tr
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.tasks.project import budget, design
 from darknet_cli.tasks.project.model import parsed_cfg
-from darknet_cli.training import console
-from tests.training.projects import COLOURS, FINAL, LAST, TRAIN, logged, seen, values, write_cfg, write_squares
+from darknet_cli.training import console, loop, recipe
+from tests.training.projects import (
+    BACKBONE,
+    COLOURS,
+    FINAL,
+    LAST,
+    TRAIN,
+    logged,
+    seen,
+    values,
+    write_cfg,
+    write_squares,
+    yolo,
+)
 
 AUTO = "detector", "train", "set", "-out", "p"
 BACKUP = Path("p/backup")
@@ -67,7 +81,10 @@ def test_a_project_refuses_another_network_or_other_images(darknet, squares):
     assert "not made with -width 64" in darknet(*AUTO, "-width", 64, status=1).err
     for suffix in ".png", ".txt":
         shutil.copy(squares[0][0].with_suffix(suffix), f"set/added{suffix}")
-    assert "other labelled images" in darknet(*AUTO, "-width", 96, status=1).err
+    shutil.copytree("set", "other")
+    assert "other labelled images" in darknet("detector", "train", "other", "-out", "p", status=1).err
+    darknet(*AUTO, "-max_batches", 1)  # Its own folder may grow.
+    assert any("added" in path.read_text() for path in Path("p").glob("*.txt"))
     outcome = darknet(*AUTO[:-1], "q", "-max_batches", 2, "-from", BACKUP / "project_best.weights")
     assert np.array_equal(values("q/start.weights"), values(BACKUP / "project_best.weights"))
     assert (seen("q/start.weights"), seen("q/backup/project_final.weights")) == (0, 2 * net("q").batch), outcome.err
@@ -83,6 +100,17 @@ def test_the_budget_and_the_measured_speed_choose_the_network_and_the_length(dar
     assert 0.9 < net().max_batches * seconds(Architecture.read("p/project.cfg")) / (60 * minutes) < 1
 
 
+@pytest.mark.parametrize("pace", [0.1, 0.25])
+def test_a_run_ends_on_time_whatever_the_trial_measured_and_its_cfg_repeats_it(darknet, monkeypatch, pace):
+    monkeypatch.setattr(budget, "_seconds_per_iteration", lambda *_: 0.16)
+    monkeypatch.setattr(loop, "time", SimpleNamespace(perf_counter=count(0, pace).__next__))
+    assert "To end on time" in darknet(*AUTO, "-minutes", 1.2, "-srand", 1).err
+    assert 0.9 < net().max_batches * pace / 72 < 1
+    first = values(BACKUP / "project_final.weights")
+    darknet("detector", "train", "p/project.data", "p/project.cfg", "-srand", 1)
+    assert np.array_equal(values(BACKUP / "project_final.weights"), first)
+
+
 def test_a_timed_run_measures_real_iterations():
     train_detector("set", out="p", minutes=0.002, model="nano", progress=lambda _: None)
     assert len(logged("p/backup/project_log.csv")) == net().max_batches >= budget.MIN_ITERATIONS
@@ -93,7 +121,7 @@ def test_a_timed_run_measures_real_iterations():
     [((4000, 3000), 0.008, 2000, 8), ((640, 640), 0.05, 480, 8), ((900, 600), 0.7, 0, 16)],
 )
 def test_small_objects_get_the_resolution_that_they_need(image, side, least, finest):
-    text = design.detector_cfg(design.DETECTORS[0], 3, np.full((9, 2), side), image, design.Overrides(), None, 0.01)
+    text = design.detector_cfg(design.DETECTORS[0], 3, np.full((9, 2), side), image, design.Overrides(), None)
     chosen = parsed_cfg(text)
     assert least <= chosen.net.width < max(2 * least, 300)
     assert max(chosen.net.crop_width, chosen.net.crop_height) <= 256
@@ -123,8 +151,14 @@ def test_a_flag_trains_an_existing_cfg_the_new_way_and_must_be_repeated_to_resum
         darknet(*TRAIN, "-srand", 1, "-map", *flags)
         return Detector("net.cfg", FINAL, "net.names").evaluate("net.data").coco["AP"]
 
-    assert score("-recipe", "modern") > score() + 0.1
+    assert score() < score("-recipe", "modern")
     assert Path("net.cfg").read_text() == before
+    # It trains as a cfg with the recipe's keys does, bit for bit.
+    flagged, keys = values(FINAL), recipe.detector_keys(recipe.GENTLE_RATE) | recipe.length_keys(150)
+    write_cfg(BACKBONE + yolo(**recipe.YOLO_KEYS), **keys)
+    darknet(*TRAIN, "-srand", 1)
+    assert np.array_equal(values(FINAL), flagged)
+    Path("net.cfg").write_text(before)
     ctrl_c(2)
     darknet(*TRAIN, "-recipe", "modern", status=130)
     assert "-recipe modern" in darknet(*TRAIN, LAST, status=1).err

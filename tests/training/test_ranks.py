@@ -89,6 +89,18 @@ def test_two_ranks_train_and_validate_as_one_process_does(darknet):
 
 
 @needs_mpi
+def test_two_ranks_make_a_project_whose_cfg_repeats_their_run(darknet):
+    write_squares(60, "set")
+    shutil.copy("net.names", "set/obj.names")
+    write_cfg(SMOOTH + yolo())
+    on_ranks("detector", "train", "set", "-out", "p", "-model", "net.cfg", "-max_batches", 6, "-srand", 3)
+    assert "optimizer=muon" in Path("p/project.cfg").read_text() and Path("p/results/report.html").exists()
+    weights = values("p/backup/project_final.weights")
+    darknet("detector", "train", "p/project.data", "p/project.cfg", "-srand", 3)
+    np.testing.assert_allclose(values("p/backup/project_final.weights"), weights, rtol=1e-3, atol=1e-4)
+
+
+@needs_mpi
 def test_three_ranks_share_a_classifier(darknet):
     write_squares(200, valid="images")
     write_cfg(SMOOTH + linear(2) + section("avgpool") + section("softmax"), batch=12, subdivisions=3, adam=1, eps=1)

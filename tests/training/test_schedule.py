@@ -27,6 +27,7 @@ def net(tmp_path, monkeypatch):
         ({"policy": "step", "step": 10, "scale": 0.5}, {9: 2, 10: 1, 29: 0.5}),
         ({"policy": "steps", "steps": "5,8", "scales": "10,.01"}, {4: 2, 5: 20, 8: 0.2}),
         ({"policy": "poly", "power": 2}, {500: 0.5, 1000: 0}),
+        ({"policy": "poly", "power": 1, "cooldown": 0.6}, {1: 2, 400: 2, 700: 1, 1000: 0}),
         ({"policy": "sigmoid", "gamma": 3, "step": 5}, {5: 1, 6: 2 / (1 + math.e**3), 1000: 0}),
         ({"policy": "sgdr", "sgdr_cycle": 4, "learning_rate_min": 1}, {2: 1.5, 4: 1, 8: 1.5, 12: 1, 20: 1.5}),
         ({"policy": "sgdr", "sgdr_cycle": 4, "sgdr_mult": 1, "learning_rate_min": 0}, {4: 0, 6: 1, 998: 1}),

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 TOP_K = 6
-WEIGHTS = LossWeights(box=10.0, objectness=1.0, classes=1.0)
+WEIGHTS = LossWeights(box=15.0, objectness=1.0, classes=1.0)
 OBJECTNESS_PRIOR = -5.0  # A logit. Starting from "nothing here" spares the first steps the background (Lin, 2017).
 
 

@@ -59,17 +59,28 @@ def iterations_for(cfg: str, budget: Budget, workload: Workload) -> int:
     batch, count = architecture.net.samples_per_iteration, len(workload.images)
     if not budget.minutes:
         return budget.max_batches or max(1, round((budget.epochs or 0) * count / batch))
-    trial = min(_TRIAL_SHARE * 60 * budget.minutes, _MAX_TRIAL_SECONDS)
-    seconds = 60 * budget.minutes - trial
-    step, (decoding, all_cached) = (
-        _seconds_per_iteration(architecture, workload, trial),
-        _decoding(architecture, workload),
-    )
+    trial, seconds = _trial_and_run_seconds(budget.minutes)
+    step = _seconds_per_iteration(architecture, workload, trial)
+    decoding, all_cached = _decoding(architecture, workload)
     # Each sample decodes an image, until all are in memory.
     total = max(seconds / (step + batch * decoding), (seconds - count * decoding) / step * all_cached)
-    validation = max(_validation_cost(architecture, workload.valid_count), _VALIDATION_SHARE * total)
-    # A large validation list may not starve the training.
-    return min(ranks().all_gather(max(MIN_ITERATIONS, round(total - min(validation, total / 2)))))
+    iterations = round(total * (1 - _validation_share(architecture, workload.valid_count, total)))
+    return min(ranks().all_gather(max(MIN_ITERATIONS, iterations)))
+
+
+def iteration_seconds(minutes: float, architecture: Architecture, valid_count: int, iterations: int) -> float:
+    """The part of the budget that so many iterations were planned to take."""
+    return _trial_and_run_seconds(minutes)[1] * (1 - _validation_share(architecture, valid_count, iterations))
+
+
+def _trial_and_run_seconds(minutes: float) -> tuple[float, float]:
+    trial = min(_TRIAL_SHARE * 60 * minutes, _MAX_TRIAL_SECONDS)
+    return trial, 60 * minutes - trial
+
+
+def _validation_share(architecture: Architecture, valid_count: int, iterations: float) -> float:
+    """A large validation list may not starve the training."""
+    return min(max(_validation_cost(architecture, valid_count) / iterations, _VALIDATION_SHARE), 0.5)
 
 
 def validation_interval(architecture: Architecture, valid_count: int, iterations: int) -> int:

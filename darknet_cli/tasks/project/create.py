@@ -32,6 +32,7 @@ from darknet_cli.training.muon import hidden_matrices
 
 AUTO = "auto"
 START = "start.weights"
+_GENERAL_CLASSES = 1000  # A classifier of so many, as of ImageNet's, has features that suit any data.
 FLAGS_COMMENT, IMAGES_COMMENT = "# Made with:", "# Checksum of the images' names:"
 
 
@@ -80,16 +81,16 @@ def create_project(kind: Kind[Any], source: Path, options: ProjectOptions) -> Pr
     """Every rank calls it, as they time the network together. The root rank writes the files."""
     pretrained = ranks().run_on_root(lambda: find_pretrained(options.pretrained) if options.pretrained else None)
     model = _given_model(kind, options, pretrained)
-    rate = _learning_rate(model, pretrained)
+    norm = _filter_norm(model, pretrained) if model and pretrained else None
     with new_project_folder(source, options.out) if ranks().is_root else nullcontext(Path()) as out:
         made = ranks().run_on_root(lambda: kind.write_data(source, out, options))
         if model and model.heads:
-            candidates = {model.path.stem: _adapted(model, made, options, rate)}
+            candidates = {model.path.stem: _adapted(model, made, options, recipe.rate_for(norm))}
         else:
-            design, stages = kind.designer(made), _stages(model) if model else None
+            design, stages = kind.designer(made), _stages(model, norm) if model else None
             prefix = f"{model.path.stem}-" if model else ""
             scales = [scale for scale in kind.scales if scale.name == options.model] or kind.scales
-            candidates = {prefix + scale.name: design(scale, options.overrides, stages, rate) for scale in scales}
+            candidates = {prefix + scale.name: design(scale, options.overrides, stages) for scale in scales}
         name, text = _fitted(kind, made, options, candidates)
         architecture, start = parsed_cfg(text, made.cfg), made.cfg.with_name(START) if pretrained else None
         if ranks().is_root:
@@ -123,20 +124,21 @@ def _given_model(kind: Kind[Any], options: ProjectOptions, pretrained: Pretraine
     return model
 
 
-def _learning_rate(model: Architecture | None, pretrained: Pretrained | None) -> float:
-    """Muon's steps have a fixed length, so for trained filters the rate follows their norm."""
-    if not (model and pretrained):
-        return recipe.GENTLE_RATE if model else recipe.SCRATCH_RATE
+def _filter_norm(model: Architecture, pretrained: Pretrained) -> float:
+    """Muon's steps have a fixed length, so for trained filters the rate follows their typical norm."""
     flat = HostWeights.load(model, pretrained.weights, for_training=True, seed=0, quiet=True).flat
     norms = [np.linalg.norm(flat[each.span]) / each.shape[0] ** 0.5 for each in hidden_matrices(model)]
-    rate = np.clip(recipe.GENTLE_RATE * np.median(norms or [1]), recipe.GENTLE_RATE / 2, recipe.SCRATCH_RATE)
-    return round(float(rate), 4)
+    return float(np.median(norms or [1]))
 
 
-def _stages(classifier: Architecture) -> Stages:
+def _stages(classifier: Architecture, filter_norm: float | None) -> Stages:
+    """Trained layers learn at a rate of their own, as the new ones after them need large steps."""
     backbone = Backbone.of(classifier)
     outputs = {stride: (layer, backbone.channels(layer)) for stride, layer in backbone.last_at_stride.items()}
-    return Stages(backbone.sections, outputs, classifier.net.channels)
+    slower: recipe.Keys = {"learning_rate": recipe.backbone_rate_factor(filter_norm)}
+    sections = [(name, slower | keys if name == "convolutional" else keys) for name, keys in backbone.sections]
+    is_general = filter_norm is not None and classifier.shapes[-1].size >= _GENERAL_CLASSES
+    return Stages(sections, outputs, classifier.net.channels, classifier.net.width, is_general)
 
 
 def _adapted(model: Architecture, made: ProjectData, options: ProjectOptions, rate: float) -> str:
@@ -167,7 +169,11 @@ def _write_start(model: Architecture, weights: Path, architecture: Architecture,
         return
 
     def keys(layer: Any) -> tuple[str, dict[str, str]]:
-        return layer.kind, {key: entry.text for key, entry in layer.section.entries.items()}
+        return layer.kind, {
+            key: entry.text
+            for key, entry in layer.section.entries.items()
+            if key not in ("learning_rate", "stopbackward")
+        }
 
     pairs = zip(model.layers[: len(Backbone.of(model).sections)], architecture.layers, strict=False)
     write_partial(model, weights, start, len(list(takewhile(lambda pair: keys(pair[0]) == keys(pair[1]), pairs))))
@@ -182,7 +188,7 @@ def describe(project: Project) -> str:
     anchors = [head.section.entries["anchors"].text for head in architecture.heads if head.given("anchors")]
     network += [f"anchors {text}" for text in anchors[:1]]
     epochs = net.max_batches * net.samples_per_iteration / made.train.images
-    run = f"{net.max_batches:,} iterations of {net.batch} ({epochs:,.3g} epochs)"
+    run = f"{net.max_batches:,} iterations of {net.batch} ({epochs:,.{int(epochs < 10)}f} epochs)"
     if (net.crop_width, net.crop_height) != (net.width, net.height):
         run += f", on windows of {net.crop_width} x {net.crop_height}"
     heading = f"Made {made.data.parent}: {len(made.names)} classes, {counts}."

@@ -19,6 +19,8 @@ _STEP = 32  # Inputs are multiples of the coarsest stride.
 _MAX_PIXELS = 2560 * 2560
 _MEASURED_IMAGES = 2000
 _MIN_OBJECT = 12  # Pixels. Images are enlarged only for objects that are smaller than this.
+_MIN_PRETRAINED_SIDE = 128
+_ZOOM_RANGE = 1.25, 1.5
 
 
 class Scale(NamedTuple):
@@ -30,19 +32,20 @@ class Scale(NamedTuple):
     min_side: int  # Of the input, as the root of its area.
     object_side: int  # The pixels that small objects should span.
     batch: int
+    frozen_stride: int  # A pretrained backbone stays as it is up to here.
 
 
 DETECTORS = (
-    Scale("nano", (16, 32, 64, 128, 128), (0, 0, 2, 2, 2), 192, 24, 8),
-    Scale("small", (16, 48, 96, 128, 192), (0, 1, 2, 4, 2), 256, 32, 8),
-    Scale("medium", (32, 64, 128, 192, 256), (0, 2, 4, 4, 2), 320, 32, 12),
-    Scale("large", (32, 64, 128, 256, 512), (0, 2, 4, 6, 4), 416, 40, 16),
+    Scale("nano", (16, 32, 64, 128, 128), (0, 0, 2, 2, 2), 192, 24, 8, 16),
+    Scale("small", (16, 48, 96, 128, 192), (0, 1, 2, 4, 2), 256, 32, 8, 8),
+    Scale("medium", (32, 64, 128, 192, 256), (0, 2, 4, 4, 2), 320, 32, 12, 4),
+    Scale("large", (32, 64, 128, 256, 512), (0, 2, 4, 6, 4), 416, 40, 16, 0),
 )
 CLASSIFIERS = (
-    Scale("nano", (32, 64, 128, 256), (0, 2, 2, 0), 64, 0, 64),
-    Scale("small", (48, 96, 192, 256), (0, 2, 2, 2), 96, 0, 64),
-    Scale("medium", (64, 128, 256, 384), (2, 2, 4, 2), 128, 0, 64),
-    Scale("large", (64, 128, 256, 512), (2, 4, 6, 4), 224, 0, 64),
+    Scale("nano", (32, 64, 96, 192), (0, 0, 2, 0), 64, 0, 64, 16),
+    Scale("small", (32, 96, 128, 256), (0, 2, 2, 2), 96, 0, 64, 8),
+    Scale("medium", (64, 128, 256, 384), (2, 2, 4, 2), 128, 0, 64, 4),
+    Scale("large", (64, 128, 256, 512), (2, 4, 6, 4), 224, 0, 64, 0),
 )
 
 
@@ -71,7 +74,6 @@ def detector_cfg(
     image_size: tuple[int, int],
     overrides: Overrides,
     pretrained: Stages | None,
-    rate: float,
 ) -> str:
     """The input is as large as the small objects need. Training sees only windows of it, whatever its size."""
     small, large = np.percentile(np.sqrt(sizes.prod(axis=1)), (10, 90))
@@ -84,17 +86,23 @@ def detector_cfg(
     if not stages.outputs:
         raise DarknetError("this classifier has no map at a stride of 4 to 32, so it cannot be a detector's backbone")
     strides = [stride for stride in strides if stride in stages.outputs] or [max(stages.outputs)]
-    stages = stages.up_to(max(strides))
+    stages = stages.up_to(max(strides)).frozen_up_to(scale.frozen_stride)
     parts = np.array_split(np.repeat(sizes, len(strides), axis=0) * (width, height), len(strides))
     anchors = {
         stride: np.median(part, axis=0).round().clip(1).astype(int).tolist()
         for stride, part in zip(strides, parts, strict=True)
     }
     window = _multiple(max(scale.min_side * 2 / 3, 3 * large))
-    net = _input_keys(width, height, stages, overrides.batch or scale.batch) | recipe.detector_keys(rate)
-    net |= {"crop_width": min(window, width), "crop_height": min(window, height)}
-    neck = dict(zip((2, 4, 8, 16, 32), scale.widths, strict=True))
-    return format_cfg([("net", net), *networks.fpn_detector(stages, neck, anchors, classes, recipe.YOLO_KEYS)])
+    crop = {"crop_width": min(window, width), "crop_height": min(window, height)}
+    # Small windows come in larger batches, over which an update's fixed cost is spread.
+    batch = scale.batch * (2 if math.prod(crop.values()) < 0.6 * scale.min_side**2 else 1)
+    net = (
+        _input_keys(width, height, stages, overrides.batch or batch) | recipe.detector_keys(recipe.SCRATCH_RATE) | crop
+    )
+    # Objects that hardly vary in size, as under a microscope, need little zoom.
+    zoom = round(float(np.clip(math.sqrt(large / small), *_ZOOM_RANGE)), 2)
+    neck, keys = dict(zip((2, 4, 8, 16, 32), scale.widths, strict=True)), recipe.YOLO_KEYS | {"resize": zoom}
+    return format_cfg([("net", net), *networks.fpn_detector(stages, neck, anchors, classes, keys)])
 
 
 def classifier_cfg(
@@ -103,16 +111,16 @@ def classifier_cfg(
     image_size: tuple[int, int],
     overrides: Overrides,
     pretrained: Stages | None,
-    rate: float,
 ) -> str:
     """A pretrained network expects objects of some size, so only for it are small images enlarged."""
-    side = scale.min_side if pretrained else min(scale.min_side, max(_STEP, min(image_size) // 8 * 8))
+    side = min(scale.min_side, max(_STEP, min(image_size) // 8 * 8))
+    if pretrained:
+        side = min(pretrained.side, max(scale.min_side, _MIN_PRETRAINED_SIDE))
     width, height = overrides.width or overrides.height or side, overrides.height or overrides.width or side
     stages = pretrained or networks.pooled_stages(scale.widths, scale.depths, min(width, height))
-    net = _input_keys(width, height, stages, overrides.batch or scale.batch) | recipe.classifier_keys(
-        rate, max(width, height)
-    )
-    return format_cfg([("net", net), *networks.classifier(stages, classes)])
+    batch = overrides.batch or scale.batch // (2 if pretrained else 1)
+    net = _input_keys(width, height, stages, batch) | recipe.classifier_keys(max(width, height))
+    return format_cfg([("net", net), *networks.classifier(stages.frozen_up_to(scale.frozen_stride), classes)])
 
 
 def _input_keys(width: int, height: int, stages: Stages, batch: int) -> recipe.Keys:

@@ -29,7 +29,7 @@ from darknet_cli.tasks.ranking import TRAINING_LIST
 from darknet_cli.training.task import Score, TrainTask
 
 Images = TypeVar("Images", list[str], ClassifiedImages)
-Designer = Callable[[Scale, Overrides, Stages | None, float], str]
+Designer = Callable[[Scale, Overrides, Stages | None], str]
 
 
 class Kind(ABC, Generic[Images]):

@@ -121,6 +121,10 @@ def with_length(text: str, iterations: int) -> str:
     return _with_keys(text, [(net.section, keys)])
 
 
+def with_max_batches(text: str, iterations: int) -> str:
+    return _with_keys(text, [(parsed_cfg(text).net.section, {"max_batches": iterations})])
+
+
 def for_ranks(text: str, world_size: int, keep_batch: bool) -> str:
     """The cfg with as many mini-batches for each rank."""
     net = parsed_cfg(text).net

@@ -21,10 +21,21 @@ class Stages(NamedTuple):
     sections: list[Section]
     outputs: dict[int, tuple[int, int]]  # By stride: the index of the last layer there, and its channels.
     input_channels: int = 3
+    side: int = 0  # Of the input that a given classifier was made for.
+    may_freeze: bool = False  # Its early layers are trained, and suit any data.
 
     def up_to(self, stride: int) -> "Stages":
         outputs = {each: output for each, output in self.outputs.items() if each <= stride}
-        return Stages(self.sections[: outputs[stride][0] + 1], outputs, self.input_channels)
+        return self._replace(sections=self.sections[: outputs[stride][0] + 1], outputs=outputs)
+
+    def frozen_up_to(self, stride: int) -> "Stages":
+        """The last stage always learns. A frozen one costs a third as much, so a short run gets more iterations."""
+        frozen = [each for each in sorted(self.outputs)[:-1] if each <= stride]
+        if not (self.may_freeze and frozen):
+            return self
+        first, sections = self.outputs[frozen[-1]][0] + 1, list(self.sections)
+        sections[first] = sections[first][0], sections[first][1] | {"stopbackward": 1}
+        return self._replace(sections=sections)
 
 
 def _conv(filters: int, size: int = 3, stride: int = 1) -> Section:

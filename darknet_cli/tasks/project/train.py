@@ -1,12 +1,14 @@
 """`detector train DATA` and `classifier train DATA`, with no cfg: from labelled images to a model, in one step."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from darknet_cli import defaults
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import write_atomically
+from darknet_cli.formats.cfg import Cfg
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.formats.text import read_text
 from darknet_cli.formats.weights import open_weights
@@ -14,7 +16,8 @@ from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.network import Network
 from darknet_cli.progress import note
 from darknet_cli.ranks import ranks
-from darknet_cli.tasks.project.budget import Budget, Workload, iterations_for, validation_interval
+from darknet_cli.tasks.project.budget import Budget, Workload, iteration_seconds, iterations_for, validation_interval
+from darknet_cli.tasks.project.converted import Manifest
 from darknet_cli.tasks.project.create import (
     FLAGS_COMMENT,
     IMAGES_COMMENT,
@@ -25,8 +28,9 @@ from darknet_cli.tasks.project.create import (
     images_comment,
 )
 from darknet_cli.tasks.project.kinds import Kind
-from darknet_cli.tasks.project.model import with_length
+from darknet_cli.tasks.project.model import with_length, with_max_batches
 from darknet_cli.training.checkpoint.files import Checkpoints
+from darknet_cli.training.deadline import Deadline
 from darknet_cli.training.loop import open_trainer
 from darknet_cli.training.task import Score, TrainOptions, Validation
 
@@ -68,10 +72,19 @@ def train_project(
     last = Checkpoints.named_in(data, cfg).path("last")
     weights = next((path for path in (last, folder / START)[options.clear :] if path.exists()), None)
     done = open_weights(last).header.seen // architecture.net.samples_per_iteration if weights == last else 0
-    if not is_new:
-        architecture = _with_budget(architecture, done, project.budget, workload)
+    budget = project.budget or Budget(defaults.MINUTES)
+    # A run that was stopped ends as planned. One that has finished, or has not begun, gets the budget anew.
+    as_planned = not is_new and (0 < done < architecture.net.max_batches or not (done or project.budget))
+    if as_planned:
+        note(f"Carrying on with the {architecture.net.max_batches - done:,} iterations that {cfg} has left.")
+    elif not is_new:
+        architecture = _with_budget(architecture, done, budget, workload)
+    left = architecture.net.max_batches - done
     options = replace(options, weights=weights, chart_folder=folder, show_layers=False)
-    return _train(workload, architecture, options, architecture.net.max_batches - done, show_samples)
+    if budget.minutes and not as_planned:
+        seconds = iteration_seconds(budget.minutes, architecture, workload.valid_count, left)
+        options = replace(options, deadline=Deadline(seconds, partial(_rewrite_length, cfg)))
+    return _train(workload, architecture, options, left, show_samples)
 
 
 def _project_folder(source: Path, out: Path | None) -> Path:
@@ -84,7 +97,7 @@ def _is_project(folder: Path) -> bool:
 
 
 def _check_same_request(kind: Kind[Any], source: Path, project: ProjectOptions, cfg: Path) -> None:
-    """An existing project keeps its images and its network, so a request for others must not pass in silence."""
+    """An existing project keeps its source and its network, so a request for others must not pass in silence."""
     lines = read_text(cfg).splitlines()
     flags, images = (
         next((line for line in lines if line.startswith(key)), "") for key in (FLAGS_COMMENT, IMAGES_COMMENT)
@@ -94,18 +107,15 @@ def _check_same_request(kind: Kind[Any], source: Path, project: ProjectOptions, 
     if other := [flag for flag in project.network_flags() if f"{flag} " not in f"{flags} "]:
         raise DarknetError(f"this project was not made with {other[0]}, and keeps its network. {advice}", cfg.parent)
     is_itself = cfg.parent.resolve() in (source.resolve(), source.resolve().parent if source.is_file() else None)
-    if images and not is_itself and images != images_comment(kind, source, project):
-        raise DarknetError(f"{source} now has other labelled images than this project. {advice}", cfg.parent)
+    manifest = Manifest.read(cfg.parent)
+    sources = [(cfg.parent / each).resolve() for each in manifest.sources] if manifest and manifest.lines else []
+    if images and not is_itself and source.resolve() not in sources and images != images_comment(kind, source, project):
+        raise DarknetError(f"{source} has other labelled images than this project. {advice}", cfg.parent)
 
 
-def _with_budget(architecture: Architecture, done: int, budget: Budget | None, workload: Workload) -> Architecture:
-    """A run that was stopped ends as planned. One that has finished, or has not begun, gets the budget anew."""
-    planned = architecture.net.max_batches
-    if 0 < done < planned or not (done or budget):
-        note(f"Carrying on with the {planned - done:,} iterations that {architecture.path} has left.")
-        return architecture
+def _with_budget(architecture: Architecture, done: int, budget: Budget, workload: Workload) -> Architecture:
     text = read_text(architecture.path)
-    more = iterations_for(text, budget or Budget(defaults.MINUTES), workload)
+    more = iterations_for(text, budget, workload)
     note(f"Training for {more:,}{' more' * bool(done)} iterations.")
 
     def rewrite() -> None:
@@ -114,6 +124,11 @@ def _with_budget(architecture: Architecture, done: int, budget: Budget | None, w
 
     ranks().run_on_root(rewrite)
     return Architecture.read(architecture.path)
+
+
+def _rewrite_length(cfg: Path, iterations: int) -> Cfg:
+    write_atomically(cfg, with_max_batches(read_text(cfg), iterations))
+    return Architecture.read(cfg).cfg
 
 
 def _train(
@@ -141,5 +156,10 @@ def _train(
     if (seen := open_weights(best).header.seen) not in reported:
         measure(Network.load(architecture, best, device, quiet=True), reporting=True)
     score, summary = reported[seen]
-    names = data.file("names")
+    # As the user named the folder, where the files lie in it.
+    best, names = (_under(folder, path) for path in (best, data.file("names")))
     return TrainedProject(data.path, architecture.path, names, best, results / "report.html", score.value, summary)
+
+
+def _under(folder: Path, path: Path) -> Path:
+    return folder / path.relative_to(folder.absolute()) if path.is_relative_to(folder.absolute()) else path
