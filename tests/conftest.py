@@ -1,5 +1,6 @@
 import io
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,8 @@ from hypothesis import settings
 
 if "TEST_GPU" not in os.environ:  # Or a GPU would be chosen, and with it half precision.
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job and its children would ignore Ctrl-C.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

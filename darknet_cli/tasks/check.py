@@ -121,7 +121,7 @@ def check_detector(report: CheckReport, data: DataFile, architecture: Architectu
             f"{data.file('train')}: no label file was found for any image. The labels of x.jpg are x.txt, beside it or "
             "under labels/ in place of images/. `darknet detector new` converts other formats"
         )
-    elif report.train.usable and not report.train.objects:
+    elif len(report.train.usable) > 1 and not report.train.objects:  # One background alone is a deliberate trial.
         findings.errors.append(f"{data.file('train')}: {NOTHING_TO_LEARN}")
     elif classes:
         _note_unused(report, data, range(classes), names)

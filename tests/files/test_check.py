@@ -137,6 +137,8 @@ def test_a_set_without_any_box_is_refused(check, darknet):
         write(f"img/{index}.txt", "")
     assert "nothing to learn" in check()
     assert "nothing to learn" in darknet("detector", "new", "pets.data", status=1).err
+    write("train.txt", Path("train.txt").read_text().split()[0])  # Darknet trains on a single background, and so do we.
+    assert "nothing to learn" not in check(status=0)
     write("img/0.txt", "0 120 80 40 30")
     darknet("detector", "train", "pets.data", "net.cfg", "-skip_bad", status=1)
     assert not list(Path().rglob("*.weights"))

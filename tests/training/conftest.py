@@ -17,7 +17,6 @@ def _no_chart(request, monkeypatch):
 @pytest.fixture
 def ctrl_c(monkeypatch):
     """Have Ctrl-C pressed once, during the nth iteration from now."""
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs start with it ignored.
 
     def press_during(nth):
         step, count = TrainStep.step, itertools.count(1)
@@ -29,5 +28,4 @@ def ctrl_c(monkeypatch):
 
         monkeypatch.setattr(TrainStep, "step", interrupted_step)
 
-    yield press_during
-    signal.signal(signal.SIGINT, earlier)
+    return press_during

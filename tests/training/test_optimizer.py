@@ -122,7 +122,8 @@ def test_muon_moves_hidden_matrices_and_adam_the_rest(build, monkeypatch):
     monkeypatch.setattr(muon, "MAX_ROWS", 40)
     # Tall, wide, in two blocks and held back, depthwise, and an output layer.
     layers = convolution(32) + convolution(7) + convolution(64, dont_update=1) + convolution(64, groups=64) + linear(5)
-    network, random = build(layers, optimizer="muon", momentum=0.8, B1=0.7, B2=0.9, eps=0.01), np.random.default_rng(1)
+    network = build(layers, optimizer="muon", weight_decay=DECAY, momentum=0.8, B1=0.7, B2=0.9, eps=0.01)
+    random = np.random.default_rng(1)
     optimizer, weights = Optimizer(network, 0), network.store.read_weights().astype(float)
     first, second = np.zeros((2, len(weights)))
     for t in range(1, 4):

@@ -93,10 +93,11 @@ def test_two_ranks_make_a_project_whose_cfg_repeats_their_run(darknet):
     write_squares(60, "set")
     shutil.copy("net.names", "set/obj.names")
     write_cfg(SMOOTH + yolo())
-    on_ranks("detector", "train", "set", "-out", "p", "-model", "net.cfg", "-max_batches", 6, "-srand", 3)
+    flags = "-srand", 3, "-precision", "fp32"  # bfloat16 would magnify the different order of the sums.
+    on_ranks("detector", "train", "set", "-out", "p", "-model", "net.cfg", "-max_batches", 6, *flags)
     assert "optimizer=muon" in Path("p/project.cfg").read_text() and Path("p/results/report.html").exists()
     weights = values("p/backup/project_final.weights")
-    darknet("detector", "train", "p/project.data", "p/project.cfg", "-srand", 3)
+    darknet("detector", "train", "p/project.data", "p/project.cfg", *flags)
     np.testing.assert_allclose(values("p/backup/project_final.weights"), weights, rtol=1e-3, atol=1e-4)
 
 
