@@ -25,3 +25,7 @@ def note(message: str) -> None:
         sys.modules["tqdm"].tqdm.write(message, file=sys.stderr)
     else:
         print(message, file=sys.stderr, flush=True)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{('es' if noun.endswith('s') else 's') * (count != 1)}"

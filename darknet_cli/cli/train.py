@@ -93,7 +93,14 @@ def _train_project(command: str, source: Path, project: dict[str, Any], options:
     click.echo(f"\n{done.weights}: {done.summary}\nReport: {done.report}\nNext:")
     steps = {
         "try it": (command, kind.predict, done.data, done.cfg, done.weights, "IMAGE"),
-        "train on": (command, "train", done.cfg.parent, "-minutes", defaults.MINUTES),
+        "train on": (
+            command,
+            "train",
+            done.cfg.parent,
+            "-minutes",
+            defaults.MINUTES,
+            *["-skip_bad"] * options.skip_bad,
+        ),
         "export": ("export", done.cfg, done.weights, done.cfg.with_name("model.onnx"), "-names", done.names),
     }
     for purpose, words in steps.items():

@@ -23,7 +23,7 @@ from darknet_cli.formats.weights import open_weights
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.layers.heads.base import DetectionHead
 from darknet_cli.network.loading import supplied_for_training
-from darknet_cli.progress import note
+from darknet_cli.progress import counted, note
 from darknet_cli.tasks.project.refresh import refresh_labels
 from darknet_cli.training.checkpoint.files import Checkpoints, run_name
 from darknet_cli.training.checkpoint.resume import iterations_done
@@ -41,7 +41,7 @@ class CheckReport:
     def summary(self) -> str:
         images = f"{self.train.images:,} training and {self.valid.images:,} validation images"
         errors, warnings = self.findings.error_count, self.findings.warning_count
-        return f"Checked {images}: {_counted(errors, 'error')}, {_counted(warnings, 'warning')}."
+        return f"Checked {images}: {counted(errors, 'error')}, {counted(warnings, 'warning')}."
 
 
 Checker = Callable[[CheckReport, DataFile, Architecture | None], None]
@@ -210,9 +210,5 @@ def _usable(report: CheckReport, skip_bad: bool) -> list[str]:
     if findings.file_errors and not skip_bad:
         raise DarknetError("training has not started: mend the errors above, or add -skip_bad to leave those files out")
     if skipped := report.train.images - len(report.train.usable):
-        note(f"Going on without {_counted(skipped, 'training image')}.")
+        note(f"Going on without {counted(skipped, 'training image')}.")
     return report.train.usable
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -7,7 +7,6 @@ begins. Up to then the length can be refitted, and the run still equals one that
 import math
 from collections.abc import Callable
 
-from darknet_cli.formats.cfg import Cfg
 from darknet_cli.layers.net import NetOptions
 
 # The loader reads some batches ahead, and those must not reach the part where augmentation eases off.
@@ -18,7 +17,7 @@ TOLERANCE = 0.01
 class Deadline:
     """`seconds` are for the iterations alone. `rewrite` puts a new `max_batches` into the cfg's file."""
 
-    def __init__(self, seconds: float, rewrite: Callable[[int], Cfg]) -> None:
+    def __init__(self, seconds: float, rewrite: Callable[[int], None]) -> None:
         self._seconds, self.rewrite = seconds, rewrite
         self._elapsed = [0.0]
 

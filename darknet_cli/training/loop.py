@@ -66,6 +66,7 @@ class Trainer:
         precise_bn = partial(with_precise_bn, self.network, task, self.seed)
         self._writer = CheckpointWriter(self.network, self._optimizer, self._start, self._files, precise_bn)
         self._writer.on_chart, self._writer.chart_folder = self._options.on_chart, self._options.chart_folder
+        self._writer.resume_advice = self._options.resume_advice
         if task.validation:
             self._writer.score_name = task.validation.name
         train_step = TrainStep(self.network, self._optimizer, task, self.seed, self.iteration)
@@ -94,6 +95,10 @@ class Trainer:
             if ranks().is_root and not self._skipped_in_a_row and not isinstance(error, DivergedError):
                 self._writer.rescue()
             raise
+
+    @property
+    def best_score(self) -> float:
+        return self._best or 0.0
 
     @property
     def _finished(self) -> bool:
@@ -125,7 +130,7 @@ class Trainer:
     def _keep_to(self, deadline: Deadline, seconds: float) -> None:
         def refit() -> int | None:
             if length := deadline.new_length(self._net, self.iteration, seconds):
-                self._writer.set_cfg(deadline.rewrite(length))
+                deadline.rewrite(length)
             return length
 
         if length := ranks().run_on_root(refit):

@@ -39,6 +39,7 @@ class TrainOptions:
     on_chart: Callable[[bytes], None] | None = None  # Gets each new chart, as a PNG file.
     chart_folder: Path = Path()
     show_layers: bool = True
+    resume_advice: str = ""  # In place of naming the last checkpoint.
     deadline: Deadline | None = None
 
 

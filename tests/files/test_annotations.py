@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -358,6 +359,17 @@ def test_a_correction_reaches_a_project_that_was_made_from_another(darknet):
         later(f"set/Annotations/{stem}.xml", voc({"dog": CORNERS["dog"]}))
     check(darknet, "second")
     assert_labels(STEMS, EXPECTED[1:], "second")
+
+
+def test_a_replaced_image_reaches_the_project(darknet):
+    export(sidecars("Annotations/{}.xml", voc()))
+    new(darknet)
+    image = next(Path("set/images").glob(f"{STEMS[0]}.*"))
+    other = 255 - cv2.imread(str(image))
+    image.unlink()
+    cv2.imwrite(str(image), other)
+    check(darknet)
+    assert Path("set/darknet/converted-labels", image.name).read_bytes() == image.read_bytes()
 
 
 def test_names_that_differ_only_in_case_are_pointed_out(darknet):

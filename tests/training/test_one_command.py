@@ -68,12 +68,21 @@ def test_the_same_command_resumes_exactly_and_then_trains_on(darknet, ctrl_c):
     unbroken = (BACKUP / "project_final.weights").read_bytes()
     shutil.rmtree("p")
     ctrl_c(5)
-    darknet(*command, status=130)
+    assert "run the same command again" in darknet(*command, status=130).err
     assert "Carrying on with the 7 iterations" in darknet(*command).err
     assert (BACKUP / "project_final.weights").read_bytes() == unbroken
     darknet("detector", "train", "p", "-max_batches", 3)
     assert (seen(BACKUP / "project_final.weights"), net().max_batches) == (15 * net().batch, 15)
     assert (BACKUP / "project_12.weights").read_bytes() == unbroken
+    assert not (BACKUP / "project_run1").exists()
+
+
+def test_the_best_weights_are_never_worse_than_the_start(darknet, monkeypatch):
+    darknet(*AUTO, "-epochs", 20, "-srand", 1)
+    monkeypatch.setattr(recipe, "rate_for", lambda _: 1)  # It unlearns everything.
+    outcome = darknet(*AUTO[:-1], "q", "-max_batches", 5, "-from", BACKUP / "project_best.weights", "-skip_bad")
+    assert np.array_equal(values("q/backup/project_best.weights"), values(BACKUP / "project_best.weights"))
+    assert re.search(r"train on: .* -skip_bad", outcome.out)
 
 
 def test_a_project_refuses_another_network_or_other_images(darknet, squares):

@@ -119,6 +119,7 @@ def test_super(darknet):
     write_cfg(layers, **SHORT | {"width": 16, "height": 16, "max_batches": 1200})
     darknet("super", "train", ".", "net.cfg", "-srand", 1)
     assert figure("gain", darknet("super", "valid", ".", "net.cfg", FINAL).out) > 0.5
+    assert "training images" not in darknet("super", "valid", "valid", "net.cfg", FINAL).err
     darknet("super", "test", "net.cfg", FINAL, "valid")
     assert [cv2.imread(name).shape for name in ("out.png", "out-2.png")] == [(122, 180, 3)] * 2
     assert "would overwrite" in darknet("super", "test", "net.cfg", FINAL, "out.png", status=1).err

@@ -43,7 +43,9 @@ def timing_line(result: ImageResult[Output]) -> str:
 
 
 def valid_images(data: DataFile) -> list[str]:
-    for remark in training_remarks(data.training_share()):
+    """A plain folder of images stands for both lists, which says nothing about what was trained on."""
+    is_plain_folder = data.files("valid")[0].resolve() == data.path.resolve()
+    for remark in training_remarks(0 if is_plain_folder else data.training_share()):
         note(remark)
     return data.images("valid")
 

@@ -1,5 +1,6 @@
 """Fitting a run into a time budget: timing real iterations, and choosing the network and the length from them."""
 
+import math
 import time
 from collections.abc import Mapping
 from contextlib import closing
@@ -58,7 +59,7 @@ def iterations_for(cfg: str, budget: Budget, workload: Workload) -> int:
     architecture = parsed_cfg(with_length(cfg, UPGRADE_ITERATIONS))
     batch, count = architecture.net.samples_per_iteration, len(workload.images)
     if not budget.minutes:
-        return budget.max_batches or max(1, round((budget.epochs or 0) * count / batch))
+        return budget.max_batches or math.ceil((budget.epochs or 0) * count / batch)
     trial, seconds = _trial_and_run_seconds(budget.minutes)
     step = _seconds_per_iteration(architecture, workload, trial)
     decoding, all_cached = _decoding(architecture, workload)

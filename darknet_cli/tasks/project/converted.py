@@ -35,7 +35,7 @@ class Manifest:
     # The classes as the sources call them, and whether -names gave them.
     names: list[str]
     names_are_final: bool
-    # A checksum of the label files' names, sizes and times, and of the images' paths.
+    # A checksum of the paths, sizes and times of the label files and the images.
     stamp: int = 0
     # By the link's name: the image's path from the source folder, and a checksum of the labels that were written.
     images: dict[str, tuple[str, int]] = field(default_factory=dict)
@@ -68,11 +68,14 @@ def relative_path(path: Path, start: Path) -> str:
 
 
 def source_stamp(folder: Path) -> int:
+    """Images count too: one that is replaced leaves its link with the old pixels."""
+    images = [file for file in files_under(folder) if is_image_name(file)]
     stamps = [
-        (file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in label_files(folder) if file.exists()
+        (str(file).removeprefix(str(folder)), (status := file.stat()).st_size, status.st_mtime_ns)
+        for file in (*label_files(folder), *map(Path, images))
+        if file.exists()
     ]
-    images = [file.removeprefix(str(folder)) for file in files_under(folder) if is_image_name(file)]
-    return checksum(ascii([stamps, images]))
+    return checksum(ascii(stamps))
 
 
 def checksum(text: str) -> int:

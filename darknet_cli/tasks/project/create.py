@@ -19,6 +19,7 @@ from darknet_cli.formats.datafile import DataFile
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.network.backbone import Backbone
 from darknet_cli.network.weights import HostWeights, write_partial
+from darknet_cli.progress import counted
 from darknet_cli.ranks import ranks
 from darknet_cli.tasks.project.budget import Budget, Workload, choose
 from darknet_cli.tasks.project.dataset import DataOptions, ProjectData, new_project_folder
@@ -182,14 +183,17 @@ def _write_start(model: Architecture, weights: Path, architecture: Architecture,
 def describe(project: Project) -> str:
     """What was made and chosen."""
     made, architecture = project.made, project.architecture
-    net, counts = architecture.net, f"{made.train.images:,} training and {made.valid.images:,} validation images"
+    net, counts = (
+        architecture.net,
+        f"{made.train.images:,} training and {counted(made.valid.images, 'validation image')}",
+    )
     size = f"{architecture.parameter_count / 1e6:.1f}M weights, {sum(architecture.outline.operations) / 1e9:.2f} BFLOPS"
     network = [f"{project.model} ({size}) at {net.width} x {net.height}"]
     anchors = [head.section.entries["anchors"].text for head in architecture.heads if head.given("anchors")]
     network += [f"anchors {text}" for text in anchors[:1]]
     epochs = net.max_batches * net.samples_per_iteration / made.train.images
-    run = f"{net.max_batches:,} iterations of {net.batch} ({epochs:,.{int(epochs < 10)}f} epochs)"
+    run = f"{counted(net.max_batches, 'iteration')} of {net.batch} ({epochs:,.{int(epochs < 10)}f} epochs)"
     if (net.crop_width, net.crop_height) != (net.width, net.height):
         run += f", on windows of {net.crop_width} x {net.crop_height}"
-    heading = f"Made {made.data.parent}: {len(made.names)} classes, {counts}."
+    heading = f"Made {made.data.parent}: {counted(len(made.names), 'class')}, {counts}."
     return f"{heading}\nNetwork: {', '.join(network)}.\nTraining: {run}."

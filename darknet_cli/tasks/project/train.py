@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from darknet_cli import defaults
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import write_atomically
-from darknet_cli.formats.cfg import Cfg
 from darknet_cli.formats.datafile import DataFile
 from darknet_cli.formats.text import read_text
 from darknet_cli.formats.weights import open_weights
@@ -35,6 +34,7 @@ from darknet_cli.training.loop import open_trainer
 from darknet_cli.training.task import Score, TrainOptions, Validation
 
 _NUMBERED_CHECKPOINTS, _SAVES = 4, 5  # In a run, unless the data file says otherwise.
+_RESUME = "run the same command again"
 
 
 class TrainedProject(NamedTuple):
@@ -80,7 +80,7 @@ def train_project(
     elif not is_new:
         architecture = _with_budget(architecture, done, budget, workload)
     left = architecture.net.max_batches - done
-    options = replace(options, weights=weights, chart_folder=folder, show_layers=False)
+    options = replace(options, weights=weights, chart_folder=folder, show_layers=False, resume_advice=_RESUME)
     if budget.minutes and not as_planned:
         seconds = iteration_seconds(budget.minutes, architecture, workload.valid_count, left)
         options = replace(options, deadline=Deadline(seconds, partial(_rewrite_length, cfg)))
@@ -126,9 +126,8 @@ def _with_budget(architecture: Architecture, done: int, budget: Budget, workload
     return Architecture.read(architecture.path)
 
 
-def _rewrite_length(cfg: Path, iterations: int) -> Cfg:
+def _rewrite_length(cfg: Path, iterations: int) -> None:
     write_atomically(cfg, with_max_batches(read_text(cfg), iterations))
-    return Architecture.read(cfg).cfg
 
 
 def _train(
@@ -153,6 +152,12 @@ def _train(
         task = kind.task(data, architecture, images, trainer.seed, device.threads, show_samples)
         validation = Validation(kind.score_name, measure, validation_interval(architecture, valid_count, iterations))
         trainer.run(replace(task, validation=validation))
+    if options.weights == folder / START and open_weights(folder / START).size == open_weights(best).size:
+        # A short run may unlearn more than it learns. A mere backbone has no score to compare with.
+        start = Network.load(architecture, folder / START, device, quiet=True)
+        if measure(start).value > trainer.best_score:
+            ranks().run_on_root(lambda: start.save(best))
+            note(f"No validation has beaten the starting weights, so they are {best.name}.")
     if (seen := open_weights(best).header.seen) not in reported:
         measure(Network.load(architecture, best, device, quiet=True), reporting=True)
     score, summary = reported[seen]

@@ -47,8 +47,12 @@ def checksum(weights: NDArray[np.float32], seen: int) -> str:
 
 
 def cfg_checksum(cfg: Cfg) -> str:
-    """Of its keys and values, without comments or layout."""
-    sections = [(each.name, {key: entry.text for key, entry in each.entries.items()}) for each in cfg.sections]
+    """Of its keys and values, without comments or layout. A longer run alone replaces no result but `_ema`."""
+    length = () if "ema_alpha" in cfg.sections[0].entries else ("max_batches", "burn_in")
+    sections = [
+        (each.name, {key: entry.text for key, entry in each.entries.items() if key not in length})
+        for each in cfg.sections
+    ]
     return f"{zlib.crc32(json.dumps(sections, sort_keys=True).encode()):08x}"
 
 

@@ -9,14 +9,13 @@ import numpy as np
 
 from darknet_cli.errors import DarknetError
 from darknet_cli.formats.atomic import FileInUseError, write_atomically
-from darknet_cli.formats.cfg import Cfg
 from darknet_cli.formats.weights import Floats
 from darknet_cli.network.network import Network
 from darknet_cli.progress import note
 from darknet_cli.training.chart import draw_chart
 from darknet_cli.training.checkpoint.files import Checkpoints
 from darknet_cli.training.checkpoint.resume import ResumePoint
-from darknet_cli.training.checkpoint.side_file import States, cfg_checksum
+from darknet_cli.training.checkpoint.side_file import States
 from darknet_cli.training.history import Record, extend_log, write_log
 from darknet_cli.training.optimizer import Optimizer
 
@@ -45,7 +44,7 @@ class CheckpointWriter:
         self._saved, self._last = start.done, files.path("last")
         self._log_is_behind = False
         self._saved_at = self._charted_at = time.monotonic()
-        self.score_name = "score"
+        self.score_name, self.resume_advice = "score", ""
         self.chart_folder, self.on_save = Path(), note
         self.on_chart: Callable[[bytes], None] | None = None
         self.others_states: States = []  # What the other ranks' recurrent layers remember.
@@ -62,10 +61,6 @@ class CheckpointWriter:
         if self._start.earlier_best:
             write_atomically(self._files.path("best"), self._start.earlier_best.read_bytes())
         self._log()
-
-    def set_cfg(self, cfg: Cfg) -> None:
-        """The run has changed its own cfg."""
-        self._start = self._start._replace(state=self._start.state._replace(cfg=cfg_checksum(cfg)))
 
     def add(self, record: Record, suspect: bool) -> None:
         """Note an iteration, and write whatever it is due. Weights that are suspect are not saved."""
@@ -161,7 +156,7 @@ class CheckpointWriter:
         return DivergedError(f"training has diverged: {symptom}. {advice}. {kept}")
 
     def _how_to_resume(self) -> str:
-        return f"give {self._last} as the weights, without -clear"
+        return self.resume_advice or f"give {self._last} as the weights, without -clear"
 
     def chart(self) -> None:
         if not self._history:
