@@ -20,6 +20,7 @@ from darknet_cli.formats.images import ImageArray
 
 ON_OBJECT = 0.8  # The share of a mosaic's crops that are placed on an object.
 PLAIN_ON_OBJECT = 0.5  # The same for plain windows.
+MIXED = 0.5  # With `mixup=1`, the share of samples that are the mean of two.
 MIN_VISIBLE = 0.3  # A box with less of its area in the crop is dropped.
 MAX_MOSAIC_OBJECT = 0.5  # Of the window's side. A mosaic would show larger objects only in part, or too small.
 
@@ -34,20 +35,29 @@ class Tile(NamedTuple):
 class ObjectMosaicSampler(DetectionSampler):
     @property
     def images_per_sample(self) -> int:
-        return 4
+        return 8 if self._settings.mixup == 1 else 4
 
     def fill(self, batch: Batch, row: int, request: BatchRequest) -> None:
-        canvas, number, width, height = batch["pixels"][row], request.first + row, request.width, request.height
-        rng, settings = self._order.rng_for(number, request.frames), self._settings.eased_if(request.eased)
-        sources, tiles = [self._cache[self._order.image(rng)]], [Tile(0, 0, width, height)]
-        if settings.object_mosaic and _suits_mosaic(sources[0].boxes, settings, width, height):
+        canvas, settings = batch["pixels"][row], self._settings.eased_if(request.eased)
+        rng = self._order.rng_for(request.first + row, request.frames)
+        first = self._cache[self._order.image(rng)]
+        boxes = self._draw(canvas, first, rng, settings)
+        if settings.mixup == 1 and rng.mixing.random() < MIXED:
+            other = np.empty_like(canvas)
+            boxes += self._draw(other, self._partner(first, rng), rng, settings)
+            canvas[:] = pixels.average(canvas, other)
+        write_ground_truth(batch["boxes"][row, 0], np.concatenate(boxes), request, rng.mixing)
+
+    def _draw(self, canvas: ImageArray, first: LabelledImage, rng: SampleRng, settings: Augmentation) -> list[Boxes]:
+        height, width, _ = canvas.shape
+        sources, tiles = [first], [Tile(0, 0, width, height)]
+        if settings.object_mosaic and _suits_mosaic(first.boxes, settings, width, height):
             x, y = (max(1, int(length * rng.mixing.uniform(0.35, 0.65))) for length in (width, height))
-            sources += [self._partner(sources[0], rng) for _ in range(3)]
+            sources += [self._partner(first, rng) for _ in range(3)]
             tiles = [
                 Tile(left, top, w, h) for top, h in ((0, y), (y, height - y)) for left, w in ((0, x), (x, width - x))
             ]
-        boxes = [_crop(canvas, *each, rng, settings, len(tiles) > 1) for each in zip(tiles, sources, strict=True)]
-        write_ground_truth(batch["boxes"][row, 0], np.concatenate(boxes), request, rng.mixing)
+        return [_crop(canvas, *each, rng, settings, len(tiles) > 1) for each in zip(tiles, sources, strict=True)]
 
 
 def _suits_mosaic(boxes: Boxes, settings: Augmentation, width: int, height: int) -> bool:

@@ -13,6 +13,7 @@ from darknet_cli.network.network import Network
 from darknet_cli.network.weights import HostWeights
 from darknet_cli.progress import note
 from darknet_cli.ranks import RankFailedError, ranks
+from darknet_cli.training.averaging import WeightAverage
 from darknet_cli.training.checkpoint.files import Checkpoints
 from darknet_cli.training.checkpoint.resume import open_resume_point
 from darknet_cli.training.checkpoint.side_file import state_name
@@ -49,6 +50,7 @@ class Trainer:
         self._net, self._device, self._files = architecture.net, options.device, checkpoints
         self._options = options
         self._optimizer = Optimizer(self.network, start.state.began)
+        self._average = WeightAverage(self.network.store)
         self._interrupts = Interrupts()
         self._stopping = False
         self._validated = self._history.last_scored() or start.state.began
@@ -63,7 +65,7 @@ class Trainer:
         note(f"Learning Rate: {net.learning_rate:g}, Momentum: {net.momentum:g}, Decay: {decay:g}")
         on_ranks = f" on {ranks().world_size} ranks" * (ranks().world_size > 1)
         note(f"Training{on_ranks} with -srand {self.seed}; checkpoints go to {self._files.folder}")
-        precise_bn = partial(with_precise_bn, self.network, task, self.seed)
+        self._precise_bn = precise_bn = partial(with_precise_bn, self.network, task, self.seed)
         self._writer = CheckpointWriter(self.network, self._optimizer, self._start, self._files, precise_bn)
         self._writer.on_chart, self._writer.chart_folder = self._options.on_chart, self._options.chart_folder
         self._writer.resume_advice = self._options.resume_advice
@@ -171,18 +173,26 @@ class Trainer:
         if not validation or self._stopping:
             return
         due = max(self._net.burn_in, self._validated + max(validation.every, MIN_VALIDATION_INTERVAL))
+        if ranks().is_root and self._net.optimizer == "muon":
+            self._average.observe(due - self.iteration)
         if (self.iteration < due or self._skipped_in_a_row) and not self._finished:
             return
         ranks().run_on_root(self._writer.save)
-        weights = ranks().run_on_root(self._writer.inference_weights)
+        weights = ranks().run_on_root(self._weights_to_score)
         with self._interrupts.allowed():
             # A network of its own has the precision of inference, and leaves the recurrent state alone.
             score = validation.measure(Network(self.network.architecture, weights, self._device, self.network.seen))
             best = self._best_so_far(validation)
         self._validated, self._best = self.iteration, max(best, score.value)
         self._history.score_last(score.value)
-        ranks().run_on_root(lambda: self._writer.add_score(score.value >= best))
+        ranks().run_on_root(lambda: self._writer.add_score(weights if score.value >= best else None))
         self._console.scored(validation.name, score, best)
+
+    def _weights_to_score(self) -> Floats:
+        average = self._average.take()
+        if average is None or self._finished:
+            return self._writer.inference_weights()
+        return self._precise_bn(average, eased=self._net.ease_off > 0)
 
     def _best_so_far(self, validation: Validation) -> float:
         """A `_best` from before this process is measured again, as a note of its score could be lost or out of date."""

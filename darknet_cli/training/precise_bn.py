@@ -33,7 +33,7 @@ def _swapped_in(network: Network, weights: Floats) -> Iterator[None]:
         network.restore_state(state)
 
 
-def with_precise_bn(network: Network, task: TrainTask, seed: int, weights: Floats) -> Floats:
+def with_precise_bn(network: Network, task: TrainTask, seed: int, weights: Floats, eased: bool = False) -> Floats:
     """A copy of the weights with the statistics of the latest training samples. Frozen layers keep their own."""
     net, result = network.architecture.net, weights.copy()
     iteration, (width, height) = network.seen // net.samples_per_iteration, size_at(net, 0, 1, seed)
@@ -42,7 +42,7 @@ def with_precise_bn(network: Network, task: TrainTask, seed: int, weights: Float
         return result
     end = iteration * net.subdivisions
     count = min(end, max(MIN_MINI_BATCHES, min(ceil_div(SAMPLES, net.mini_batch), MAX_MINI_BATCHES)))
-    frames, eased = frames_at(net, iteration), net.eases_off_at(iteration)
+    frames, eased = frames_at(net, iteration), eased or net.eases_off_at(iteration)
     requests = [
         BatchRequest(number * net.mini_batch, net.mini_batch, width, height, frames, eased)
         for number in range(end - count, end)

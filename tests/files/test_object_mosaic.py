@@ -52,6 +52,10 @@ def test_large_objects_get_no_mosaic(tmp_path):
     assert {len(boxes) for _, boxes in samples(images(tmp_path, 160, 150))} == {1}
 
 
+def test_mixup_keeps_the_boxes_of_both_samples(tmp_path):
+    assert {len(boxes) for _, boxes in samples(images(tmp_path, 160, 150), replace(SETTINGS, mixup=1))} == {1, 2}
+
+
 def test_easing_off_ends_mosaics_and_mirroring(tmp_path):
     made = samples(images(tmp_path, 48, 40), eased=True)
     assert all(len(boxes) == 1 and boxes[0, 1] < 0.5 for _, boxes in made)

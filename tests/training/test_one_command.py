@@ -13,7 +13,7 @@ from darknet_cli import Classifier, DarknetError, Detector, train_classifier, tr
 from darknet_cli.layers.architecture import Architecture
 from darknet_cli.tasks.project import budget, design
 from darknet_cli.tasks.project.model import parsed_cfg
-from darknet_cli.training import console, loop, recipe
+from darknet_cli.training import averaging, console, loop, recipe
 from tests.training.projects import (
     BACKBONE,
     COLOURS,
@@ -171,6 +171,18 @@ def test_a_flag_trains_an_existing_cfg_the_new_way_and_must_be_repeated_to_resum
     ctrl_c(2)
     darknet(*TRAIN, "-recipe", "modern", status=130)
     assert "-recipe modern" in darknet(*TRAIN, LAST, status=1).err
+
+
+def test_validation_scores_averaged_weights_and_changes_no_training(darknet, monkeypatch):
+    def run():
+        darknet(*TRAIN, "-srand", 1, "-map")
+        return logged()["score"][99], values(FINAL)
+
+    write_cfg(BACKBONE + yolo(**recipe.YOLO_KEYS), **recipe.detector_keys(0.012) | recipe.length_keys(300))
+    averaged, final = run()
+    monkeypatch.setattr(averaging, "WINDOW", 0)
+    live, same_final = run()
+    assert averaged != live and np.array_equal(final, same_final)
 
 
 def test_flags_that_contradict_each_other(darknet):

@@ -33,13 +33,14 @@ class Scale(NamedTuple):
     object_side: int  # The pixels that small objects should span.
     batch: int
     frozen_stride: int  # A pretrained backbone stays as it is up to here.
+    mixup: bool = False  # Against memorising. It only slows a small network down (Ge and others, 2021).
 
 
 DETECTORS = (
     Scale("nano", (16, 32, 64, 128, 128), (0, 0, 2, 2, 2), 192, 24, 8, 16),
     Scale("small", (16, 48, 96, 128, 192), (0, 1, 2, 4, 2), 256, 32, 8, 8),
-    Scale("medium", (32, 64, 128, 192, 256), (0, 2, 4, 4, 2), 320, 32, 12, 4),
-    Scale("large", (32, 64, 128, 256, 512), (0, 2, 4, 6, 4), 416, 40, 16, 0),
+    Scale("medium", (32, 64, 128, 192, 256), (0, 2, 4, 4, 2), 320, 32, 12, 4, mixup=True),
+    Scale("large", (32, 64, 128, 256, 512), (0, 2, 4, 6, 4), 416, 40, 16, 0, mixup=True),
 )
 CLASSIFIERS = (
     Scale("nano", (32, 64, 96, 192), (0, 0, 2, 0), 64, 0, 64, 16),
@@ -99,6 +100,7 @@ def detector_cfg(
     net = (
         _input_keys(width, height, stages, overrides.batch or batch) | recipe.detector_keys(recipe.SCRATCH_RATE) | crop
     )
+    net |= {"mixup": 1} if scale.mixup else {}
     # Objects that hardly vary in size, as under a microscope, need little zoom.
     zoom = round(float(np.clip(math.sqrt(large / small), *_ZOOM_RANGE)), 2)
     neck, keys = dict(zip((2, 4, 8, 16, 32), scale.widths, strict=True)), recipe.YOLO_KEYS | {"resize": zoom}

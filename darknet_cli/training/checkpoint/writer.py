@@ -73,9 +73,9 @@ class CheckpointWriter:
         if time.monotonic() - self._charted_at > CHART_INTERVAL:
             self.chart()
 
-    def add_score(self, is_best: bool) -> None:
-        if is_best:
-            self._files.replace(self._files.path("best"), self._network, self.inference_weights())
+    def add_score(self, new_best: Floats | None) -> None:
+        if new_best is not None:
+            self._files.replace(self._files.path("best"), self._network, new_best)
         self._save_last(self._network.store.view_weights())
         self._log()
 
