@@ -1,4 +1,4 @@
-"""Stochastic weight averaging (Izmailov and others, 2018), for validation alone.
+"""Stochastic weight averaging (SWA; Izmailov and others, 2018), for validation alone.
 
 While the rate is high, the live weights jump about and score far below their average, which is much like a model after
 its cooldown. Scoring averages makes `_best` real early stopping, for a long run that overfits. Training is not changed.

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from darknet_cli.layers.net import NetOptions
 
-# The loader reads some batches ahead, and those must not reach the part where augmentation eases off.
+# No refit before this: the batches that the loader reads ahead must not reach the part that eases off.
 MIN_ITERATIONS = 100
 TOLERANCE = 0.01
 

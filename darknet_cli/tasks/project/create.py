@@ -103,7 +103,7 @@ def create_project(kind: Kind[Any], source: Path, options: ProjectOptions) -> Pr
 
 
 def images_comment(kind: Kind[Any], source: Path, options: ProjectOptions) -> str:
-    """By it, a later run can tell whether its source is still the project's."""
+    """A checksum of the images' names, which tells a later run whether its source is still the project's."""
     names = sorted(Path(image).name for image in kind.source_images(source, options))
     return f"{IMAGES_COMMENT} {zlib.crc32(ascii(names).encode()):08x}"
 

@@ -89,7 +89,7 @@ def fpn_detector(
     classes: int,
     keys: dict[str, object],
 ) -> list[Section]:
-    """A top-down feature pyramid (Lin and others, 2017), with a one-anchor [yolo] head at each stride of `anchors`."""
+    """A feature pyramid (FPN; Lin and others, 2017), with a one-anchor [yolo] head at each stride of `anchors`."""
     sections, listed = list(stages.sections), ", ".join(f"{w},{h}" for _, (w, h) in sorted(anchors.items()))
 
     def carry_on_from(layer: int) -> None:

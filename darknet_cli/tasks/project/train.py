@@ -43,7 +43,6 @@ class TrainedProject(NamedTuple):
     names: Path
     weights: Path  # The best.
     report: Path
-    score: float
     summary: str
 
 
@@ -54,7 +53,7 @@ def train_project(
     folder, threads = _project_folder(source, project.out), options.device.threads
     cfg, data_file = folder / "project.cfg", folder / "project.data"
     project = replace(project, out=folder, threads=threads, device=options.device)
-    is_new, images = not ranks().run_on_root(lambda: _is_project(folder)), None
+    is_new, images = not ranks().run_on_root(lambda: _has_cfg_and_data(folder)), None
     if is_new:
         created = create_project(kind, source, replace(project, budget=project.budget or Budget(defaults.MINUTES)))
         note(describe(created))
@@ -89,10 +88,10 @@ def train_project(
 
 def _project_folder(source: Path, out: Path | None) -> Path:
     folder = source.parent if source.is_file() else source
-    return out or (folder if _is_project(folder) and source.name != "data.yaml" else folder / "darknet")
+    return out or (folder if _has_cfg_and_data(folder) and source.name != "data.yaml" else folder / "darknet")
 
 
-def _is_project(folder: Path) -> bool:
+def _has_cfg_and_data(folder: Path) -> bool:
     return (folder / "project.cfg").is_file() and (folder / "project.data").is_file()
 
 
@@ -138,14 +137,14 @@ def _train(
     every = max(1000, round(iterations / _NUMBERED_CHECKPOINTS, -3))
     checkpoints = Checkpoints.named_in(data, architecture.path, int(every), last_every=max(100, iterations // _SAVES))
     best, results = checkpoints.path("best"), folder / "results"
-    reported: dict[int, tuple[Score, str]] = {}
+    summaries: dict[int, str] = {}  # Of the reports that were written, by the images seen.
 
     def measure(network: Network, reporting: bool = False) -> Score:
         """The last validation writes the report too, as its weights are nearly always the best."""
         reporting |= network.seen == net.max_batches * net.samples_per_iteration
         score, line = kind.score(network, data, results if reporting else None, f"{best.name} on {data.path.name}")
         if reporting:
-            reported[network.seen] = score, line
+            summaries[network.seen] = line
         return score
 
     with open_trainer(architecture, options, checkpoints) as trainer:
@@ -158,12 +157,11 @@ def _train(
         if measure(start).value > trainer.best_score:
             ranks().run_on_root(lambda: start.save(best))
             note(f"No validation has beaten the starting weights, so they are {best.name}.")
-    if (seen := open_weights(best).header.seen) not in reported:
+    if (seen := open_weights(best).header.seen) not in summaries:
         measure(Network.load(architecture, best, device, quiet=True), reporting=True)
-    score, summary = reported[seen]
     # As the user named the folder, where the files lie in it.
     best, names = (_under(folder, path) for path in (best, data.file("names")))
-    return TrainedProject(data.path, architecture.path, names, best, results / "report.html", score.value, summary)
+    return TrainedProject(data.path, architecture.path, names, best, results / "report.html", summaries[seen])
 
 
 def _under(folder: Path, path: Path) -> Path:
